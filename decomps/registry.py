@@ -63,6 +63,7 @@ class Entry:
     is_formula: bool = False
     widens: bool = False
     dtypes: Collection[torch.dtype] | None = None
+    is_builtin: bool = True
 
     def __post_init__(self) -> None:
         # Torch asks a table's entries for their names, as it would ask functions.
@@ -135,7 +136,7 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for target in targets:
             _validate(target, function, may_replace=replaces is not None)
-        known.update({target: Entry(target, function, replaces) for target in targets})
+        known.update({op: Entry(op, function, replaces, is_builtin=False) for op in targets})
         announce()
         return function
 

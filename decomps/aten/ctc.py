@@ -20,7 +20,7 @@ from metas.aten.ctc import Lengths, as_tensor
 NEVER = -math.inf
 
 
-def _states(
+def states_of(
     log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each state's class (the spare slot past a target's end), and the frame and state counts."""
@@ -60,9 +60,9 @@ def _earlier(values: Tensor, states: int, fill: float) -> Tensor:
     return pad(values, -1, states, 0, fill)[..., :-states]
 
 
-def _advance(alpha: Tensor, emitted: Tensor, may_skip: Tensor) -> Tensor:
+def _advance(alpha: Tensor, emitted: Tensor, skips: Tensor) -> Tensor:
     """A path stays, moves on one state, or skips the blank between two different labels."""
-    skipping = torch.where(may_skip, _earlier(alpha, 2, NEVER), NEVER)
+    skipping = torch.where(skips, _earlier(alpha, 2, NEVER), NEVER)
     return _log_sum_exp(alpha, _earlier(alpha, 1, NEVER), skipping) + emitted
 
 
@@ -71,10 +71,42 @@ def _start(like: Tensor) -> Tensor:
     return torch.zeros_like(like).masked_fill(arange(like.shape[-1], like) > 0, NEVER)
 
 
-def _alphas(emitted: Tensor, classes: Tensor) -> Tensor:
+def may_skip(classes: Tensor) -> Tensor:
     is_label = arange(classes.shape[1], classes) % 2 == 1
-    may_skip = is_label & (classes != _earlier(classes, 2, -1))
-    return recurrence(_advance, _start(emitted[0]), emitted, (may_skip,))
+    return is_label & (classes != _earlier(classes, 2, -1))
+
+
+def _alphas(emitted: Tensor, classes: Tensor) -> Tensor:
+    return recurrence(_advance, _start(emitted[0]), emitted, (may_skip(classes),))
+
+
+def loss_of(final_alpha: Tensor, states: Tensor) -> Tensor:
+    final = pad(final_alpha, 1, 1, 0, NEVER)
+    return -_log_sum_exp(*(final.gather(1, (states - back)[:, None]).squeeze(1) for back in (0, 1)))
+
+
+def used_states(alpha: Tensor, states: Tensor, target_lengths: Lengths) -> Tensor:
+    """The kernel's alpha ends with the longest target, and not with its padding."""
+    if isinstance(target_lengths, Tensor):
+        return alpha.index_select(2, arange(read_size(states.amax()), alpha))
+    return alpha
+
+
+def gradient_of(
+    grad: Tensor,
+    log_probs: Tensor,
+    posterior: Tensor,
+    frames: Tensor,
+    loss: Tensor,
+    zero_infinity: bool,
+) -> Tensor:
+    # The kernel subtracts infinities for every class of an impossible target or a zero probability.
+    is_undefined = ~loss[:, None].isfinite() | (log_probs == NEVER)
+    gradient = torch.where(is_undefined, math.nan, log_probs.exp() - posterior) * grad[:, None]
+    is_heard = arange(log_probs.shape[0], frames)[:, None] < frames
+    if zero_infinity:
+        is_heard = is_heard & (loss != math.inf)
+    return torch.where(is_heard[..., None], gradient, 0)
 
 
 @formula("aten._ctc_loss")
@@ -90,15 +122,11 @@ def ctc_loss(
 
     `zero_infinity` leaves this loss infinite; it acts on the gradient only.
     """
-    classes, frames, states = _states(log_probs, targets, input_lengths, target_lengths, blank)
+    classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
     alpha = _alphas(take(log_probs, 2, classes[None], NEVER), classes)
     history = torch.cat([_start(alpha[:1]), alpha])
-    final = pad(take(history, 0, frames[None])[0], 1, 1, 0, NEVER)
-    endings = (final.gather(1, (states - back)[:, None]).squeeze(1) for back in (0, 1))
-    loss = -_log_sum_exp(*endings)
-    if isinstance(target_lengths, Tensor):
-        alpha = alpha.index_select(2, arange(read_size(states.amax()), alpha))
-    return loss, alpha.transpose(0, 1)
+    loss = loss_of(take(history, 0, frames[None])[0], states)
+    return loss, used_states(alpha, states, target_lengths).transpose(0, 1)
 
 
 @formula("aten._ctc_loss_backward")
@@ -120,7 +148,7 @@ def ctc_loss_backward(
     """
     if targets.ndim == 1 and isinstance(target_lengths, Tensor):
         decline_real_trace()
-    classes, frames, states = _states(log_probs, targets, input_lengths, target_lengths, blank)
+    classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
     length, batch, class_count = log_probs.shape
     frame, state = arange(length, classes)[:, None], arange(classes.shape[1], classes)
     is_heard = frame < frames
@@ -138,9 +166,4 @@ def ctc_loss_backward(
     paths = both[:, :batch] + reverse(both[:, batch:])
     loss = neg_log_likelihood[:, None]
     posterior = reduce_into(class_count, 2, classes[None], (paths + loss - emitted).exp())
-    # The kernel subtracts infinities for every class of an impossible target or a zero probability.
-    is_undefined = ~loss.isfinite() | (log_probs == NEVER)
-    gradient = torch.where(is_undefined, math.nan, log_probs.exp() - posterior) * grad[:, None]
-    if zero_infinity:
-        is_heard = is_heard & (neg_log_likelihood != math.inf)
-    return torch.where(is_heard[..., None], gradient, 0)
+    return gradient_of(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)

@@ -8,7 +8,16 @@ import math
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import add_rows, arange, count, or_spare, pad, reduce_into, take_rows
+from decomps.blocks.indexing import (
+    add_rows,
+    arange,
+    count,
+    or_spare,
+    pad,
+    reduce_into,
+    select_rows,
+    take_rows,
+)
 from decomps.blocks.precision import widen
 from decomps.blocks.segments import last_started, require_offsets
 from decomps.blocks.values import outside, refuse_if, require_in_range
@@ -20,7 +29,7 @@ from metas.outputs import on_cpu
 
 def _look_up(weight: Tensor, indices: Tensor) -> Tensor:
     require_in_range("indices", indices, weight.shape[0])
-    return weight.index_select(0, indices.flatten())
+    return select_rows(weight, indices.flatten())
 
 
 @formula("aten.embedding", widen=False)
@@ -143,7 +152,7 @@ formula("aten._embedding_bag", widen=False)(functools.partial(embedding_bag, Tru
 formula("aten._embedding_bag_forward_only", widen=False)(functools.partial(embedding_bag, False))
 
 
-def _recover_bags(offsets: Tensor, offset2bag: Tensor, total: Size, bags: Size) -> Tensor:
+def recover_bags(offsets: Tensor, offset2bag: Tensor, total: Size, bags: Size) -> Tensor:
     """An empty `offset2bag` tells that the forward took the fast path."""
     return _bag_of_indices(offsets, total, bags, honour_last=surely(offset2bag.numel() == 0))
 
@@ -164,7 +173,7 @@ def embedding_bag_backward(
     padding_idx: int = -1,
 ) -> Tensor:
     """The dense backward, with each index's bag found from `offsets`."""
-    bag = _recover_bags(offsets, offset2bag, indices.shape[0], grad.shape[0])
+    bag = recover_bags(offsets, offset2bag, indices.shape[0], grad.shape[0])
     options = (num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx)
     return embedding_bag_dense_backward(grad, indices, bag, bag_size, maximum_indices, *options)
 
@@ -207,6 +216,6 @@ def embedding_bag_per_sample_weights_backward(
     padding_idx: int = -1,
 ) -> Tensor:
     """The dot product of each index's row with its bag's gradient; 0 for padding."""
-    bag = _recover_bags(offsets, offset2bag, indices.shape[0], grad.shape[0])
+    bag = recover_bags(offsets, offset2bag, indices.shape[0], grad.shape[0])
     products = widen(take_rows(grad, bag)) * widen(_look_up(weight, indices))
     return torch.where(indices == padding_idx, 0, products.sum(1))

@@ -102,6 +102,22 @@ def nll_loss_forward(
     return losses.sum() / total_weight if reduction == MEAN else losses.sum(), total_weight
 
 
+def target_gradients(
+    grad_output: Tensor,
+    self: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores, each sample's class, and the gradient of that class's score."""
+    scores, classes, _ = _classes(self, target, ignore_index)
+    grad = -grad_output / total_weight.reshape(()) if reduction == MEAN else -grad_output
+    grad = grad.expand(classes.shape)
+    return scores, classes, grad if weight is None else grad * take_rows(weight.flatten(), classes)
+
+
 @formula("aten.nll_loss_backward", "aten.nll_loss2d_backward", replaces=_LEAKS)
 def nll_loss_backward(
     grad_output: Tensor,
@@ -113,10 +129,7 @@ def nll_loss_backward(
     total_weight: Tensor,
 ) -> Tensor:
     """-weight[t] at each counted sample's class, and exactly 0 elsewhere."""
-    scores, classes, _ = _classes(self, target, ignore_index)
-    grad = -grad_output / total_weight.reshape(()) if reduction == MEAN else -grad_output
-    grad = grad.expand(classes.shape)
-    if weight is not None:
-        grad = grad * take_rows(weight.flatten(), classes)
+    options = (weight, reduction, ignore_index, total_weight)
+    scores, classes, grad = target_gradients(grad_output, self, target, *options)
     is_target = classes[:, None] == trailing(arange(scores.shape[1], self), scores.ndim - 1)
     return torch.where(is_target, grad[:, None], 0).view(self.shape)

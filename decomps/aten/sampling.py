@@ -56,25 +56,37 @@ def _cubic(t: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     return [outer[0], *inner, outer[1]], [d_outer[0], d_inner[0], -d_inner[1], -d_outer[1]]
 
 
+def _placed(
+    x: Tensor, size: Size, padding: int, align_corners: bool, nan_at: Size
+) -> tuple[Tensor, Tensor]:
+    x, slope = _fold(x, size, padding, align_corners)
+    if padding != ZEROS and nan_at is not None:
+        x = torch.where(x.isnan(), torch.full_like(x, nan_at), x)
+    return x, slope
+
+
+def position(
+    coordinate: Tensor, size: Size, mode: int, padding: int, align_corners: bool, nan_at: Size
+) -> tuple[Tensor, Tensor]:
+    """A coordinate in pixels, and its derivative. Bicubic sampling pads each tap instead."""
+    span = size - 1 if align_corners else size
+    x = (coordinate + 1) * span * 0.5 - (0.0 if align_corners else 0.5)
+    x, slope = _placed(x, size, ZEROS if mode == BICUBIC else padding, align_corners, nan_at)
+    return x, slope * span * 0.5
+
+
 def _axis_taps(
     coordinate: Tensor, size: Size, mode: int, padding: int, align_corners: bool, nan_at: Size
 ) -> Taps:
-    def fold(x: Tensor) -> tuple[Tensor, Tensor]:
-        x, slope = _fold(x, size, padding, align_corners)
-        if padding != ZEROS and nan_at is not None:
-            x = torch.where(x.isnan(), torch.full_like(x, nan_at), x)
-        return x, slope
-
-    span = size - 1 if align_corners else size
-    x = (coordinate + 1) * span * 0.5 - (0.0 if align_corners else 0.5)
-    x, stretch = (x, torch.ones_like(x)) if mode == BICUBIC else fold(x)
-    stretch, ones = stretch * span * 0.5, torch.ones_like(x)
+    x, stretch = position(coordinate, size, mode, padding, align_corners, nan_at)
+    ones = torch.ones_like(x)
     if mode == NEAREST:
         return Taps(x.round(), ones, ones, stretch)
     left = x.floor()
     t = x - left
     if mode == BICUBIC:
-        pixel = fold(torch.cat([left + step for step in (-1, 0, 1, 2)], 1))[0]
+        pixel = torch.cat([left + step for step in (-1, 0, 1, 2)], 1)
+        pixel = _placed(pixel, size, padding, align_corners, nan_at)[0]
         weights, slopes = _cubic(t)
     else:
         pixel, weights, slopes = torch.cat([left, left + 1], 1), [1 - t, t], [-ones, ones]
@@ -86,9 +98,14 @@ def _outer(combine: Callable[[Tensor, Tensor], Tensor], parts: Sequence[Tensor])
     return functools.reduce(lambda a, b: combine(a[:, :, None], b[:, None]).flatten(1, 2), parts)
 
 
-def _is_vectorised(input: Tensor) -> bool:
+def is_vectorised(input: Tensor) -> bool:
     """The 2-D CPU kernel multiplies missing pixels by their weights; the others skip them."""
     return input.ndim == 4 and on_cpu(input)
+
+
+def nan_border(input: Tensor, size: Size) -> Size:
+    """The kernels clip a NaN coordinate to a border, though not all to the same one."""
+    return size - 1 if input.ndim == 5 and on_cpu(input) else 0
 
 
 def _taps(
@@ -99,9 +116,7 @@ def _taps(
     points = grid.flatten(1, -2)[:, None]
     axes, offsets, inside = [], [], []
     for axis, size in enumerate(sizes):
-        # The kernels clip a NaN coordinate to a border, though not all to the same one.
-        border = size - 1 if input.ndim == 5 and on_cpu(input) else 0
-        nan_at = border if place_nan else None
+        nan_at = nan_border(input, size) if place_nan else None
         taps = _axis_taps(points[..., -1 - axis], size, mode, padding, align_corners, nan_at)
         axes.append(taps)
         inside.append((taps.pixel >= 0) & (taps.pixel < size))
@@ -122,7 +137,7 @@ def grid_sampler(
     """The weighted sum of the pixels around each point. Nearest rounds half to even."""
     axes, index, exists = _taps(input, grid, interpolation_mode, padding_mode, align_corners, True)
     weight = _outer(torch.mul, [taps.weight for taps in axes])
-    if not _is_vectorised(input):
+    if not is_vectorised(input):
         weight = torch.where(exists, weight, 0)
     output = (_read(input, index, exists) * weight[:, None]).sum(2)
     return output.view(*input.shape[:2], *grid.shape[1:-1])
@@ -140,7 +155,7 @@ def grid_sampler_backward(
 ) -> tuple[Tensor | None, Tensor]:
     """Pixels get the gradient by their weights; the grid gets it by the weights' derivatives."""
     modes = (interpolation_mode, padding_mode, align_corners)
-    axes, index, exists = _taps(input, grid, *modes, place_nan=_is_vectorised(input))
+    axes, index, exists = _taps(input, grid, *modes, place_nan=is_vectorised(input))
     weights = [taps.weight for taps in axes]
     grad = grad_output.flatten(2)[:, :, None]
     grad_input = None
@@ -154,7 +169,7 @@ def grid_sampler_backward(
     components = []
     for axis, taps in enumerate(axes):
         terms = pull * _outer(torch.mul, [*weights[:axis], taps.slope, *weights[axis + 1 :]])
-        if not _is_vectorised(input):
+        if not is_vectorised(input):
             terms = torch.where(exists, terms, 0)
         components.append(terms.sum(1) * taps.stretch[:, 0])
     return grad_input, torch.stack(components[::-1], -1).view(grid.shape)

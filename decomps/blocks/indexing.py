@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from decomps.blocks.replacing import replaceable
 from metas.checks import Size, surely
 
 
@@ -34,6 +35,13 @@ def or_spare(index: Tensor, valid: Tensor, size: Size) -> Tensor:
     return torch.where(valid, index, torch.full_like(index, size))
 
 
+@replaceable
+def select_rows(source: Tensor, index: Tensor) -> Tensor:
+    """`source[index]`, for a vector of indices that are known, or checked, to be in range."""
+    return source.index_select(0, index)
+
+
+@replaceable
 def take_rows(source: Tensor, index: Tensor, fill: Size | float = 0) -> Tensor:
     """`source[index]`. The work follows the index, unless `source` may be empty."""
     size, flat = source.shape[0], index.flatten()
@@ -51,6 +59,7 @@ def _spread(index: Tensor, shape: Sequence[Size]) -> Tensor:
     return trailing(index.long(), len(shape)).expand(shape)
 
 
+@replaceable
 def take(source: Tensor, dim: int, index: Tensor, fill: float = 0) -> Tensor:
     """`gather`, with an index that broadcasts over the other dimensions, aligned at the front."""
     dim %= source.ndim
@@ -58,6 +67,7 @@ def take(source: Tensor, dim: int, index: Tensor, fill: float = 0) -> Tensor:
     return pad(source, dim, 0, 1, fill).gather(dim, _spread(index, shape))
 
 
+@replaceable
 def reduce_into(
     size: Size, dim: int, index: Tensor, values: Tensor, reduce: str = "sum", initial: float = 0
 ) -> Tensor:

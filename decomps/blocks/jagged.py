@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import arange, or_spare, take_rows
+from decomps.blocks.indexing import arange, or_spare, select_rows, take_rows
 from decomps.blocks.segments import lengths_of, require_offsets, segment_of_rows
 from decomps.blocks.values import read_size
 from metas.checks import Size
@@ -31,7 +31,7 @@ def total_rows(offsets: Tensor, given: Size | None) -> Size:
 def places(offsets: Tensor, rows: Size) -> tuple[Tensor, Tensor]:
     """Each row's segment (the spare slot for none), and its position in that segment."""
     segment = segment_of_rows(offsets, rows)
-    return segment, arange(rows, offsets) - offsets.index_select(0, segment)
+    return segment, arange(rows, offsets) - select_rows(offsets, segment)
 
 
 def slot_of_rows(offsets: Sequence[Tensor], rows: Size, extents: Sequence[Size]) -> Tensor:
@@ -81,3 +81,11 @@ def run_sources(starts: Tensor, offsets: Tensor, rows: Size, spare: Size) -> Ten
 def truncated(offsets: Tensor, limit: Size) -> Tensor:
     """The length of each row, at most `limit`."""
     return torch.clamp(lengths_of(offsets), max=limit)
+
+
+def segments_within(offsets: Tensor, rows: Size, limit: Size) -> tuple[Tensor, Tensor, Size]:
+    """Each value's row (the spare slot if cut off), its position there, and the batch size."""
+    require_offsets("offsets", offsets, rows)
+    batch = offsets.shape[0] - 1
+    segment, position = places(offsets.long(), rows)
+    return or_spare(segment, position < limit, batch), position, batch

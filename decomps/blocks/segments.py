@@ -5,13 +5,19 @@ from __future__ import annotations
 from torch import Tensor
 
 from decomps.blocks.indexing import count, or_spare, pad
+from decomps.blocks.replacing import replaceable
 from decomps.blocks.values import outside, refuse_if
 from metas.checks import Size
 
 
+@replaceable
+def running_sum(counts: Tensor) -> Tensor:
+    return counts.cumsum(-1)
+
+
 def offsets_of(lengths: Tensor) -> Tensor:
     """0, then the running sums: one element more than `lengths`."""
-    return pad(lengths.cumsum(-1), -1, 1, 0)
+    return pad(running_sum(lengths), -1, 1, 0)
 
 
 def lengths_of(offsets: Tensor) -> Tensor:
@@ -32,7 +38,7 @@ def checked_offsets(name: str, lengths: Tensor, rows: Size) -> Tensor:
 
 def last_started(starts: Tensor, rows: Size) -> Tensor:
     """For each row, the last of the sorted `starts` that is at or before it; -1 for none."""
-    return count(rows, starts.clamp(0, rows)).cumsum(-1) - 1
+    return running_sum(count(rows, starts.clamp(0, rows))) - 1
 
 
 def segment_of_rows(offsets: Tensor, rows: Size) -> Tensor:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import add_rows, arange, or_spare, reduce_into, take_rows
-from decomps.blocks.jagged import places, to_jagged, to_padded, truncated
+from decomps.blocks.indexing import add_rows, arange, or_spare, reduce_into, select_rows, take_rows
+from decomps.blocks.jagged import places, segments_within, to_jagged, to_padded, truncated
 from decomps.blocks.segments import offsets_of, require_offsets
 from decomps.registry import formula
 from metas.checks import FLOATS, Size
@@ -23,18 +23,10 @@ product = functools.partial(formula, dtypes=FLOATS)
 _TILE = 16
 
 
-def _segments(offsets: Tensor, rows: Size, limit: Size) -> tuple[Tensor, Tensor, Size]:
-    """Each value's row (the spare slot if cut off), its position there, and the batch size."""
-    require_offsets("offsets", offsets, rows)
-    batch = offsets.shape[0] - 1
-    segment, position = places(offsets.long(), rows)
-    return or_spare(segment, position < limit, batch), position, batch
-
-
 @product("fbgemm.jagged_softmax_forward")
 def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """Softmax down each column of each row."""
-    segment, _, batch = _segments(x_offsets, values.shape[0], max_L)
+    segment, _, batch = segments_within(x_offsets, values.shape[0], max_L)
     peak = reduce_into(batch, 0, segment, values, "amax", -math.inf)
     weights = (values - take_rows(peak, segment)).exp()
     shares = weights / take_rows(add_rows(batch, segment, weights), segment, fill=1)
@@ -44,7 +36,7 @@ def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
 @product("fbgemm.jagged_softmax_backward")
 def softmax_backward(grad_output: Tensor, output: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """y (g - sum(g y))."""
-    segment, _, batch = _segments(x_offsets, output.shape[0], max_L)
+    segment, _, batch = segments_within(x_offsets, output.shape[0], max_L)
     mean = take_rows(add_rows(batch, segment, grad_output * output), segment)
     return torch.where((segment < batch)[:, None], (grad_output - mean) * output, 0)
 
@@ -84,8 +76,8 @@ def dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int) -> Ten
     tiling = _tiling(x_offsets, x_values.shape[0], max_L)
     products = torch.bmm(take_rows(x_values, tiling.members), take_rows(y, tiling.owner))
     products = products.flatten(0, 1)
-    segment, position, batch = _segments(x_offsets, x_values.shape[0], max_L)
-    slot = tiling.first.index_select(0, segment) * _TILE + position
+    segment, position, batch = segments_within(x_offsets, x_values.shape[0], max_L)
+    slot = select_rows(tiling.first, segment) * _TILE + position
     return take_rows(products, or_spare(slot, segment < batch, products.shape[0]))
 
 
@@ -102,7 +94,7 @@ def jagged_bmm(x_values: Tensor, y_values: Tensor, x_offsets: Tensor, max_L: int
 def _by_head(v: Tensor, a_values: Tensor, a_offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each value's row, its weight for each head, and its part for each head."""
     rows, heads = a_values.shape[0], head_count(v, a_offsets)
-    segment, _, batch = _segments(a_offsets, rows, v.shape[1])
+    segment, _, batch = segments_within(a_offsets, rows, v.shape[1])
     weights = to_jagged(v.reshape(batch, heads, v.shape[1]).mT, [a_offsets], rows)
     return segment, weights[..., None], a_values.reshape(rows, heads, a_values.shape[1] // heads)
 

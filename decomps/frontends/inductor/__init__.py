@@ -1,0 +1,1 @@
+"""`torch.compile(backend="decomps")`: Inductor, with the decompositions that pay."""

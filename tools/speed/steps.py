@@ -1,0 +1,154 @@
+"""Training steps of single ops. Each takes a number of rows and their width."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import decomps.fbgemm  # noqa: F401
+
+fbgemm = torch.ops.fbgemm
+LONGEST = 96
+
+
+class Step(NamedTuple):
+    """`loss(*inputs)` is a number; the inputs that require a gradient get one."""
+
+    loss: Callable[..., Tensor]
+    inputs: list[Tensor]
+
+
+def leaf(*shape: int) -> Tensor:
+    return torch.randn(shape, requires_grad=True)
+
+
+def ragged(rows: int, longest: int = LONGEST) -> tuple[Tensor, Tensor, int]:
+    """Lengths that add up to about `rows`, mostly short; their offsets; and their sum."""
+    lengths = (torch.rand(max(3, 3 * rows // longest)).square() * (longest + 1)).long()
+    lengths[:3] = torch.tensor([longest, 0, 2])
+    return lengths, F.pad(lengths.cumsum(0), (1, 0)), int(lengths.sum())
+
+
+def _energy(op: Callable[..., Any], *inputs: Tensor) -> Step:
+    return Step(lambda *tensors: op(*tensors).square().mean(), list(inputs))
+
+
+def jagged_padding(rows: int, width: int) -> Step:
+    def op(x: Tensor, offsets: Tensor, gain: Tensor) -> Tensor:
+        padded = fbgemm.jagged_to_padded_dense(x, [offsets], [LONGEST]) * gain
+        return fbgemm.dense_to_jagged(padded, [offsets], x.shape[0])[0]
+
+    lengths, offsets, total = ragged(rows)
+    return _energy(op, leaf(total, width), offsets, leaf(len(lengths), LONGEST, 1))
+
+
+def jagged_pointwise(rows: int, width: int) -> Step:
+    def op(x: Tensor, offsets: Tensor, y: Tensor) -> Tensor:
+        product = fbgemm.jagged_dense_elementwise_mul(x, [offsets], y)[0]
+        return fbgemm.jagged_dense_elementwise_add_jagged_output(product, [offsets], y)[0]
+
+    lengths, offsets, total = ragged(rows)
+    return _energy(op, leaf(total, width), offsets, leaf(len(lengths), LONGEST, width))
+
+
+def jagged_select(rows: int, width: int) -> Step:
+    def op(x: Tensor, lengths: Tensor, indices: Tensor, selected: Tensor) -> Tensor:
+        return fbgemm.jagged_index_select(x, lengths, indices, selected.shape[0])[0]
+
+    lengths, _, total = ragged(rows)
+    indices = torch.randint(len(lengths), lengths.shape)
+    indices[0] = 0
+    return _energy(
+        op, leaf(total, width), lengths, indices, torch.empty(int(lengths[indices].sum()))
+    )
+
+
+def jagged_softmax(rows: int, width: int) -> Step:
+    _, offsets, total = ragged(rows)
+    return _energy(
+        lambda x, at: fbgemm.jagged_softmax(x, at, LONGEST)[0], leaf(total, width), offsets
+    )
+
+
+def jagged_products(rows: int, width: int) -> Step:
+    def op(x: Tensor, offsets: Tensor, y: Tensor) -> Tensor:
+        scores = fbgemm.jagged_dense_bmm(x, offsets, y, LONGEST)[0]
+        return fbgemm.jagged_jagged_bmm(scores, x, offsets, LONGEST)
+
+    lengths, offsets, total = ragged(rows)
+    return _energy(op, leaf(total, width), offsets, leaf(len(lengths), width, width // 2 + 1))
+
+
+def jagged_weighted_sum(rows: int, width: int) -> Step:
+    lengths, offsets, total = ragged(rows)
+    op = fbgemm.batched_dense_vec_jagged_2d_mul
+    return _energy(op, leaf(len(lengths), LONGEST), leaf(total, width), offsets)
+
+
+def bag(rows: int, width: int, mode: str = "mean", weighted: bool = False) -> Step:
+    def op(weight: Tensor, indices: Tensor, offsets: Tensor, *shares: Tensor) -> Tensor:
+        options: dict[str, Any] = {"per_sample_weights": shares[0]} if shares else {}
+        return F.embedding_bag(indices, weight, offsets, mode=mode, **options)
+
+    _, offsets, total = ragged(rows, 48)
+    weights, shares = max(rows // 2, 4), [leaf(total)] if weighted else []
+    return _energy(
+        op, leaf(weights, width), torch.randint(weights, (total,)), offsets[:-1], *shares
+    )
+
+
+def embedding(rows: int, width: int) -> Step:
+    weights = max(rows // 2, 4)
+    return _energy(F.embedding, torch.randint(weights, (rows,)), leaf(weights, width))
+
+
+def gather(rows: int, width: int) -> Step:
+    nodes = max(rows // 8, 4)
+    return _energy(lambda x, at: x[at], leaf(nodes, width), torch.randint(nodes, (rows,)))
+
+
+def segments(rows: int, width: int, reduce: str = "mean") -> Step:
+    def op(x: Tensor, lengths: Tensor) -> Tensor:
+        return torch.segment_reduce(x, reduce, lengths=lengths, initial=0)
+
+    lengths, _, total = ragged(rows, 48)
+    return _energy(op, leaf(total, width), lengths)
+
+
+def pdist(rows: int, width: int) -> Step:
+    return _energy(F.pdist, leaf(max(3, round(4 * rows**0.5)), width))
+
+
+def cdist(rows: int, width: int) -> Step:
+    def op(x1: Tensor, x2: Tensor) -> Tensor:
+        return torch.cdist(x1, x2, compute_mode="donot_use_mm_for_euclid_dist")
+
+    points = max(3, round(2 * rows**0.5))
+    return _energy(op, leaf(points, width), leaf(points + 3, width))
+
+
+def warp(rows: int, width: int, axes: int = 2, mode: str = "bilinear") -> Step:
+    def op(image: Tensor, grid: Tensor) -> Tensor:
+        return F.grid_sample(image, grid, mode, align_corners=False)
+
+    extent = [max(2, round((rows / 4) ** (1 / axes)))] * axes
+    grid = (2.1 * torch.rand(4, *extent, axes) - 1.05).requires_grad_()
+    return _energy(op, leaf(4, width, *extent), grid)
+
+
+def cross_entropy(rows: int, width: int) -> Step:
+    return Step(F.cross_entropy, [leaf(rows, width), torch.randint(width, (rows,))])
+
+
+def ctc(rows: int, width: int) -> Step:
+    def loss(logits: Tensor, *rest: Tensor) -> Tensor:
+        return F.ctc_loss(logits.log_softmax(-1), *rest)  # type: ignore[arg-type]
+
+    frames, labels, batch = 120, 30, max(2, rows // 400)
+    heard, spelled = (torch.randint(n // 2, n + 1, (batch,)) for n in (frames, labels))
+    targets = torch.randint(1, width, (batch, labels))
+    return Step(loss, [leaf(frames, batch, width), targets, heard, spelled])
