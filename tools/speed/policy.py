@@ -147,7 +147,7 @@ def _build(case: Case, elements: int, width: int, device: str) -> Step:
 def _choices(case: Case) -> list[Choice]:
     if case.ops == _SCATTER:
         return ["inductor", "ours"]
-    stock = {str(op.overloadpacket) for op in select_decomp_table()} | {"aten.embedding"}
+    stock = {str(op).rpartition(".")[0] for op in select_decomp_table()} | {"aten.embedding"}
     choices: list[Choice] = ["kernel", "inductor"] if stock & {*case.ops.split()} else ["kernel"]
     return [*choices, "ours"] if case.has_ours else choices
 
