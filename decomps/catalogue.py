@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from torch._decomp import core_aten_decompositions, decomposition_table, meta_ta
 from torch._ops import OpOverload
 
 from decomps import registry, selection
+from decomps.frontends.inductor import policy
 from metas import _names, _torch
 from metas import registry as meta_registry
 
@@ -97,6 +99,11 @@ def _meta(op: OpOverload) -> dict[str, str | None]:
     return {"by": _meta_owner(op), "why": None, "source": _source(function)}
 
 
+def _inductor_policy(op: OpOverload) -> list[dict[str, Any]]:
+    rows = policy.rows_for(op)
+    return [{"choice": row.choice, **dataclasses.asdict(row)} for row in rows]
+
+
 def explain(op: OpOverload) -> dict[str, Any]:
     from decomps.examples import example_graph
 
@@ -107,5 +114,6 @@ def explain(op: OpOverload) -> dict[str, Any]:
         "core": torch.Tag.core in op.tags,
         "decomposition": _decomposition(op, table),
         "meta": _meta(op),
+        "inductor_policy": _inductor_policy(op),
         "graph": example_graph(op, table) if op in table else None,
     }

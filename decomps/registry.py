@@ -47,6 +47,12 @@ def recording_declines() -> Iterator[dict[OpOverload, str]]:
         _decline_logs.reset(token)
 
 
+def unroll_limit() -> int | None:
+    """The `unroll` of the table whose entry is running."""
+    running = _open_entries.get()
+    return running[-1].unroll if running else None
+
+
 def decline_real_trace() -> None:
     """For an entry that reads a size from a tensor."""
     if _torch.is_tracing() and _torch.active_fake_mode() is None:
@@ -64,6 +70,7 @@ class Entry:
     widens: bool = False
     dtypes: Collection[torch.dtype] | None = None
     is_builtin: bool = True
+    unroll: int | None = None
 
     def __post_init__(self) -> None:
         # Torch asks a table's entries for their names, as it would ask functions.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -50,15 +51,24 @@ def _resolve(ops: Ops) -> frozenset[OpOverload]:
     return frozenset(op for name in _names.each(ops) for op in _names.overloads(name))
 
 
-def table(keep: Ops = (), lower: Ops = (), *, supported: Ops | None = None) -> Table:
+def table(
+    keep: Ops = (), lower: Ops = (), *, supported: Ops | None = None, unroll: int | None = None
+) -> Table:
     """A new decomposition table, for aot_autograd, make_fx and `run_decompositions`.
 
     It is torch's Core ATen table with our entries added and laid over it. `keep` names ops that
     the backend runs itself; `lower` names Core ATen ops to break down as well. With `supported`,
-    those ops stay and every other that has a decomposition is lowered, core or not.
+    those ops stay and every other that has a decomposition is lowered, core or not. With
+    `unroll`, no entry emits a loop: static sizes up to it are unrolled, and others are declined.
     """
     aot.watch()
     ours = registry.entries()
+    if unroll is not None:
+        if isinstance(unroll, bool) or not isinstance(unroll, int):
+            raise TypeError(f"unroll must be the largest size to unroll, or None; got {unroll!r}")
+        if unroll < 0:
+            raise ValueError(f"unroll must not be negative, got {unroll}")
+        ours = {op: dataclasses.replace(entry, unroll=unroll) for op, entry in ours.items()}
     result = Selection(core_aten_decompositions().items())
     result.update({op: entry for op, entry in ours.items() if op in result or not is_core(op)})
     result.kept = _resolve(keep)

@@ -225,6 +225,26 @@ def after_scalar_pass(mend: Callable[[torch.fx.GraphModule, Mapping[Any, Any]], 
     module._apply_tensorify_python_scalars = run_then_mend
 
 
+def decompose_effects(is_ours: Callable[[Any], bool]) -> None:
+    """Apply our entries to ops without results that torch wraps in `with_effects`."""
+    from torch._higher_order_ops.effects import with_effects
+    from torch.fx.experimental import proxy_tensor
+
+    rules, key = with_effects.python_key_table, proxy_tensor.ProxyTorchDispatchMode
+    original = rules[key]
+
+    def decompose_or_trace(mode: Any, token: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
+        table = getattr(mode, "decomposition_table", None)
+        entry = (table or getattr(proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})).get(op)
+        if is_ours(entry) and not op._schema.returns:
+            with mode:
+                if entry(*args, **kwargs) is not NotImplemented:
+                    return token.clone(), None
+        return original(mode, token, op, *args, **kwargs)
+
+    rules[key] = decompose_or_trace
+
+
 def isolated_compilation() -> dict[str, Any]:
     """Options that keep a compilation from counting against the user's limit of recompiles."""
     option = "isolate_recompiles"

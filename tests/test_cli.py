@@ -189,6 +189,15 @@ def test_explain():
     assert "where.self" in about["graph"]
 
 
+def test_explain_shows_the_policy():
+    rows = run_json("explain", "segment_reduce")[1]["overloads"][0]["inductor_policy"]
+    assert {row["when"] for row in rows} == {"reduce=sum|mean", "reduce=max|min"}
+    assert re.search(
+        r"\nours +reduce=sum\|mean +cpu +float32", run("explain", "segment_reduce").stdout
+    )
+    assert "not measured" in run("explain", "huber_loss").stdout
+
+
 @pytest.mark.parametrize(
     "op", ["_embedding_bag_backward", "grid_sampler_2d_backward", "segment_reduce", "silu"]
 )

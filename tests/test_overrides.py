@@ -122,13 +122,6 @@ WITHOUT_ENTRIES = {
         call(m(3, 2, 4), m.ints([3, 1]), False),
         call(m(2, 3), m.ints([3, 1]), True),
     ],
-    "geqrf": [call(image), call(m(3, 2))],
-    "linalg_lstsq": [
-        call(m(2, *shape), m(2, shape[0], *sides), driver=driver)
-        for shape in [(5, 3), (3, 5)]
-        for sides in [(), (4,)]
-        for driver in (None, "gels", "gelsd")
-    ],
     "_slow_conv2d_forward": [call(image, m(3, 4, 2, 2), [2, 2], None, [2, 1], [1, 0])],
     "_slow_conv2d_backward.output_mask": [
         call(m(2, 3, 4, 5), image, m(3, 4, 2, 2), [2, 2], [1, 1], [0, 0], [True] * 3)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, or_spare, pad, reduce_into, take, take_rows
-from decomps.blocks.loops import recurrence
+from decomps.blocks.loops import recurrence, unrolls
 from decomps.blocks.values import outside, read_size, refuse_if, require_in_range
 from decomps.registry import decline_real_trace, formula
 from metas.aten.ctc import Lengths, as_tensor
@@ -122,6 +122,7 @@ def ctc_loss(
 
     `zero_infinity` leaves this loss infinite; it acts on the gradient only.
     """
+    unrolls(log_probs.shape[0])
     classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
     alpha = _alphas(take(log_probs, 2, classes[None], NEVER), classes)
     history = torch.cat([_start(alpha[:1]), alpha])
@@ -148,6 +149,7 @@ def ctc_loss_backward(
     """
     if targets.ndim == 1 and isinstance(target_lengths, Tensor):
         decline_real_trace()
+    unrolls(log_probs.shape[0])
     classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
     length, batch, class_count = log_probs.shape
     frame, state = arange(length, classes)[:, None], arange(classes.shape[1], classes)

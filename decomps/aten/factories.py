@@ -89,6 +89,15 @@ def hamming_window(
     )
 
 
+@formula("aten.kaiser_window")
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, **options: Any
+) -> Tensor:
+    """I0(2 beta sqrt(t (1 - t))) / I0(beta)."""
+    t = _phase(window_length, periodic, options)
+    return (2 * beta * (t * (1 - t)).sqrt()).i0() / t.new_full((), beta).i0()
+
+
 def frequencies(one_sided: bool, n: int, d: float = 1.0, **options: Any) -> Tensor:
     """k / (n d), with the upper half of k counted from -n / 2 unless it is left out."""
     k = torch.arange(n // 2 + 1 if one_sided else n, device=options.get("device"))

@@ -67,15 +67,12 @@ def for_each(plain: Callable[..., Tensor], packed: bool, *args: Any, **kwargs: A
     return [plain(*row, **kwargs) for row in rows]
 
 
-# These wait for a decomposition of the plain op.
-_UNLOWERED = ("erfc", "lgamma")
-
 for _packet in sorted(
     {n.partition(".")[0] for n in _torch.op_names() if n.startswith("aten::_foreach_")}
 ):
     _name = _packet.removeprefix("aten::_foreach_")
     _plain = _PLAIN.get(_name, getattr(torch, _name, None))
-    if _name.endswith("_") or _name in _UNLOWERED or _plain is None:
+    if _name.endswith("_") or _plain is None:
         continue
     for _op in functional_overloads(_packet):
         _is_packed = _name.startswith("addc") and _op._overloadname == "Tensor"

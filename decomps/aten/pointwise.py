@@ -202,3 +202,19 @@ def elu_backward(
     )
     is_positive = x > 0 if _torch.ELU_BACKWARD_KEEPS_NAN else ~(x <= 0)
     return grad_output * torch.where(is_positive, scale, slope)
+
+
+@formula("aten.nextafter", widen=False, dtypes=ORDERED)
+def nextafter(self: Tensor, other: Tensor) -> Tensor:
+    """A step of just over half a spacing rounds to the neighbour (Rump and others, 2009)."""
+    x, goal = promoted(self, other)
+    require(x.is_floating_point(), "not implemented for {}", x.dtype, error=NotImplementedError)
+    limits = torch.finfo(x.dtype)
+    x, goal = widen(x), widen(goal)
+    # Small numbers are scaled up, so that their step does not underflow.
+    scale = torch.where(x.abs() < 1, 4 / limits.eps, torch.ones_like(x))
+    step = (x * scale).abs() * (limits.eps / 2 * (1 + limits.eps))
+    step = step.clamp(min=4 * limits.smallest_normal)
+    moved = (x * scale + torch.where(goal > x, step, -step)) / scale
+    moved = torch.where(x.isinf(), x.sign() * limits.max, torch.where(moved == 0, 0 * x, moved))
+    return torch.where((x == goal) | goal.isnan(), goal, moved)

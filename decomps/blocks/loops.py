@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
+from decomps.registry import Declined, unroll_limit
 from metas import _torch
 from metas.checks import Size
 
@@ -19,12 +20,40 @@ State = tuple[Tensor, ...]
 Body = Callable[..., Sequence[Tensor]]
 
 _BLOCK = 32
+_SMALL = 4
+"""So many steps are unrolled unless the table sets a limit: the matrices of geometry."""
+
+
+def may_loop() -> bool:
+    return unroll_limit() is None
+
+
+def is_small(steps: Size | Tensor) -> bool:
+    """Whether the number of steps is known, and within the limit for unrolling."""
+    is_known = isinstance(steps, int) or (
+        isinstance(steps, torch.SymInt) and steps.node.expr.is_number
+    )
+    limit = unroll_limit()
+    return is_known and int(steps) <= (_SMALL if limit is None else limit)
+
+
+def unrolls(steps: Size | Tensor) -> bool:
+    """Whether a loop is unrolled. Declines if it can be neither that nor a `while_loop`.
+
+    So an entry with a loop calls this first, before it emits any op.
+    """
+    if not (is_small(steps) or may_loop()):
+        count = steps if isinstance(steps, int) else "an unknown number of"
+        raise Declined(f"it needs a loop of {count} steps, and unroll is {unroll_limit()}")
+    return is_small(steps)
 
 
 def while_loop(
     condition: Callable[..., Tensor], body: Body, state: Sequence[Tensor], given: Sequence[Tensor]
 ) -> State:
     """`while condition(*state, *given): state = body(*state, *given)`."""
+    if not may_loop():
+        raise Declined("it needs a loop whose length is not known, and unroll is set")
     if not _torch.is_tracing() and _torch.active_fake_mode() is None:
         while condition(*state, *given):
             state = body(*state, *given)
@@ -49,7 +78,14 @@ def while_loop(
 def for_loop(
     steps: Size | Tensor, body: Body, state: Sequence[Tensor], given: Sequence[Tensor] = ()
 ) -> State:
-    """`for step in range(steps): state = body(step, *state, *given)`, with a 0-D tensor step."""
+    """`for step in range(steps): state = body(step, *state, *given)`.
+
+    The step is an int if the loop is unrolled, and else a 0-D tensor.
+    """
+    if unrolls(steps):
+        for step in range(int(steps)):
+            state = body(step, *state, *given)
+        return tuple(state)
     zero = state[0].new_zeros((), dtype=torch.int64)
     final = while_loop(
         lambda step, *rest: step < rest[-1],
@@ -60,8 +96,10 @@ def for_loop(
     return final[1:]
 
 
-def row_at(tensor: Tensor, step: Tensor, dim: int = 0) -> Tensor:
-    """`select` with a 0-D tensor for an index."""
+def row_at(tensor: Tensor, step: int | Tensor, dim: int = 0) -> Tensor:
+    """`select`, which also takes a 0-D tensor for an index."""
+    if isinstance(step, int):
+        return tensor.select(dim, step)
     return tensor.index_select(dim, step.view(1)).squeeze(dim)
 
 
@@ -73,6 +111,11 @@ def recurrence(
     A functional write copies its whole buffer. So the steps fill a short block, and only full
     blocks are written into the history.
     """
+    if unrolls(inputs.shape[0]):
+        states = [initial]
+        for t in range(int(inputs.shape[0])):
+            states.append(step(states[-1], inputs[t], *given))
+        return torch.stack(states[1:])
 
     def one_step(t: Tensor, state: Tensor, block: Tensor, *rest: Tensor) -> State:
         start, inputs, *given = rest

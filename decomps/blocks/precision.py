@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from metas.checks import HALVES, INEXACT
+from metas.checks import HALVES, INEXACT, message
 
 T = TypeVar("T")
 
@@ -34,6 +34,15 @@ def promoted(a: Tensor | complex, b: Tensor | complex) -> tuple[Tensor, Tensor]:
         x.to(dtype) if isinstance(x, Tensor) else _wrapped(x, dtype, like) for x in (a, b)
     )
     return first, second
+
+
+def real_operands(a: Tensor | float, b: Tensor | float) -> tuple[Tensor, Tensor]:
+    """As `promoted`, for a function of real numbers, which makes floats of integers."""
+    if (dtype := torch.result_type(a, b)).is_complex:
+        raise NotImplementedError(message(f"not implemented for {dtype}"))
+    if not dtype.is_floating_point:
+        a, b = (as_float(x) if isinstance(x, Tensor) else x for x in (a, b))
+    return promoted(a, b)
 
 
 def _wrapped(number: complex, dtype: torch.dtype, like: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import fnmatch
 import re
 import textwrap
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -28,11 +29,24 @@ def matcher(pattern: str) -> Callable[[str], bool]:
     return lambda name: bool(regex.search(name) or glob.match(name))
 
 
+def _print_policy(rows: list[dict[str, Any]]) -> None:
+    heading = f"  {'Inductor policy:':<16}"
+    if not rows:
+        click.echo(f"{heading} not measured, so the backend does as stock Inductor does")
+        return
+    click.echo(f"{heading} the nearest row decides; other devices and dtypes run as in stock")
+    columns = [name for name in rows[0] if name not in ("ops", "scales")]
+    cells = [
+        ["-" if row[name] in (None, "") else str(row[name]) for name in columns] for row in rows
+    ]
+    print_section(Section("Measured for " + ", ".join(rows[0]["ops"]), columns, cells))
+
+
 @click.command()
 @click.argument("op")
 @json_option
 def explain(op: str, as_json: bool) -> None:
-    """Show an op's schema, whose decomposition and meta apply, and the graph it lowers to.
+    """Show an op's schema, whose decomposition and meta apply, its policy, and its graph.
 
     OP is a name in any usual spelling: huber_loss, aten::huber_loss, aten.huber_loss.default.
     """
@@ -53,6 +67,7 @@ def explain(op: str, as_json: bool) -> None:
             )
             for detail in filter(None, (about.get("formula"), about["source"])):
                 click.echo(textwrap.indent(detail, " " * 18))
+        _print_policy(each["inductor_policy"])
         if each["graph"]:
             click.echo("  lowers to:\n" + textwrap.indent(each["graph"], "    "))
 

@@ -94,6 +94,12 @@ class _NotWritten(Exception):
     type=click.Path(path_type=Path),
     help="The ops that the backend runs; all others are lowered as far as they can be.",
 )
+@click.option(
+    "--unroll",
+    metavar="SIZE",
+    type=click.IntRange(min=0),
+    help="Emit no loop: unroll static sizes up to this, and leave the other ops as they are.",
+)
 @json_option
 def lower(
     source: Path,
@@ -101,6 +107,7 @@ def lower(
     keep: tuple[str, ...],
     extra: tuple[str, ...],
     supported: Path | None,
+    unroll: int | None,
     as_json: bool,
 ) -> None:
     """Lower an exported program, verify it on its example inputs, and write it.
@@ -122,7 +129,10 @@ def lower(
         targets = None if supported is None else loading.op_file(supported)
         try:
             table = decomps.table(
-                loading.op_options(keep), loading.op_options(extra), supported=targets
+                loading.op_options(keep),
+                loading.op_options(extra),
+                supported=targets,
+                unroll=unroll,
             )
         except ValueError as error:
             raise Misuse(error) from error

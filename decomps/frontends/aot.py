@@ -1,6 +1,7 @@
-"""What aot_autograd adds to a graph after the table has been applied.
+"""What aot_autograd puts into a graph past the table.
 
 With symbolic sizes, it turns arithmetic on Python floats into ops, some of which are not core.
+And it wraps an op that has a side effect in `with_effects`, which hides it from the table.
 """
 
 from __future__ import annotations
@@ -40,3 +41,4 @@ def _respell(graph: GraphModule, table: Mapping[Any, Any]) -> None:
 def watch() -> None:
     """From now on, graphs made with our table get the core spellings of those ops."""
     _torch.after_scalar_pass(_respell)
+    _torch.decompose_effects(lambda entry: isinstance(entry, Entry) and entry.is_builtin)

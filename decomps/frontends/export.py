@@ -24,6 +24,7 @@ def lower(
     lower: Ops = (),
     *,
     supported: Ops | None = None,
+    unroll: int | None = None,
 ) -> ExportedProgram:
     """A new program in Core ATen, which loads and runs with plain torch.
 
@@ -32,7 +33,7 @@ def lower(
     if not isinstance(exported_program, ExportedProgram):
         kind = type(exported_program).__name__
         raise TypeError(f"expected an ExportedProgram, got {kind}; call torch.export.export first")
-    table = selection.table(keep, lower, supported=supported)
+    table = selection.table(keep, lower, supported=supported, unroll=unroll)
     lowered, leftovers = lower_with(exported_program, table)
     if leftovers:
         listed = ", ".join(f"{op} ({reason})" for op, reason in leftovers.items())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from decomps.blocks.matrices import orientation
 from decomps.testing.reference import canonicalises, corrects
 from metas.aten.embedding import MAX
 
@@ -135,3 +136,35 @@ def _hardsigmoid_backward(kernel: Kernel, **a: Any) -> Tensor:
     """The kernel rounds 1/6 to float32, even for float64."""
     result = kernel(**a)
     return result / (6 * float(torch.tensor(1 / 6))) if result.dtype == torch.float64 else result
+
+
+@corrects("aten::_linalg_eigh")
+def _eigenvectors(kernel: Kernel, **a: Any) -> Any:
+    """A vector's sign is free. With the same choice, the gradients can be compared too."""
+    values, vectors = kernel(**a)
+    if not a["compute_v"] or vectors.is_complex():
+        return values, vectors
+    return values, vectors.mul_(orientation(vectors))
+
+
+@corrects("aten::_linalg_svd")
+def _singular_vectors(kernel: Kernel, **a: Any) -> Any:
+    u, values, vh = kernel(**a)
+    if a["compute_uv"] and not u.is_complex():
+        u_part, v_part = (t[..., : values.shape[-1]] for t in (u, vh.mT))
+        signs = orientation(v_part)
+        u_part.mul_(signs), v_part.mul_(signs)
+    return u, values, vh
+
+
+@canonicalises("aten::_linalg_svd")
+def _without_null_spaces(outputs: Any, **a: Any) -> Any:
+    u, values, vh = outputs
+    rank = values.shape[-1]
+    return (u[..., :rank], values, vh[..., :rank, :]) if a["compute_uv"] else outputs
+
+
+@canonicalises("aten::linalg_cholesky_ex", "aten::linalg_inv_ex")
+def _without_failures(outputs: Any, **a: Any) -> Any:
+    result, info = outputs
+    return result.masked_fill(info[..., None, None] != 0, 0), info

@@ -100,10 +100,11 @@ def bilinear(m):
     yield call(*(m(*shape, finite=True) for shape in [(m.a, m.b), (m.a, m.c), (m.d, m.b, m.c)]))
 
 
-for name in ("bartlett_window", "blackman_window", "hamming_window"):
+for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_window"):
     for overload, rest in {
         "default": (),
         "periodic": (False,),
+        "beta": (True, 3.5),
         "periodic_alpha": (True, 0.6),
         "periodic_alpha_beta": (False, 0.6, 0.3),
     }.items():

@@ -27,7 +27,7 @@ def _source_digest() -> str:
     digest = hashlib.sha256()
     for package in (decomps, metas):
         root = Path(str(package.__file__)).parent
-        for file in sorted(root.rglob("*.py")):
+        for file in sorted([*root.rglob("*.py"), *root.rglob("*.json")]):
             digest.update(file.relative_to(root).as_posix().encode() + file.read_bytes())
     return digest.hexdigest()
 

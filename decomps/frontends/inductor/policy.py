@@ -108,7 +108,8 @@ def width_and_size(op: OpOverload, inputs: Any, outputs: Any) -> tuple[int, int]
         return 1, size
     if "grid_sampler" in op.name():
         return _hint(matrices[0].shape[1]), size
-    return _hint(matrices[1 if "cdist_backward" in op.name() else 0].shape[-1]), size
+    leads_with_weights = op.name().endswith(("cdist_backward", "jagged_2d_mul_forward"))
+    return _hint(matrices[leads_with_weights].shape[-1]), size
 
 
 def nearest(candidates: list[Row], width: int, size: int) -> Row:

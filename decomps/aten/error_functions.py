@@ -1,0 +1,62 @@
+"""The complementary error function, and the inverses."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from decomps.aten.elementary import real
+from decomps.blocks.fits import fitted
+from decomps.blocks.precision import as_float
+
+
+def _exp_of_square(x: Tensor, sign: int) -> Tensor:
+    """exp(sign x^2). The leading bits of x are squared exactly, as exp would magnify a rounding."""
+    reach, grid = (15, 2.0**8) if x.dtype == torch.float32 else (31, 2.0**21)
+    x = x.clamp(-reach, reach)
+    head = (x * grid).round() / grid
+    main = (sign * head * head).exp()
+    mended = main + main * (sign * (x - head) * (x + head)).expm1()
+    return torch.where(main == math.inf, main, mended)
+
+
+def positive_erfcx(x: Tensor) -> Tensor:
+    return torch.where(x < 2, fitted("erfcx", x), fitted("erfcx_far", 1 / x) / x)
+
+
+@real("aten.special_erfcx")
+def erfcx(self: Tensor) -> Tensor:
+    """exp(x^2) erfc(x), with erfc(-x) = 2 - erfc(x)."""
+    x = as_float(self)
+    mirrored = positive_erfcx(x.abs())
+    return torch.where(x < 0, 2 * _exp_of_square(x, 1) - mirrored, mirrored)
+
+
+@real("aten.erfc")
+def erfc(self: Tensor) -> Tensor:
+    """1 - erf(x), or exp(-x^2) erfcx(x) where that would cancel."""
+    x = as_float(self)
+    return torch.where(x < 0.5, 1 - x.erf(), _exp_of_square(x, -1) * positive_erfcx(x))
+
+
+def _inverse(x: Tensor, gap: Tensor) -> Tensor:
+    """erfinv(x) = x g(-log(1 - x^2)) (Giles, 2011), given gap = 1 - |x| without cancellation."""
+    w = -torch.where(gap > 0.5, (-x * x).log1p(), (gap * (2 - gap)).log())
+    ratio = torch.where(w < 6.25, fitted("erfinv", w), fitted("erfinv_tail", w.sqrt()))
+    return x * torch.where(gap == 0, math.inf, ratio)
+
+
+@real("aten.erfinv")
+def erfinv(self: Tensor) -> Tensor:
+    """Infinite at -1 and 1, and NaN beyond."""
+    x = as_float(self)
+    return _inverse(x, 1 - x.abs())
+
+
+@real("aten.special_ndtri")
+def ndtri(self: Tensor) -> Tensor:
+    """sqrt(2) erfinv(2 p - 1)."""
+    p = as_float(self)
+    return math.sqrt(2) * _inverse(2 * p - 1, 2 * torch.minimum(p, 1 - p))

@@ -1,0 +1,61 @@
+"""The logarithm of the gamma function, and its first derivative."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from decomps.aten.elementary import real
+from decomps.blocks.fits import fitted
+from decomps.blocks.precision import as_float
+
+
+def stirling_rest(x: Tensor) -> Tensor:
+    """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, for x >= 1.5."""
+    return fitted("stirling", 1 / (x * x)) / x
+
+
+def _reflected(x: Tensor, log: Tensor, mirrored: Tensor) -> Tensor:
+    """For x = r - n < 0: -log|r| - log sinc(r) - lgamma(1 - x). `mirrored` is lgamma(-x).
+
+    These terms cancel around the zeros. There |r| n! is exact, so n! moves into the first term.
+    """
+    n = (-x).round()
+    r, z = x + n, n + 1
+    last = 20 if x.dtype == torch.float32 else 32
+    factorial = torch.ones_like(x)
+    for k in range(2, last + 1):
+        factorial = torch.where(n == k, float(math.factorial(k)), factorial)
+    rise = (n + 0.5) * (-r / z).log1p() - r * ((z - r).log() - 1)
+    rise = rise + (stirling_rest(z - r) - stirling_rest(z))
+    smooth = fitted("log_sinc", r * r) + torch.where(n <= last, rise, log)
+    result = -((r.abs() * factorial).log() + smooth) - torch.where(n <= last, 0, mirrored)
+    return torch.where(r == 0, math.inf, result)
+
+
+@real("aten.lgamma")
+def lgamma(self: Tensor) -> Tensor:
+    """Stirling's formula, reflected for x < 0; fitted polynomials near the zeros."""
+    x = as_float(self)
+    size = x.abs()
+    log = size.log()
+    far = (size - 0.5) * (log - 1) + (stirling_rest(size) + (math.log(2 * math.pi) - 1) / 2)
+    small = fitted("lgamma1p", torch.where(x < 0.5, x, x - 1)) - torch.where(x < 0.5, log, 0)
+    result = torch.where(x < -0.5, _reflected(x, log, far), torch.where(x < 1.5, small, far))
+    return torch.where(size == math.inf, size, fitted("lgamma", x, elsewhere=result))
+
+
+@real("aten.digamma")
+def digamma(self: Tensor) -> Tensor:
+    """psi(x) = psi(x + 1) - 1 / x = psi(1 - x) - pi cot(pi x). NaN at the negative poles."""
+    x = as_float(self)
+    is_negative, r = x <= -0.5, x - x.round()
+    y = torch.where(is_negative, 1 - x, torch.where(x < 1, x + 1, x))
+    inverse = 1 / y
+    far = y.log() - inverse * (0.5 + inverse * fitted("digamma_far", inverse * inverse))
+    cotangent = (math.pi * (0.5 - r.abs())).sin() / (math.pi * r).sin()
+    pole = torch.where(r == 0, math.nan, math.pi * cotangent)
+    pole = torch.where(is_negative, pole, torch.where(x < 1, 1 / x, 0))
+    return torch.where(y < 3, fitted("digamma", y), far) - pole

@@ -1,0 +1,162 @@
+"""Gaussian elimination with partial pivoting, and what follows from it."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch import Tensor
+
+from decomps.aten.triangular import linear_algebra
+from decomps.blocks.indexing import arange
+from decomps.blocks.loops import State, for_loop, unrolls
+from decomps.blocks.matrices import (
+    Step,
+    diagonal,
+    first_failure,
+    identity,
+    line,
+    places,
+    with_batch_of,
+)
+from decomps.blocks.values import outside, refuse_if
+from metas.checks import Size, require, surely
+from metas.outputs import on_cpu
+
+aten = torch.ops.aten
+
+
+def _swapped(row: Tensor, k: Step, other: Tensor) -> Tensor:
+    return torch.where(row == k, other, torch.where(row == other, k, row))
+
+
+def _pivot_size(column: Tensor) -> Tensor:
+    """LAPACK compares complex numbers by |re| + |im|."""
+    return torch.view_as_real(column).abs().sum(-1) if column.is_complex() else column.abs()
+
+
+def _eliminate(pivoting: bool, k: Step, a: Tensor, pivots: Tensor) -> State:
+    row, column = places(a)
+    if pivoting:
+        chosen = torch.where(row >= k, _pivot_size(line(a, k, -1)), -1).argmax(-2, keepdim=True)
+        a = a.gather(-2, _swapped(row, k, chosen).expand(a.shape))
+        pivots = torch.where(arange(pivots.shape[-1], a) == k, chosen[..., 0], pivots)
+    top, below = line(a, k, -2), line(a, k, -1)
+    pivot = line(top, k, -1)
+    factors = torch.where(pivot == 0, below, below / pivot)
+    reduced = torch.where(column > k, a - factors * top, factors)
+    return torch.where((row > k) & (column >= k), reduced, a), pivots
+
+
+@linear_algebra("aten.linalg_lu_factor_ex")
+def lu_factor_ex(
+    A: Tensor, *, pivot: bool = True, check_errors: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """P A = L U. The first largest element is the pivot; `info` names the first that is 0."""
+    require(pivot or not on_cpu(A), "LU without pivoting is not implemented on the CPU")
+    steps = torch.sym_min(*A.shape[-2:])
+    unrolls(steps)
+    pivots = arange(steps, A).expand(*A.shape[:-2], steps)
+    lu, pivots = for_loop(steps, functools.partial(_eliminate, pivot), [A, pivots])
+    info = first_failure(diagonal(lu) == 0)
+    if check_errors:
+        refuse_if(info != 0, "the input matrix is singular")
+    return lu, pivots + 1, info
+
+
+def _swap(k: Step, order: Tensor, pivots: Tensor) -> State:
+    source = _swapped(arange(order.shape[-1], order), k, line(pivots, k, -1))
+    return (order.gather(-1, source),)
+
+
+def _row_order(pivots: Tensor, rows: Size) -> Tensor:
+    """The row of A that each row of L U stands for."""
+    refuse_if(outside(pivots - 1, rows), "pivots must lie between 1 and the number of rows")
+    order = arange(rows, pivots).expand(*pivots.shape[:-1], rows)
+    return for_loop(pivots.shape[-1], _swap, [order], [(pivots.long() - 1).clamp(0, rows - 1)])[0]
+
+
+@linear_algebra("aten.lu_unpack")
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
+    """P, L and U with A = P L U. What is not asked for is empty."""
+    unrolls(LU_pivots.shape[-1] if unpack_pivots else 0)
+    rows, rank = LU_data.shape[-2], torch.sym_min(*LU_data.shape[-2:])
+    permutation = lower = upper = LU_data.new_empty(0)
+    if unpack_pivots:
+        permutation = places(LU_data)[0] == _row_order(LU_pivots, rows)[..., None, :]
+    if unpack_data:
+        lower = LU_data.narrow(-1, 0, rank).tril(-1) + identity(LU_data, rows, rank)
+        upper = LU_data.narrow(-2, 0, rank).triu()
+    return permutation, lower, upper
+
+
+@linear_algebra("aten.linalg_lu")
+def lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """The unpacked factors."""
+    return aten.lu_unpack(*aten.linalg_lu_factor_ex(A, pivot=pivot)[:2], True, pivot)
+
+
+@linear_algebra("aten.linalg_lu_solve")
+def lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    """Swap the rows, then two triangular solves; for the adjoint, the other way round."""
+    unrolls(LU.shape[-1])
+    b = with_batch_of(LU, B if left else B.mT.conj())
+    order = _row_order(pivots, LU.shape[-1])[..., None].expand(b.shape)
+    solve = aten.linalg_solve_triangular
+    if adjoint == left:
+        x = solve(LU.mT.conj(), b, upper=False)
+        x = solve(LU.mT.conj(), x, upper=True, unitriangular=True)
+        x = torch.zeros_like(x).scatter(-2, order, x)
+    else:
+        x = solve(LU, solve(LU, b.gather(-2, order), upper=False, unitriangular=True), upper=True)
+    return x if left else x.mT.conj()
+
+
+@linear_algebra("aten._linalg_solve_ex")
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The solution, with the factors that the backward uses again."""
+    factors, pivots, info = aten.linalg_lu_factor_ex(A, check_errors=check_errors)
+    is_vector = B.ndim == 1 or (
+        B.ndim == A.ndim - 1 and all(surely(a == b) for a, b in zip(A.shape, B.shape, strict=False))
+    )
+    x = aten.linalg_lu_solve(factors, pivots, B[..., None] if is_vector else B, left=left)
+    return x[..., 0] if is_vector else x, factors, pivots, info
+
+
+@linear_algebra("aten.linalg_inv_ex")
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    """The solution of A X = I."""
+    factors, pivots, info = aten.linalg_lu_factor_ex(A, check_errors=check_errors)
+    return aten.linalg_lu_solve(factors, pivots, identity(A, *A.shape[-2:])), info
+
+
+def _for_determinant(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sign of the permutation, the factors and the pivots.
+
+    The kernels factorise the transpose of a contiguous real matrix, and the backwards expect that.
+    """
+    is_transposed = A.is_contiguous() and not A.is_complex()
+    factors, pivots, _ = aten.linalg_lu_factor_ex(A.mT if is_transposed else A)
+    swaps = (pivots != arange(pivots.shape[-1], A) + 1).sum(-1)
+    return 1 - 2 * (swaps % 2), factors, pivots
+
+
+@linear_algebra("aten._linalg_det")
+def det(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The product of the pivots, with the sign of the permutation."""
+    sign, factors, pivots = _for_determinant(A)
+    return sign * diagonal(factors).prod(-1), factors, pivots
+
+
+@linear_algebra("aten._linalg_slogdet")
+def slogdet(A: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The product of the pivots' signs, and the sum of their logarithms."""
+    sign, factors, pivots = _for_determinant(A)
+    values = diagonal(factors)
+    return sign * values.sgn().prod(-1), values.abs().log().sum(-1), factors, pivots

@@ -1,0 +1,114 @@
+"""The classical orthogonal polynomials, by their recurrences of three terms (DLMF 18.9).
+
+As in the kernels, a degree is truncated, and a negative one gives 0.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from decomps.blocks.loops import State, for_loop, unrolls, while_loop
+from decomps.blocks.precision import real_operands
+from decomps.registry import formula
+
+Operand: TypeAlias = "Tensor | float"
+Rule = Callable[["Tensor | int", Tensor, Tensor, Tensor], Tensor]
+"""P_(k+1) from k, x, P_k and P_(k-1)."""
+
+
+def _operands(x: Operand, n: Operand) -> tuple[Tensor, Tensor, int | None]:
+    """With the number of steps, if the recurrence is unrolled."""
+    steps: Any = max(int(n) - 1, 0) if isinstance(n, int | float) and math.isfinite(n) else n
+    steps = steps if unrolls(steps) else None
+    x, n = torch.broadcast_tensors(*real_operands(x, n))
+    return x, torch.where(n.abs() < 2.0**63, n.trunc(), -1), steps
+
+
+def _recur(rule: Rule, x: Tensor, linear: Tensor, n: Tensor, steps: int | None) -> Tensor:
+    """P_n, from P_0 = 1 and P_1 = `linear`."""
+
+    def advance(step: Tensor | int, last: Tensor, before: Tensor, x: Tensor, n: Tensor) -> State:
+        return torch.where(step + 1 < n, rule(step + 1, x, last, before), last), last
+
+    def goes_on(step: Tensor, last: Tensor, before: Tensor, x: Tensor, n: Tensor) -> Tensor:
+        return ((step + 1 < n) & ~last.isnan()).any()
+
+    state, given = (linear, torch.ones_like(x)), (x, n.long())
+    if steps is None:
+        start = (given[1].new_zeros(()), *state)
+        last = while_loop(goes_on, lambda k, *rest: (k + 1, *advance(k, *rest)), start, given)[1]
+    else:
+        last = for_loop(steps, advance, state, given)[0]
+    return torch.where(n < 0, 0, torch.where(n == 0, 1, last))
+
+
+def _parity(n: Tensor) -> Tensor:
+    return 1 - 2 * (n % 2)
+
+
+def _chebyshev_inside(kind: str, x: Tensor, n: Tensor) -> Tensor:
+    """The trigonometric forms, for |x| <= 1, with their limits at the ends."""
+    angle = x.acos()
+    if kind == "t":
+        value, right, left = (n * angle).cos(), torch.ones_like(n), torch.ones_like(n)
+    elif kind == "u":
+        value, right, left = ((n + 1) * angle).sin() / angle.sin(), n + 1, n + 1
+    elif kind == "v":
+        value = ((n + 0.5) * angle).cos() / (angle / 2).cos()
+        right, left = torch.ones_like(n), 2 * n + 1
+    else:
+        value = ((n + 0.5) * angle).sin() / (angle / 2).sin()
+        right, left = 2 * n + 1, torch.ones_like(n)
+    return torch.where(x == 1, right, torch.where(x == -1, _parity(n) * left, value))
+
+
+def chebyshev(kind: str, is_shifted: bool, x: Operand, n: Operand) -> Tensor:
+    """P_(k+1) = 2 x P_k - P_(k-1). The shifted polynomials take 2 x - 1 for x."""
+    x, n, steps = _operands(x, n)
+    x = 2 * x - 1 if is_shifted else x
+    is_closed = (n >= 0) & ((x.abs() == 1) | ((x.abs() < 1) & (n > 8)))
+    linear = x if kind == "t" else 2 * x + {"u": 0, "v": -1, "w": 1}[kind]
+    degree = torch.where(is_closed, 0, n)
+    recurred = _recur(lambda k, x, p, q: 2 * x * p - q, x, linear, degree, steps)
+    return torch.where(is_closed, _chebyshev_inside(kind, x, n), recurred)
+
+
+def hermite(scale: int, x: Operand, n: Operand) -> Tensor:
+    """H_(k+1) = scale (x H_k - k H_(k-1)). NaN beyond the degree at which the kernels give up."""
+    x, n, steps = _operands(x, n)
+    is_beyond = n > (128 if x.dtype == torch.float32 else 512)
+    degree = torch.where(is_beyond, 0, n)
+    value = _recur(lambda k, x, p, q: scale * (x * p - k * q), x, scale * x, degree, steps)
+    return torch.where(is_beyond, math.nan, value)
+
+
+@formula("aten.special_laguerre_polynomial_l")
+def laguerre(x: Operand, n: Operand) -> Tensor:
+    """(k + 1) L_(k+1) = (2 k + 1 - x) L_k - k L_(k-1)."""
+    x, n, steps = _operands(x, n)
+    degree = torch.where(x == 0, n.clamp(max=0), n)
+    return _recur(
+        lambda k, x, p, q: ((2 * k + (1 - x)) * p - k * q) / (k + 1), x, 1 - x, degree, steps
+    )
+
+
+@formula("aten.special_legendre_polynomial_p")
+def legendre(x: Operand, n: Operand) -> Tensor:
+    """(k + 1) P_(k+1) = (2 k + 1) x P_k - k P_(k-1)."""
+    x, n, steps = _operands(x, n)
+    degree = torch.where((x.abs() == 1) & (n > 0), n % 2, n)
+    return _recur(lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1), x, x, degree, steps)
+
+
+formula("aten.special_hermite_polynomial_h")(functools.partial(hermite, 2))
+formula("aten.special_hermite_polynomial_he")(functools.partial(hermite, 1))
+for _kind in "tuvw":
+    for _prefix in ("", "shifted_"):
+        _entry = functools.partial(chebyshev, _kind, bool(_prefix))
+        formula(f"aten.special_{_prefix}chebyshev_polynomial_{_kind}")(_entry)

@@ -1,0 +1,112 @@
+"""Jacobi's plane rotations, for symmetric eigenvalues and for singular values.
+
+In round r, column i turns against column r - i modulo n. These pairs are disjoint, so a round is
+a few operations on the whole matrix, and n rounds, a sweep, meet every pair. A pair that is done
+is not turned, so a matrix's result does not depend on the others in its batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from decomps.blocks.indexing import arange, scalar
+from decomps.blocks.loops import State, unrolls, while_loop
+from decomps.blocks.matrices import Step, diagonal, places
+
+_MOST_SWEEPS = 80
+
+
+class Rotations(NamedTuple):
+    partner: Tensor
+    tangent: Tensor
+
+    def turn(self, matrix: Tensor) -> Tensor:
+        """c x - s y, as a correction to x, which keeps small angles orthogonal (Rutishauser)."""
+        secant = (1 + self.tangent * self.tangent).sqrt()[..., None, :]
+        sine, half = (self.tangent[..., None, :] / below for below in (secant, secant + 1))
+        return matrix - sine * (matrix.index_select(-1, self.partner) + half * matrix)
+
+
+def _partners(round: Step, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    own = arange(matrix.shape[-1], matrix)
+    return own, (round - own).remainder(scalar(matrix.shape[-1], own))
+
+
+def _rotations(
+    own: Tensor, partner: Tensor, squares: Tensor, coupling: Tensor, is_needed: Tensor
+) -> Rotations:
+    """The smaller of the angles that diagonalise each 2 by 2 block."""
+    gap, twice = squares.index_select(-1, partner) - squares, 2 * coupling
+    size = gap.abs() + twice.abs()
+    gap, twice = gap / size, twice / size
+    tangent = twice / (gap.abs() + (gap * gap + twice * twice).sqrt())
+    tangent = torch.where((gap < 0) | ((gap == 0) & (partner < own)), -tangent, tangent)
+    return Rotations(partner, torch.where(is_needed & (partner != own), tangent, 0))
+
+
+def _symmetric_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
+    own, partner = _partners(round, matrix)
+    values, eps = diagonal(matrix), torch.finfo(matrix.dtype).eps
+    # Both columns of a pair read the same element, so that they agree on the angle.
+    coupling = matrix[..., torch.maximum(own, partner), torch.minimum(own, partner)]
+    beside = (values * values.index_select(-1, partner)).abs().sqrt().clamp(min=eps)
+    is_needed = (coupling.abs() > eps / 2 * beside) & (partner != own)
+    rotations = _rotations(own, partner, values, coupling, is_needed)
+    turned = rotations.turn(rotations.turn(matrix).mT)
+    row, column = places(matrix)
+    turned = torch.where((row == partner) & is_needed[..., None, :], 0, turned)
+    values = values - rotations.tangent * coupling
+    turned = torch.where(row == column, values[..., None, :], turned)
+    return is_needed, (turned, *map(rotations.turn, vectors))
+
+
+def _one_sided_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
+    own, partner = _partners(round, matrix)
+    squares, eps = (matrix * matrix).sum(-2), torch.finfo(matrix.dtype).eps
+    coupling = (matrix * matrix.index_select(-1, partner)).sum(-2)
+    coupling = coupling.index_select(-1, torch.minimum(own, partner))
+    norms = squares.sqrt()
+    other = norms.index_select(-1, partner)
+    # A column of mere rounding errors would shrink for ever.
+    is_needed = (coupling.abs() > 1.5 * eps * (norms * other)) & (partner != own)
+    is_needed = is_needed & (torch.minimum(norms, other) > eps * eps)
+    rotations = _rotations(own, partner, squares, coupling, is_needed)
+    return is_needed, tuple(map(rotations.turn, (matrix, *vectors)))
+
+
+def _sweeps_without_a_loop(size: int, dtype: torch.dtype) -> int:
+    """Convergence is quadratic; this leaves a sweep more than any matrix in the tests needs."""
+    return size if size <= 2 else 2 * (size - 1).bit_length() + 2 + (dtype == torch.float64)
+
+
+def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Tensor]) -> State:
+    size = state[0].shape[-1]
+    if unrolls(size):
+        rounds = range(int(size) * _sweeps_without_a_loop(int(size), state[0].dtype))
+        for round in (r for r in rounds if size > 2 or r % 2):  # the others pair nothing
+            state = one_round(round, *state)[1]
+        return tuple(state)
+
+    def goes_on(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
+        return (idle < rest[-1]) & (round < _MOST_SWEEPS * rest[-1])
+
+    def body(round: Tensor, idle: Tensor, *rest: Tensor) -> State:
+        is_needed, turned = one_round(round, *rest[:-1])
+        return round + 1, torch.where(is_needed.any(), 0, idle + 1), *turned
+
+    zero = scalar(0, state[0], torch.int64)
+    return while_loop(goes_on, body, (zero, zero, *state), (zero + size,))[2:]
+
+
+def diagonalise(symmetric: Tensor, *vectors: Tensor) -> State:
+    """J^T A J and each V J, for entries of at most about 1. The caller checks convergence."""
+    return _iterate(_symmetric_round, (symmetric, *vectors))
+
+
+def orthogonalise(matrix: Tensor, *vectors: Tensor) -> State:
+    """A J with orthogonal columns (Hestenes), and each V J. The caller checks convergence."""
+    return _iterate(_one_sided_round, (matrix, *vectors))

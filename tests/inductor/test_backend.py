@@ -1,0 +1,101 @@
+"""`torch.compile(backend="decomps")`, as a user calls it."""
+
+import os
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._inductor.utils import run_and_get_code
+
+from tests.helpers import assert_same_step, run_python
+from tools.speed.steps import fbgemm, leaf, ragged
+
+
+def pooled(x, lengths):
+    return torch.segment_reduce(x.sin(), "sum", lengths=lengths, unsafe=True)
+
+
+def segments(dtype=torch.float32):
+    return torch.randn(4000, 64, dtype=dtype), torch.full((400,), 10)
+
+
+def test_it_is_found_without_an_import_and_reports_bad_input():
+    """In a process of its own: a check that fails in a parallel loop would end it."""
+    code = """
+        import sys, pytest, torch
+        import torch.nn.functional as F
+
+        def step(weight, ids, lengths):
+            rows = F.embedding(ids, weight)
+            return torch.segment_reduce(rows, "mean", lengths=lengths).sum()
+
+        torch.set_num_threads(2)
+        assert "decomps" not in sys.modules
+        run = torch.compile(step, backend="decomps", fullgraph=True)
+        weight = torch.randn(500, 64, requires_grad=True)
+        ids, lengths = torch.randint(500, (4000,)), torch.full((400,), 10)
+        got, want = (torch.autograd.grad(f(weight, ids, lengths), weight) for f in (run, step))
+        torch.testing.assert_close(got, want)
+        for bad in [(ids + 1, lengths), (ids - 1, lengths), (ids, lengths + 1), (ids, -lengths)]:
+            with pytest.raises((RuntimeError, IndexError), match="index|indices|lengths"):
+                run(weight, *bad)
+    """
+    run_python(code, env={**os.environ, "CI": "true"})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "settings", "calls_kernel"),
+    [
+        (torch.float32, {"mode": "max-autotune-no-cudagraphs"}, False),
+        (torch.float32, {"options": {"keep": ["segment_reduce"], "epilogue_fusion": False}}, True),
+        (torch.float64, {}, True),
+        (torch.float64, {"options": {"lower": "segment_reduce", "mode": "default"}}, False),
+    ],
+)
+def test_inference_with_options(dtype, settings, calls_kernel):
+    inputs = segments(dtype)
+    result, (code,) = run_and_get_code(
+        torch.compile(pooled, backend="decomps", **settings), *inputs
+    )
+    torch.testing.assert_close(result, pooled(*inputs))
+    assert ("= torch.ops.aten.segment_reduce" in code) == calls_kernel
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mode": "fastest"}, "fastest"),
+        ({"options": {"epilog_fusion": True}}, "epilog_fusion"),
+        ({"options": {"keep": ["rellu"]}}, "did you mean aten.relu"),
+        ({"options": {"keep": "gelu", "lower": "gelu"}}, "gelu"),
+    ],
+)
+def test_bad_options_are_named(settings, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(pooled, backend="decomps", **settings)(*segments())
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_jagged_size_from_data_breaks_no_graph(fullgraph):
+    def step(dense, offsets):
+        values = fbgemm.dense_to_jagged(dense.sin(), [offsets])[0]
+        return fbgemm.jagged_to_padded_dense(values.cos(), [offsets], [96])
+
+    torch._dynamo.utils.counters.clear()
+    run = torch.compile(step, backend="decomps", fullgraph=fullgraph)
+    for _ in range(2):
+        lengths, offsets, _ = ragged(600)
+        assert_same_step(run, step, [leaf(len(lengths), 96, 5), offsets])
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+    assert not torch._dynamo.utils.counters["graph_break"]
+
+
+def test_ctc_with_joined_targets_breaks_no_graph():
+    def step(logits, *rest):
+        return F.ctc_loss(logits.log_softmax(-1), *rest, reduction="none", zero_infinity=True)
+
+    torch._dynamo.utils.counters.clear()
+    lengths = torch.tensor([20, 9, 3]), torch.tensor([4, 0, 5])
+    inputs = [leaf(20, 3, 6), torch.randint(1, 6, (9,)), *lengths]
+    assert_same_step(torch.compile(step, backend="decomps"), step, inputs, rtol=1e-4, atol=1e-4)
+    assert not torch._dynamo.utils.counters["graph_break"]
