@@ -225,24 +225,27 @@ def after_scalar_pass(mend: Callable[[torch.fx.GraphModule, Mapping[Any, Any]], 
     module._apply_tensorify_python_scalars = run_then_mend
 
 
-def decompose_effects(is_ours: Callable[[Any], bool]) -> None:
-    """Apply our entries to ops without results that torch wraps in `with_effects`."""
-    from torch._higher_order_ops.effects import with_effects
-    from torch.fx.experimental import proxy_tensor
+def drop_effect(op: OpOverload, is_lowered: Callable[[Any], bool]) -> None:
+    """Have aot_autograd and export trace `op` as an ordinary op, if `is_lowered(its entry)`.
 
-    rules, key = with_effects.python_key_table, proxy_tensor.ProxyTorchDispatchMode
-    original = rules[key]
+    Else they wrap it in `with_effects`, which hides it from the table.
+    """
+    from unittest import mock
 
-    def decompose_or_trace(mode: Any, token: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
-        table = getattr(mode, "decomposition_table", None)
-        entry = (table or getattr(proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})).get(op)
-        if is_ours(entry) and not op._schema.returns:
-            with mode:
-                if entry(*args, **kwargs) is not NotImplemented:
-                    return token.clone(), None
-        return original(mode, token, op, *args, **kwargs)
+    effects: Any = importlib.import_module("torch._higher_order_ops.effects")
+    module: Any = importlib.import_module("torch._functorch.aot_autograd")
+    create, effect_of = module.create_aot_state, effects._get_effect
 
-    rules[key] = decompose_or_trace
+    def without_effect(other: Any) -> Any:
+        return None if other is op else effect_of(other)
+
+    def create_state(stack: contextlib.ExitStack, *args: Any, **kwargs: Any) -> Any:
+        config = next(a for a in (*args, *kwargs.values()) if isinstance(a, module.AOTConfig))
+        if is_lowered((config.decompositions or {}).get(op)):
+            stack.enter_context(mock.patch.object(effects, "_get_effect", without_effect))
+        return create(stack, *args, **kwargs)
+
+    module.create_aot_state = create_state
 
 
 def isolated_compilation() -> dict[str, Any]:

@@ -20,6 +20,8 @@ INDICES = (torch.int32, torch.int64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, *INDICES)
 INEXACT = (*FLOATS, *COMPLEXES)
 REALS = (*FLOATS, *INTEGERS)
+UNHALVED = (*FULL_FLOATS, *INTEGERS, torch.bool)
+"""What most kernels of special functions take."""
 ORDERED = (*REALS, torch.bool)
 
 _current_op: contextvars.ContextVar[object] = contextvars.ContextVar("op", default="decomps")

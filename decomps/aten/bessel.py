@@ -15,6 +15,8 @@ from decomps.aten.elementary import real
 from decomps.blocks.fits import fitted
 from decomps.blocks.precision import as_float
 from decomps.blocks.signs import is_negative
+from decomps.registry import formula
+from metas.checks import UNHALVED
 
 
 def _with_parity(order: int, x: Tensor, value: Tensor) -> Tensor:
@@ -78,24 +80,28 @@ def bessel_y(order: int, self: Tensor) -> Tensor:
     return torch.where(x < 2, near, torch.where(x < 5, fitted(f"y{order}", x), far))
 
 
-real("aten.i0", "aten.special_modified_bessel_i0")(functools.partial(modified_i, 0))
-real("aten.special_i1", "aten.special_modified_bessel_i1")(functools.partial(modified_i, 1))
+real("aten.i0")(functools.partial(modified_i, 0))
+real("aten.special_i1")(functools.partial(modified_i, 1))
 for _n in (0, 1):
     real(f"aten.special_i{_n}e")(functools.partial(scaled_i, _n))
-    real(f"aten.special_modified_bessel_k{_n}")(functools.partial(modified_k, _n, False))
-    real(f"aten.special_scaled_modified_bessel_k{_n}")(functools.partial(modified_k, _n, True))
-    real(f"aten.special_bessel_j{_n}")(functools.partial(bessel_j, _n))
-    real(f"aten.special_bessel_y{_n}")(functools.partial(bessel_y, _n))
+    for _name, _function in {
+        "modified_bessel_i": functools.partial(modified_i, _n),
+        "modified_bessel_k": functools.partial(modified_k, _n, False),
+        "scaled_modified_bessel_k": functools.partial(modified_k, _n, True),
+        "bessel_j": functools.partial(bessel_j, _n),
+        "bessel_y": functools.partial(bessel_y, _n),
+    }.items():
+        formula(f"aten.special_{_name}{_n}", dtypes=UNHALVED)(_function)
 
 
-@real("aten.special_spherical_bessel_j0")
+@formula("aten.special_spherical_bessel_j0", dtypes=UNHALVED)
 def spherical_j0(x: Tensor) -> Tensor:
     """sin(x) / x."""
     x = as_float(x)
     return torch.where(x == 0, 1, torch.where(x.isinf(), 0, x.sin() / x))
 
 
-@real("aten.special_airy_ai")
+@formula("aten.special_airy_ai", dtypes=UNHALVED)
 def airy_ai(x: Tensor) -> Tensor:
     """Decays in zeta = 2/3 |x|^(3/2) for x > 0, and oscillates for x < 0. NaN at infinity."""
     x = as_float(x)

@@ -10,15 +10,17 @@ from torch import Tensor
 from decomps.aten.elementary import real
 from decomps.blocks.fits import fitted
 from decomps.blocks.precision import as_float
+from decomps.registry import formula
+from metas.checks import UNHALVED
 
 
-def _exp_of_square(x: Tensor, sign: int) -> Tensor:
-    """exp(sign x^2). The leading bits of x are squared exactly, as exp would magnify a rounding."""
-    reach, grid = (15, 2.0**8) if x.dtype == torch.float32 else (31, 2.0**21)
+def _exp_of_square(x: Tensor, factor: float) -> Tensor:
+    """exp(factor x^2). The leading bits of x are squared exactly, as exp magnifies a rounding."""
+    reach, grid = (15, 2.0**8) if x.dtype == torch.float32 else (63, 2.0**20)
     x = x.clamp(-reach, reach)
     head = (x * grid).round() / grid
-    main = (sign * head * head).exp()
-    mended = main + main * (sign * (x - head) * (x + head)).expm1()
+    main = (factor * head * head).exp()
+    mended = main + main * (factor * (x - head) * (x + head)).expm1()
     return torch.where(main == math.inf, main, mended)
 
 
@@ -26,7 +28,7 @@ def positive_erfcx(x: Tensor) -> Tensor:
     return torch.where(x < 2, fitted("erfcx", x), fitted("erfcx_far", 1 / x) / x)
 
 
-@real("aten.special_erfcx")
+@formula("aten.special_erfcx", dtypes=UNHALVED)
 def erfcx(self: Tensor) -> Tensor:
     """exp(x^2) erfc(x), with erfc(-x) = 2 - erfc(x)."""
     x = as_float(self)
@@ -39,6 +41,15 @@ def erfc(self: Tensor) -> Tensor:
     """1 - erf(x), or exp(-x^2) erfcx(x) where that would cancel."""
     x = as_float(self)
     return torch.where(x < 0.5, 1 - x.erf(), _exp_of_square(x, -1) * positive_erfcx(x))
+
+
+@formula("aten.special_log_ndtr", dtypes=UNHALVED, replaces="loses digits on both sides of 0")
+def log_ndtr(self: Tensor) -> Tensor:
+    """The logarithm of the tail exp(-x^2 / 2) erfcx(|x| / sqrt 2) / 2, or of 1 less the tail."""
+    x = as_float(self)
+    scaled = 0.5 * positive_erfcx(x.abs() * math.sqrt(0.5))
+    upper = (-_exp_of_square(x, -0.5) * scaled).log1p()
+    return torch.where(x < 0, scaled.log() - 0.5 * x * x, upper)
 
 
 def _inverse(x: Tensor, gap: Tensor) -> Tensor:
@@ -55,7 +66,7 @@ def erfinv(self: Tensor) -> Tensor:
     return _inverse(x, 1 - x.abs())
 
 
-@real("aten.special_ndtri")
+@formula("aten.special_ndtri", dtypes=UNHALVED)
 def ndtri(self: Tensor) -> Tensor:
     """sqrt(2) erfinv(2 p - 1)."""
     p = as_float(self)

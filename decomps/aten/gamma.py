@@ -51,7 +51,7 @@ def lgamma(self: Tensor) -> Tensor:
 def digamma(self: Tensor) -> Tensor:
     """psi(x) = psi(x + 1) - 1 / x = psi(1 - x) - pi cot(pi x). NaN at the negative poles."""
     x = as_float(self)
-    is_negative, r = x <= -0.5, x - x.round()
+    is_negative, r = x < 0, x - x.round()
     y = torch.where(is_negative, 1 - x, torch.where(x < 1, x + 1, x))
     inverse = 1 / y
     far = y.log() - inverse * (0.5 + inverse * fitted("digamma_far", inverse * inverse))

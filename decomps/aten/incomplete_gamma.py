@@ -13,8 +13,9 @@ from torch import Tensor
 from decomps.aten.error_functions import positive_erfcx
 from decomps.aten.gamma import stirling_rest
 from decomps.blocks.fits import fitted
-from decomps.blocks.precision import real_operands
+from decomps.blocks.precision import promoted
 from decomps.registry import formula
+from metas.checks import require
 
 
 def _terms(x: Tensor, single: int, double: int) -> range:
@@ -81,15 +82,21 @@ def _with_limits(a: Tensor, x: Tensor, inside: Tensor, at_zero: float) -> Tensor
     return torch.where((a < 0) | (x < 0) | is_undefined, math.nan, result)
 
 
+def _operands(self: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    a, x = promoted(self, other)
+    require(a.is_floating_point(), "not implemented for {}", a.dtype, error=NotImplementedError)
+    return a, x
+
+
 @formula("aten.igamma")
 def igamma(self: Tensor, other: Tensor) -> Tensor:
     """P(a, x)."""
-    a, x = real_operands(self, other)
+    a, x = _operands(self, other)
     return _with_limits(a, x, _both(a, x)[0], at_zero=0.0)
 
 
 @formula("aten.igammac")
 def igammac(self: Tensor, other: Tensor) -> Tensor:
     """Q(a, x)."""
-    a, x = real_operands(self, other)
+    a, x = _operands(self, other)
     return _with_limits(a, x, _both(a, x)[1], at_zero=1.0)

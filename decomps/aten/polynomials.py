@@ -16,10 +16,11 @@ from torch import Tensor
 from decomps.blocks.loops import State, for_loop, unrolls, while_loop
 from decomps.blocks.precision import real_operands
 from decomps.registry import formula
+from metas.checks import UNHALVED
 
 Operand: TypeAlias = "Tensor | float"
-Rule = Callable[["Tensor | int", Tensor, Tensor, Tensor], Tensor]
-"""P_(k+1) from k, x, P_k and P_(k-1)."""
+Rule = Callable[..., State]
+"""From k, x, P_k, P_(k-1) and any further state: P_(k+1) and that state."""
 
 
 def _operands(x: Operand, n: Operand) -> tuple[Tensor, Tensor, int | None]:
@@ -30,19 +31,21 @@ def _operands(x: Operand, n: Operand) -> tuple[Tensor, Tensor, int | None]:
     return x, torch.where(n.abs() < 2.0**63, n.trunc(), -1), steps
 
 
-def _recur(rule: Rule, x: Tensor, linear: Tensor, n: Tensor, steps: int | None) -> Tensor:
-    """P_n, from P_0 = 1 and P_1 = `linear`."""
+def _recur(rule: Rule, x: Tensor, n: Tensor, steps: int | None, *start: Tensor) -> Tensor:
+    """P_n, from P_0 = 1 and from `start`, which is P_1 and any further state."""
 
-    def advance(step: Tensor | int, last: Tensor, before: Tensor, x: Tensor, n: Tensor) -> State:
-        return torch.where(step + 1 < n, rule(step + 1, x, last, before), last), last
+    def advance(step: Tensor | int, last: Tensor, *rest: Tensor) -> State:
+        *state, x, n = rest
+        following, *further = rule(step + 1, x, last, *state)
+        return torch.where(step + 1 < n, following, last), last, *further
 
-    def goes_on(step: Tensor, last: Tensor, before: Tensor, x: Tensor, n: Tensor) -> Tensor:
-        return ((step + 1 < n) & ~last.isnan()).any()
+    def goes_on(step: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
+        return ((step + 1 < rest[-1]) & ~last.isnan()).any()
 
-    state, given = (linear, torch.ones_like(x)), (x, n.long())
+    state, given = (start[0], torch.ones_like(x), *start[1:]), (x, n.long())
     if steps is None:
-        start = (given[1].new_zeros(()), *state)
-        last = while_loop(goes_on, lambda k, *rest: (k + 1, *advance(k, *rest)), start, given)[1]
+        counted = (given[1].new_zeros(()), *state)
+        last = while_loop(goes_on, lambda k, *rest: (k + 1, *advance(k, *rest)), counted, given)[1]
     else:
         last = for_loop(steps, advance, state, given)[0]
     return torch.where(n < 0, 0, torch.where(n == 0, 1, last))
@@ -68,14 +71,23 @@ def _chebyshev_inside(kind: str, x: Tensor, n: Tensor) -> Tensor:
     return torch.where(x == 1, right, torch.where(x == -1, _parity(n) * left, value))
 
 
+def _chebyshev_step(k: Any, x: Tensor, last: Tensor, before: Tensor, rise: Tensor) -> State:
+    """For x >= 0. Beyond 1/2, the differences are carried, which round far less (Reinsch)."""
+    rise = rise + 2 * (x - 1) * last
+    # After two overflows, the kernels have inf - inf.
+    return torch.where(x < 0.5, 2 * x * last - before, last + rise + 0 * before), rise
+
+
 def chebyshev(kind: str, is_shifted: bool, x: Operand, n: Operand) -> Tensor:
     """P_(k+1) = 2 x P_k - P_(k-1). The shifted polynomials take 2 x - 1 for x."""
     x, n, steps = _operands(x, n)
     x = 2 * x - 1 if is_shifted else x
     is_closed = (n >= 0) & ((x.abs() == 1) | ((x.abs() < 1) & (n > 8)))
-    linear = x if kind == "t" else 2 * x + {"u": 0, "v": -1, "w": 1}[kind]
-    degree = torch.where(is_closed, 0, n)
-    recurred = _recur(lambda k, x, p, q: 2 * x * p - q, x, linear, degree, steps)
+    size, sign = x.abs(), torch.where(x < 0, -1, torch.ones_like(x))
+    slope, shift = {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}[kind]
+    start = slope * size + shift * sign, slope * size + (shift * sign - 1)
+    recurred = _recur(_chebyshev_step, size, torch.where(is_closed, 0, n), steps, *start)
+    recurred = torch.where(x < 0, _parity(n) * recurred, recurred)
     return torch.where(is_closed, _chebyshev_inside(kind, x, n), recurred)
 
 
@@ -84,31 +96,33 @@ def hermite(scale: int, x: Operand, n: Operand) -> Tensor:
     x, n, steps = _operands(x, n)
     is_beyond = n > (128 if x.dtype == torch.float32 else 512)
     degree = torch.where(is_beyond, 0, n)
-    value = _recur(lambda k, x, p, q: scale * (x * p - k * q), x, scale * x, degree, steps)
+    value = _recur(lambda k, x, p, q: (scale * (x * p - k * q),), x, degree, steps, scale * x)
     return torch.where(is_beyond, math.nan, value)
 
 
-@formula("aten.special_laguerre_polynomial_l")
+@formula("aten.special_laguerre_polynomial_l", dtypes=UNHALVED)
 def laguerre(x: Operand, n: Operand) -> Tensor:
     """(k + 1) L_(k+1) = (2 k + 1 - x) L_k - k L_(k-1)."""
     x, n, steps = _operands(x, n)
     degree = torch.where(x == 0, n.clamp(max=0), n)
     return _recur(
-        lambda k, x, p, q: ((2 * k + (1 - x)) * p - k * q) / (k + 1), x, 1 - x, degree, steps
+        lambda k, x, p, q: (((2 * k + (1 - x)) * p - k * q) / (k + 1),), x, degree, steps, 1 - x
     )
 
 
-@formula("aten.special_legendre_polynomial_p")
+@formula("aten.special_legendre_polynomial_p", dtypes=UNHALVED)
 def legendre(x: Operand, n: Operand) -> Tensor:
     """(k + 1) P_(k+1) = (2 k + 1) x P_k - k P_(k-1)."""
     x, n, steps = _operands(x, n)
     degree = torch.where((x.abs() == 1) & (n > 0), n % 2, n)
-    return _recur(lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1), x, x, degree, steps)
+    return _recur(
+        lambda k, x, p, q: (((2 * k + 1) * x * p - k * q) / (k + 1),), x, degree, steps, x
+    )
 
 
-formula("aten.special_hermite_polynomial_h")(functools.partial(hermite, 2))
-formula("aten.special_hermite_polynomial_he")(functools.partial(hermite, 1))
+formula("aten.special_hermite_polynomial_h", dtypes=UNHALVED)(functools.partial(hermite, 2))
+formula("aten.special_hermite_polynomial_he", dtypes=UNHALVED)(functools.partial(hermite, 1))
 for _kind in "tuvw":
     for _prefix in ("", "shifted_"):
         _entry = functools.partial(chebyshev, _kind, bool(_prefix))
-        formula(f"aten.special_{_prefix}chebyshev_polynomial_{_kind}")(_entry)
+        formula(f"aten.special_{_prefix}chebyshev_polynomial_{_kind}", dtypes=UNHALVED)(_entry)

@@ -14,7 +14,7 @@ from decomps.aten.gamma import digamma
 from decomps.blocks.indexing import arange
 from decomps.blocks.precision import as_float, real_operands
 from decomps.registry import formula
-from metas.checks import require
+from metas.checks import UNHALVED, require
 
 # How many terms are summed one by one, and how many corrections the rest gets.
 _TERMS = {torch.float32: (7, 5), torch.float64: (11, 10)}
@@ -68,11 +68,12 @@ def _hurwitz(s: Tensor, q: Tensor) -> Tensor:
     return torch.where((q <= 0) & (q == q.floor()), math.inf, result)
 
 
-@formula("aten.special_zeta")
+@formula("aten.special_zeta", dtypes=UNHALVED)
 def zeta(self: Tensor | float, other: Tensor | float) -> Tensor:
     """Infinite for s = 1 and at the poles in q. NaN for s < 1, and for q < 0 unless s is whole."""
     s, q = torch.broadcast_tensors(*real_operands(self, other))
-    result = torch.where(q == math.inf, math.nan, _hurwitz(s, q))
+    has_no_limit = (q == math.inf) | ((s == math.inf) & (q > 1))  # in the kernels
+    result = torch.where(has_no_limit, math.nan, _hurwitz(s, q))
     return torch.where(s == 1, math.inf, torch.where(s < 1, math.nan, result))
 
 

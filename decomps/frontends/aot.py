@@ -41,4 +41,4 @@ def _respell(graph: GraphModule, table: Mapping[Any, Any]) -> None:
 def watch() -> None:
     """From now on, graphs made with our table get the core spellings of those ops."""
     _torch.after_scalar_pass(_respell)
-    _torch.decompose_effects(lambda entry: isinstance(entry, Entry) and entry.is_builtin)
+    _torch.drop_effect(aten._linalg_check_errors.default, lambda entry: isinstance(entry, Entry))

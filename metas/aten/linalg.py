@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from metas import checks
 from metas.checks import Size, require, surely
 from metas.outputs import empty_in_order, on_cpu, unknown_size
-from metas.registry import meta
+from metas.registry import derivative, meta
 
 Pair = tuple[Tensor, Tensor]
 
@@ -63,6 +64,50 @@ def lstsq(
         self.new_empty((0,) if driver == "gels" else batch, dtype=torch.int64),
         self.new_empty(singular, dtype=real),
     )
+
+
+class _LeastSquares(torch.autograd.Function):
+    @staticmethod
+    def forward(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(torch.ops.aten.linalg_lstsq(a, b, rcond, driver=driver))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:2], output[0])
+        ctx.mark_non_differentiable(*output[2:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, grad_x: Tensor | None, grad_squares: Tensor | None, *_: Any) -> Any:
+        """Of x = pinv(a) b (Golub and Pereyra, 1973), and of the squared residuals."""
+        a, b, x = ctx.saved_tensors
+        is_vector = b.ndim == a.ndim - 1
+        if is_vector:
+            b, x = b[..., None], x[..., None]
+        residual = b - a @ x
+        grad_a, grad_b = torch.zeros_like(a), torch.zeros_like(residual)
+        if grad_squares is not None:
+            # The residuals are empty where a rank falls short.
+            zeros = torch.zeros_like(residual.sum(-2), dtype=grad_squares.dtype)
+            padded = torch.cat([grad_squares.flatten(), zeros.flatten()])
+            weights = padded[torch.arange(zeros.numel(), device=a.device).view(zeros.shape)]
+            grad_b = 2 * weights[..., None, :] * residual
+        if grad_x is not None:
+            grad_x, inverse = grad_x[..., None] if is_vector else grad_x, torch.linalg.pinv(a)
+            pulled = inverse.mH @ grad_x
+            grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
+            grad_b = grad_b + pulled
+        return grad_a - grad_b @ x.mH, grad_b[..., 0] if is_vector else grad_b, None, None
+
+
+@derivative("aten.linalg_lstsq", replaces="the backward cannot take a symbolic size")
+def differentiable_lstsq(
+    self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> Any:
+    if torch.is_grad_enabled() and (self.requires_grad or b.requires_grad):
+        return _LeastSquares.apply(self, b, rcond, driver)
+    return _LeastSquares.forward(self, b, rcond, driver)
 
 
 @meta("aten._compute_linear_combination")

@@ -154,7 +154,7 @@ table_of(
         ],
         "linalg_matrix_exp": lambda m: [call(regular(m, *shape)) for shape in squares(m)],
         "_linalg_check_errors": lambda m: [
-            call(m.ints([0] * (m.a + 2), torch.int32), "linalg.inv", is_matrix=False)
+            call(m.ints([0] * (m.a + 2), torch.int32).contiguous(), "linalg.inv", is_matrix=False)
         ],
     }
 )

@@ -19,7 +19,7 @@ def incomplete_gamma(m):
 BESSEL = "special_modified_bessel"
 table_of(
     {
-        "erfc special_erfcx": functools.partial(unary, low=-2.0, high=2.0),
+        "erfc special_erfcx special_log_ndtr": functools.partial(unary, low=-2.0, high=2.0),
         "i0 special_i0e special_i1 special_i1e special_airy_ai": unary,
         f"{BESSEL}_i0 {BESSEL}_i1 special_spherical_bessel_j0": unary,
         "special_bessel_j0 special_bessel_j1": unary,

@@ -65,3 +65,12 @@ def test_values_that_the_kernels_do_not_check_are_refused():
         torch.segment_reduce(torch.ones(3), "sum", offsets=torch.tensor([0, 4]))
     with pytest.raises(RuntimeError, match="targets out of range"):
         F.ctc_loss(torch.zeros(4, 1, 3), torch.tensor([[3]]), [4], [1])
+
+
+def test_trigamma_has_all_its_digits_and_its_poles():
+    values = torch.polygamma(1, torch.tensor([1.0, -2], dtype=torch.float64))
+    assert values.tolist() == pytest.approx([math.pi**2 / 6, math.inf], rel=1e-15)
+
+
+def test_a_polynomial_of_nan_is_nan():
+    assert torch.special.legendre_polynomial_p(torch.tensor([0.5, math.nan]), 3)[1].isnan()

@@ -32,7 +32,8 @@ def observe(variant):
             torch.testing.assert_close(run(*inputs), step(*inputs))
     with torch.profiler.profile() as profile:
         run(*inputs)
-    is_warm = counters["aot_autograd"]["autograd_cache_hit"] + counters["inductor"]["fxgraph_cache_hit"]
+    is_warm = counters["aot_autograd"]["autograd_cache_hit"]
+    is_warm = is_warm or counters["inductor"]["fxgraph_cache_hit"]
     on_kernel = any(event.name == "aten::segment_reduce" for event in profile.events())
     return f"{'warm' if is_warm else 'cold'} {'kernel' if on_kernel else 'fused'}"
 

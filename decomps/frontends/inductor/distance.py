@@ -1,4 +1,4 @@
-"""Euclidean distances from differences. By a matrix product, they would cancel for nearby points."""
+"""Euclidean distances from differences. By a matrix product, nearby points would cancel."""
 
 from __future__ import annotations
 

@@ -211,7 +211,7 @@ class Scheduling(cpp.CppScheduling):
         return not self._keeps_apart(node1, node2) and super().can_fuse_vertical(node1, node2)
 
     def ready_to_flush(self) -> bool:
-        """A C++ function gets all its buffers at once, so it ends where a large one can be freed."""
+        """A C++ function gets all its buffers at once, so it ends where a large one is freed."""
         if super().ready_to_flush() or not any(map(_is_ours, self.kernel_group.scheduled_nodes)):
             return super().ready_to_flush()
         unneeded = self.scheduler.buffer_names_to_free - V.graph.removed_buffers
