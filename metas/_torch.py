@@ -248,6 +248,16 @@ def drop_effect(op: OpOverload, is_lowered: Callable[[Any], bool]) -> None:
     module.create_aot_state = create_state
 
 
+@contextlib.contextmanager
+def lazy_views_honoured() -> Iterator[None]:
+    """Within a dispatch mode, a kernel would else ignore the conjugations that it makes itself."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Conjugate, False),
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Negative, False),
+    ):
+        yield
+
+
 def isolated_compilation() -> dict[str, Any]:
     """Options that keep a compilation from counting against the user's limit of recompiles."""
     option = "isolate_recompiles"

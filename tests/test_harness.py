@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import decomps
 from decomps.testing import Harness, assert_matches_eager
+from decomps.testing.modes import Lowered
+from decomps.testing.reference import Kernels
 
 aten = torch.ops.aten
 
@@ -116,3 +118,12 @@ def test_any_spelling_of_an_op_or_a_function_is_checked(op):
     x, y = torch.randn(2, 3, 4)
     assert Harness().check(op, x, y) == "matched"
     assert assert_matches_eager(op, x, y) is None
+
+
+def test_a_kernel_s_own_conjugations_count():
+    a = torch.randn(5, 3, dtype=torch.complex128)
+    want = torch.linalg.pinv(a)
+    for mode in (Kernels(), Lowered({})):
+        with mode:
+            got = torch.linalg.pinv(a)
+        torch.testing.assert_close(got, want)

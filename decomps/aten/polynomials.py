@@ -27,8 +27,8 @@ def _operands(x: Operand, n: Operand) -> tuple[Tensor, Tensor, int | None]:
     """With the number of steps, if the recurrence is unrolled."""
     steps: Any = max(int(n) - 1, 0) if isinstance(n, int | float) and math.isfinite(n) else n
     steps = steps if unrolls(steps) else None
-    x, n = torch.broadcast_tensors(*real_operands(x, n))
-    return x, torch.where(n.abs() < 2.0**63, n.trunc(), -1), steps
+    argument, degree = torch.broadcast_tensors(*real_operands(x, n))
+    return argument, torch.where(degree.abs() < 2.0**63, degree.trunc(), -1), steps
 
 
 def _recur(rule: Rule, x: Tensor, n: Tensor, steps: int | None, *start: Tensor) -> Tensor:

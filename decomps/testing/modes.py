@@ -8,6 +8,8 @@ from typing import Any
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from metas import _torch
+
 
 class Lowered(TorchDispatchMode):
     """Run each op through its entry, as a tracer would, and note the ops that are left."""
@@ -27,5 +29,6 @@ class Lowered(TorchDispatchMode):
                 result = func.decompose(*args, **kwargs)
         if result is NotImplemented:
             self.executed.add(func)
-            return func(*args, **kwargs)
+            with _torch.lazy_views_honoured():
+                return func(*args, **kwargs)
         return result

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from metas import _names
+from metas import _names, _torch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +39,7 @@ def canonicalises(*names: str) -> Callable[[F], F]:
     return _keyed(_canonical_forms, names)
 
 
+@_torch.lazy_views_honoured()
 def run_kernel(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if op.namespace == "fbgemm" and not op._schema.is_mutable:  # many ignore the strides of indices
         args, kwargs = tree_map_only(

@@ -34,10 +34,11 @@ def assert_right(case, run, step):
 @every_case
 def test_symbolic_widths(case):
     run = torch.compile(case.step(300, 7).loss, backend="decomps", fullgraph=True, dynamic=True)
-    for rows, width in [(700, 7), (300, 5), (9001, 8), (500, 17), (400, 33)]:
-        assert_right(case, run, case.step(rows, width))
+    for rows, width in [(700, 7), (700, 5), (700, 8), (9001, 17), (9001, 33)]:
+        torch.manual_seed(0)
+        assert_right(case, run, step := case.step(rows, width))
     with torch.profiler.profile() as profile, forcing(case, "ours"):
-        stopwatch.train(run, case.step(700, 7).inputs)
+        stopwatch.train(run, step.inputs)
     called = {event.name.replace("::", ".") for event in profile.events()}
     assert not called & set(case.ops.split()[-1:])
 

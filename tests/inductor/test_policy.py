@@ -74,6 +74,9 @@ def test_keep_and_lower_overrule_the_policy():
 
 
 def test_the_other_tables_are_untouched():
-    before = dict(decomps.table()), dict(select_decomp_table())
+    def tables():
+        return {op: type(entry) for op, entry in decomps.table().items()}, {**select_decomp_table()}
+
+    before = tables()
     table.plan(["silu"], ["gelu"])
-    assert (dict(decomps.table()), dict(select_decomp_table())) == before
+    assert tables() == before

@@ -21,7 +21,8 @@ def dlrm(rows: int, width: int) -> Step:
     def loss(dense: Tensor, clicks: Tensor, *rest: Tensor) -> Tensor:
         *sparse, bottom1, bottom2, top1, top2 = rest
         x = F.linear(F.linear(dense, bottom1).relu(), bottom2).relu()
-        bags = [F.embedding_bag(*sparse[i : i + 3], mode="sum") for i in range(0, len(sparse), 3)]
+        tables = zip(sparse[::3], sparse[1::3], sparse[2::3], strict=True)
+        bags = [F.embedding_bag(ids, table, at, mode="sum") for ids, table, at in tables]
         features = torch.stack([x, *bags], 1)
         first, second = torch.triu_indices(_FEATURES + 1, _FEATURES + 1, 1, device=x.device)
         pairs = (features @ features.mT)[:, first, second]

@@ -106,8 +106,8 @@ CASES = [
 ]
 
 
-def _row(case: Case, device: str, width: int = 1, size: int = 1, **figures: Any) -> Row:
-    blank = dict.fromkeys(("kernel_ms", "inductor_ms", "ours_ms", "memory"))
+def _row(case: Case, device: str, figures: dict[str, float], width: int = 1, size: int = 1) -> Row:
+    blank: dict[str, Any] = dict.fromkeys(("kernel_ms", "inductor_ms", "ours_ms", "memory"))
     names, threads = tuple(case.ops.split()), torch.get_num_threads()
     return Row(
         names, case.when, device, "float32", threads, case.scales, width, size, **blank | figures
@@ -117,9 +117,9 @@ def _row(case: Case, device: str, width: int = 1, size: int = 1, **figures: Any)
 @contextlib.contextmanager
 def forcing(case: Case, choice: Choice, device: str = "cpu") -> Iterator[None]:
     """A policy that makes `choice` for the case's ops. Scatters run as we would have them."""
-    rows = [_row(case, device, **{f"{choice}_ms": 1.0})]
+    rows = [_row(case, device, {f"{choice}_ms": 1.0})]
     if case.ops != _SCATTER:
-        rows.append(_row(CASES[0], device, ours_ms=1.0))
+        rows.append(_row(CASES[0], device, {"ours_ms": 1.0}))
     with mock.patch.object(policy, "rows", lambda: tuple(rows)):
         yield
 
@@ -176,7 +176,7 @@ def _measure(case: Case, width: int, device: str) -> Iterator[Row]:
             ours, eager = (stopwatch.peak_megabytes(f, inputs) for f in (compiled["ours"], loss))
             figures["memory"] = round((ours + _SLACK_MB) / (eager + _SLACK_MB), 2)
         seen = sizing.seen or [(width, max(t.numel() for t in inputs))]
-        yield _row(case, device, *seen[0], **figures)
+        yield _row(case, device, figures, *seen[0])
 
 
 def _write(rows: Sequence[Row], file: TextIO, header: bool = True) -> None:

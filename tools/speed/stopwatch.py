@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 Loss = Callable[..., Tensor]
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else the profiler announces each start and stop
 
 
 def train(loss: Loss, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -30,7 +30,7 @@ def _scatters_alone() -> bool:
 
 
 def _compile_graph(
-    plan: table.Plan, tag: str, graph: GraphModule, *args: Any, **kwargs: Any
+    plan: table.Plan, tag: str, graph: GraphModule, inputs: Sequence[Any], **kwargs: Any
 ) -> Any:
     """The backward is compiled later than the forward, so the hooks are set for each graph."""
     present = {op for op, _ in op_nodes(graph)}
@@ -38,11 +38,12 @@ def _compile_graph(
     settings = {"ours": frozenset(map(str, plan.chosen)), "scatters_alone": _scatters_alone()}
     with (
         caching.keyed_on(tag),
+        hooks.sizes_from_data(inputs),
         hooks.kernel_calls(kernels),
         hooks.patched(Scheduling, **settings),
         hooks.cpu_scheduling(Scheduling),
     ):
-        return compile_fx_inner(graph, *args, **kwargs)
+        return compile_fx_inner(graph, inputs, **kwargs)
 
 
 def compile_graph(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 from torch._functorch import partitioners
+from torch._guards import detect_fake_mode
 from torch._inductor import config, lowering
 from torch._inductor.codegen import common
 from torch._ops import OpOverload
@@ -15,6 +16,12 @@ from torch._ops import OpOverload
 
 def patched(owner: Any, **attributes: Any) -> contextlib.AbstractContextManager[Any]:
     return mock.patch.multiple(owner, **attributes)
+
+
+def sizes_from_data(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Our decompositions read such sizes even where Dynamo was not told to capture scalars."""
+    mode = detect_fake_mode(inputs)
+    return patched(mode, allow_scalar_outputs=True) if mode else contextlib.nullcontext()
 
 
 def cpu_scheduling(scheduling: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:

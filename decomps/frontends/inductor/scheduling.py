@@ -11,6 +11,7 @@ import torch
 from torch._inductor import config, ir
 from torch._inductor.codegen import cpp
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa
+from torch._inductor.dependencies import MemoryDep
 from torch._inductor.loop_body import MemoryUsageType
 from torch._inductor.virtualized import V
 
@@ -77,7 +78,8 @@ def _is_ours(node: Any) -> bool:
 
 def _is_about_indices(node: Any) -> bool:
     """As vectors, the 64-bit arithmetic of our index maps is no faster, and slow to compile."""
-    dtypes = [V.graph.get_dtype(dep.name) for dep in node.read_writes.reads_and_writes()]
+    touched = (dep for dep in node.read_writes.reads_and_writes() if isinstance(dep, MemoryDep))
+    dtypes = [V.graph.get_dtype(dep.name) for dep in touched]
     return _is_ours(node) and not any(dtype.is_floating_point for dtype in dtypes)
 
 
@@ -183,6 +185,7 @@ class Scheduling(cpp.CppScheduling):
     """
 
     kernel_proxy_cls = _Loops
+    scheduler: Any
     ours: frozenset[str] = frozenset()
     """The ops that may have been lowered by our decompositions."""
     scatters_alone = True
