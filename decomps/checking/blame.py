@@ -50,7 +50,8 @@ class Audit(TorchDispatchMode):
             with self:  # a composite may reach ops that have entries
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        return func(*args, **kwargs)
+        with _torch.lazy_views_honoured():
+            return func(*args, **kwargs)
 
     def _audit(self, call: Call) -> None:
         assert isinstance(call.op, OpOverload)

@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from decomps.testing.calls import tensors_in
-from metas import _names
+from metas import _names, _torch
 
 
 def _storage(tensor: Tensor) -> StorageWeakRef | None:
@@ -66,7 +66,8 @@ class Journal(TorchDispatchMode):
                 if a.is_write or a.name.startswith("running_"):
                     for tensor in tensors_in(named[a.name]):
                         self._note_write(tensor)
-        result = func(*args, **kwargs)
+        with _torch.lazy_views_honoured():
+            result = func(*args, **kwargs)
         if func._opname == "lift_fresh" or not any(r.alias_info for r in func._schema.returns):
             self.note_fresh(tensors_in(result))
         return result

@@ -21,6 +21,7 @@ from decomps.frontends.inductor.scatters import ByBatch, InOrder
 _ONE_THREAD = {"cpp.threads": 1, "cpp.dynamic_threads": False}
 _CACHED_ELEMENTS = 1 << 22
 _FEW_BYTES = 1 << 16
+_LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
 # Inductor compiles these for any number of vectors at once.
 _WIDE_OPS = {
@@ -132,7 +133,9 @@ def _tiling(nodes: Any) -> type[Any]:
                 return factors, loops, *statistics
             # Inductor miscompiles square tiles whose indices come from a tensor, and its vectors
             # of indices pay only beside a costly function.
-            is_costly = any(body.has_op(name) for body in bodies for name in ("exp", "log"))
+            is_costly = size_hint(math.prod(ranges)) >= _LONG_LOOP and any(
+                body.has_op(name) for body in bodies for name in ("exp", "log")
+            )
             if (
                 _is_in_order(nodes[0])
                 or _is_by_batch(nodes[0])
@@ -198,13 +201,15 @@ class Scheduling(cpp.CppScheduling):
 
     def _keeps_apart(self, *nodes: Any) -> bool:
         """A scatter would hold the other loop to its one thread. And a loop that reads across
-        rows would cost one of ours, which sums along them, its vectors."""
+        rows would cost one of ours, which sums along them, its vectors. Two sums of whole rows
+        would both be stored before the input of either is freed."""
         parts = [part for node in nodes for part in node.get_nodes()]
         if any(part.is_template() for part in parts):
             return False
         sums = [p for p in parts if p.is_reduction() and p._body.indirect_vars and _is_ours(p)]
         last = len(sums[0]._body.var_ranges) - 1 if sums else 0
         is_spoiled = last and len({_walks_along_rows(p._body, last) for p in parts}) > 1
+        is_spoiled = is_spoiled or (len(sums) > 1 and last > 1 and len(sums[0].get_ranges()[0]) > 1 and _walks_along_rows(sums[0]._body, last - 1))
         return bool(is_spoiled) or any(_accumulates(p) or _is_in_order(p) for p in parts)
 
     def can_fuse_horizontal(self, node1: Any, node2: Any) -> bool:
@@ -238,7 +243,7 @@ class Scheduling(cpp.CppScheduling):
 
     @functools.cached_property
     def _bytes_worth_freeing(self) -> int:
-        return max(_FEW_BYTES, *(self._bytes(name) // 3 for name in self.scheduler.name_to_buf))
+        return max(_FEW_BYTES, *(self._bytes(name) // 5 for name in self.scheduler.name_to_buf))
 
     def codegen_node(self, node: Any) -> None:
         if not any(map(self._is_serial, node.get_nodes())):
