@@ -92,7 +92,15 @@ CASES = [
     Case("aten._embedding_bag", steps.bag, "mode=0|1", (5, 64), scales=False),
     Case("aten._embedding_bag_backward", steps.bag, "mode=0|1"),
     Case("aten._embedding_bag_per_sample_weights_backward", _WEIGHTED_BAG, widths=(5, 64)),
-    Case("aten.embedding aten.embedding_dense_backward", steps.embedding, widths=(5, 64)),
+    *(
+        Case(
+            "aten.embedding aten.embedding_dense_backward",
+            functools.partial(steps.embedding, by_frequency=flag),
+            f"scale_grad_by_freq={flag}",
+            (5, 64),
+        )
+        for flag in (False, True)
+    ),
     Case(_SEGMENTS, steps.segments, "reduce=sum|mean"),
     Case(_SEGMENTS, functools.partial(steps.segments, reduce="max"), "reduce=max|min", (1, 64)),
     Case("aten._pdist_backward", steps.pdist, "p=2", (3, 64)),
@@ -207,7 +215,9 @@ def main(only: str, device: str, write: bool) -> None:
         _write(rows, sys.stdout, header=False)
         if write:
             key = (rows[0].ops, case.when, device)
-            rows += [row for row in policy.rows() if (row.ops, row.when, row.device) != key]
+            known = {(tuple(each.ops.split()), each.when) for each in CASES}
+            others = (row for row in policy.rows() if (row.ops, row.when) in known)
+            rows += [row for row in others if (row.ops, row.when, row.device) != key]
             with policy.FILE.open("w", newline="", encoding="utf-8") as file:
                 _write(sorted(rows, key=lambda row: (row.device, row.ops, row.when)), file)
             policy.rows.cache_clear()

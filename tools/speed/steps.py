@@ -101,9 +101,12 @@ def bag(rows: int, width: int, mode: str = "mean", weighted: bool = False) -> St
     )
 
 
-def embedding(rows: int, width: int) -> Step:
+def embedding(rows: int, width: int, by_frequency: bool = False) -> Step:
+    def op(indices: Tensor, weight: Tensor) -> Tensor:
+        return F.embedding(indices, weight, scale_grad_by_freq=by_frequency)
+
     weights = max(rows // 2, 4)
-    return _energy(F.embedding, torch.randint(weights, (rows,)), leaf(weights, width))
+    return _energy(op, torch.randint(weights, (rows,)), leaf(weights, width))
 
 
 def gather(rows: int, width: int) -> Step:

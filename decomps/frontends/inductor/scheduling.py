@@ -21,6 +21,7 @@ from decomps.frontends.inductor.scatters import ByBatch, InOrder
 _ONE_THREAD = {"cpp.threads": 1, "cpp.dynamic_threads": False}
 _CACHED_ELEMENTS = 1 << 22
 _FEW_BYTES = 1 << 16
+_SLACK = 1.1
 _LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
 # Inductor compiles these for any number of vectors at once.
@@ -219,12 +220,18 @@ class Scheduling(cpp.CppScheduling):
         return not self._keeps_apart(node1, node2) and super().can_fuse_vertical(node1, node2)
 
     def ready_to_flush(self) -> bool:
-        """A C++ function gets all its buffers at once, so it ends where a large one is freed."""
-        if super().ready_to_flush() or not any(map(_is_ours, self.kernel_group.scheduled_nodes)):
+        """A C++ function gets all its buffers at once, and each costs a run of the compiler.
+
+        So it ends where the buffers that it could free would else raise the peak.
+        """
+        nodes = self.kernel_group.scheduled_nodes
+        if super().ready_to_flush() or not any(map(_is_ours, nodes)):
             return super().ready_to_flush()
         unneeded = self.scheduler.buffer_names_to_free - V.graph.removed_buffers
         kept = set(V.graph.get_output_names()) | V.graph.inplaced_to_remove
-        return sum(map(self._bytes, unneeded - kept)) >= self._bytes_worth_freeing
+        spare = sum(map(self._bytes, unneeded - kept))
+        following = self._bytes_in_use[self.scheduler.nodes.index(self.scheduler.current_node) + 1]
+        return spare >= _FEW_BYTES and following + spare > _SLACK * max(self._bytes_in_use)
 
     def _bytes(self, name: str) -> int:
         """0 for what this graph does not own: arguments of the forward, views, mutated names."""
@@ -242,8 +249,17 @@ class Scheduling(cpp.CppScheduling):
         return size_hint(buffer.get_numel()) * buffer.get_dtype().itemsize
 
     @functools.cached_property
-    def _bytes_worth_freeing(self) -> int:
-        return max(_FEW_BYTES, *(self._bytes(name) // 5 for name in self.scheduler.name_to_buf))
+    def _bytes_in_use(self) -> list[int]:
+        """During each node and after the last, if every buffer is freed as soon as it can be."""
+        sizes = {name: self._bytes(name) for name in V.graph.graph_inputs}
+        totals = []
+        for node in self.scheduler.nodes:
+            sizes |= {name: self._bytes(name) for name in node.get_buffer_names()}
+            # What a node makes and uses up is never stored, or stored in place.
+            local = node.get_buffer_names() & node.last_usage
+            totals.append(sum(size for name, size in sizes.items() if name not in local))
+            sizes = {name: size for name, size in sizes.items() if name not in node.last_usage}
+        return [*totals, 0]
 
     def codegen_node(self, node: Any) -> None:
         if not any(map(self._is_serial, node.get_nodes())):
