@@ -59,6 +59,11 @@ def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a))
 
 
+@corrects("aten::_ctc_loss")
+def _ignores_the_stride_of_joined_targets(kernel: Kernel, **a: Any) -> Any:
+    return kernel(**a | {"targets": a["targets"].contiguous()})
+
+
 @canonicalises("aten::_ctc_loss")
 def _ctc_outputs(outputs: Any, **a: Any) -> Any:
     loss, log_alpha = outputs

@@ -74,3 +74,9 @@ def test_trigamma_has_all_its_digits_and_its_poles():
 
 def test_a_polynomial_of_nan_is_nan():
     assert torch.special.legendre_polynomial_p(torch.tensor([0.5, math.nan]), 3)[1].isnan()
+
+
+def test_ctc_reads_joined_targets_by_their_stride():
+    log_probs, targets = torch.randn(6, 2, 5).log_softmax(-1), torch.tensor([1, 4, 2, 4, 3, 4])[::2]
+    losses = (F.ctc_loss(log_probs, t, [6, 6], [1, 2]) for t in (targets, targets.contiguous()))
+    torch.testing.assert_close(*losses)

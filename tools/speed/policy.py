@@ -53,7 +53,6 @@ def _warp(axes: int, mode: str, number: int, widths: Sequence[int]) -> Case:
     return Case(ops, step, f"interpolation_mode={number}", widths, has_ours=mode == "bilinear")
 
 
-_WEIGHTED_BAG = functools.partial(steps.bag, mode="sum", weighted=True)
 _SEGMENTS = "aten.segment_reduce aten._segment_reduce_backward"
 CASES = [
     Case(_SCATTER, steps.gather, scales=False),
@@ -91,7 +90,7 @@ CASES = [
     ),
     Case("aten._embedding_bag", steps.bag, "mode=0|1", (5, 64), scales=False),
     Case("aten._embedding_bag_backward", steps.bag, "mode=0|1"),
-    Case("aten._embedding_bag_per_sample_weights_backward", _WEIGHTED_BAG, widths=(5, 64)),
+    Case("aten._embedding_bag_per_sample_weights_backward", steps.bag_weights, widths=(5, 64)),
     *(
         Case(
             "aten.embedding aten.embedding_dense_backward",

@@ -89,16 +89,21 @@ def jagged_weighted_sum(rows: int, width: int) -> Step:
     return _energy(op, leaf(len(lengths), LONGEST), leaf(total, width), offsets)
 
 
-def bag(rows: int, width: int, mode: str = "mean", weighted: bool = False) -> Step:
-    def op(weight: Tensor, indices: Tensor, offsets: Tensor, *shares: Tensor) -> Tensor:
-        options: dict[str, Any] = {"per_sample_weights": shares[0]} if shares else {}
-        return F.embedding_bag(indices, weight, offsets, mode=mode, **options)
-
+def bag(rows: int, width: int) -> Step:
     _, offsets, total = ragged(rows, 48)
-    weights, shares = max(rows // 2, 4), [leaf(total)] if weighted else []
-    return _energy(
-        op, leaf(weights, width), torch.randint(weights, (total,)), offsets[:-1], *shares
-    )
+    weights = max(rows // 2, 4)
+    indices = torch.randint(weights, (total,))
+    return _energy(F.embedding_bag, indices, leaf(weights, width), offsets[:-1])
+
+
+def bag_weights(rows: int, width: int) -> Step:
+    """Only the weights of the samples get a gradient: that of the table would drown its time."""
+
+    def op(indices: Tensor, table: Tensor, offsets: Tensor, shares: Tensor) -> Tensor:
+        return F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=shares)
+
+    indices, table, offsets = bag(rows, width).inputs
+    return _energy(op, indices, table.detach(), offsets, leaf(len(indices)))
 
 
 def embedding(rows: int, width: int, by_frequency: bool = False) -> Step:

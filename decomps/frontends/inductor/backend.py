@@ -11,7 +11,7 @@ from torch._inductor import lowering
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule
 
-from decomps.frontends.inductor import caching, hooks, policy, rows, table
+from decomps.frontends.inductor import caching, hooks, nodes, policy, rows, table
 from decomps.frontends.inductor.scheduling import Scheduling
 from decomps.graphs import op_nodes
 
@@ -35,12 +35,12 @@ def _compile_graph(
     """The backward is compiled later than the forward, so the hooks are set for each graph."""
     present = {op for op, _ in op_nodes(graph)}
     kernels = present & (plan.kept | (plan.chosen - lowering.lowerings.keys()))
-    settings = {"ours": frozenset(map(str, plan.chosen)), "scatters_alone": _scatters_alone()}
     with (
         caching.keyed_on(tag),
         hooks.sizes_from_data(inputs),
         hooks.kernel_calls(kernels),
-        hooks.patched(Scheduling, **settings),
+        hooks.patched(nodes, OURS=frozenset(map(str, plan.chosen))),
+        hooks.patched(Scheduling, scatters_alone=_scatters_alone()),
         hooks.cpu_scheduling(Scheduling),
     ):
         return compile_fx_inner(graph, inputs, **kwargs)

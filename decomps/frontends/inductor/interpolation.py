@@ -132,8 +132,8 @@ def _lower_slope(
         for tap in _taps(positions, sizes, point):
             sign = ops.constant(2 * tap.steps[axis] - 1, dtype)
             slope = _product([*tap.weights[:axis], sign, *tap.weights[axis + 1 :]])
-            pull = load([point[0], tap.pixel, *channel]) * load_grad([*point, *channel])
-            terms.append(_weighted(tap, pull, slope, skips, dtype))
+            value, pull = load([point[0], tap.pixel, *channel]), load_grad([*point, *channel])
+            terms.append(_weighted(tap, value, slope * pull, skips, dtype))
         return functools.reduce(ops.add, terms)
 
     with config.patch(unroll_reductions_threshold=1):  # unrolled, the channels are not a vector

@@ -19,8 +19,8 @@ from torch._ops import OpOverload
 
 from decomps.blocks import indexing, segments
 from decomps.blocks.replacing import Replacements
+from decomps.frontends.inductor.nodes import size_hint
 from decomps.frontends.inductor.scatters import InOrder, scatter_into
-from decomps.frontends.inductor.scheduling import size_hint
 from metas.checks import FULL_FLOATS, INDICES, Size, surely
 
 aten = torch.ops.aten
