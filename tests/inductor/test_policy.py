@@ -22,7 +22,7 @@ ROW = policy.Row(("aten.x",), "", "cpu", "float32", 2, True, 8, 1000, 2.0, None,
     ("changes", "threads", "choice"),
     [
         ({}, 64, "ours"),
-        ({"ours_ms": 1.95}, 2, "kernel"),
+        ({"ours_ms": 2.0}, 2, "kernel"),
         ({"memory": 1.3}, 2, "kernel"),
         ({"inductor_ms": 0.9}, 2, "inductor"),
         ({"inductor_ms": 3.0, "ours_ms": None}, 2, "kernel"),
@@ -30,7 +30,7 @@ ROW = policy.Row(("aten.x",), "", "cpu", "float32", 2, True, 8, 1000, 2.0, None,
         ({"scales": False}, 4, "kernel"),
     ],
 )
-def test_a_decomposition_must_win_clearly(changes, threads, choice):
+def test_a_decomposition_must_win(changes, threads, choice):
     assert dataclasses.replace(ROW, **changes).choice_with(threads) == choice
 
 

@@ -25,7 +25,7 @@ Choice = Literal["ours", "kernel", "inductor"]
 
 FILE = Path(__file__).with_name("policy.csv")
 MARGIN = 1.05
-"""A decomposition must be this much faster, so that noise does not decide."""
+"""A kernel must be this much faster than what Inductor does, which can fuse with other ops."""
 MOST_MEMORY = 1.25
 _SIZE_FROM_DATA = 1 << 12
 
@@ -61,7 +61,7 @@ class Row:
             ms or math.inf for ms in (self.kernel_ms, self.inductor_ms, self.ours_ms)
         )
         handicap = 1 if self.scales else max(1, threads / self.threads)
-        is_faster = ours * MARGIN * handicap <= min(kernel, inductor)
+        is_faster = ours * handicap < min(kernel, inductor)
         if is_faster and (self.memory or 0) <= MOST_MEMORY:
             return "ours"
         return "inductor" if inductor <= kernel * MARGIN else "kernel"
