@@ -54,8 +54,13 @@ def digamma(self: Tensor) -> Tensor:
     is_negative, r = x < 0, x - x.round()
     y = torch.where(is_negative, 1 - x, torch.where(x < 1, x + 1, x))
     inverse = 1 / y
-    far = y.log() - inverse * (0.5 + inverse * fitted("digamma_far", inverse * inverse))
-    cotangent = (math.pi * (0.5 - r.abs())).sin() / (math.pi * r).sin()
-    pole = torch.where(r == 0, math.nan, math.pi * cotangent)
-    pole = torch.where(is_negative, pole, torch.where(x < 1, 1 / x, 0))
-    return torch.where(y < 3, fitted("digamma", y), far) - pole
+    is_far = y >= 3
+    main = torch.where(is_far, y.log(), fitted("digamma", y))
+    rest = torch.where(is_far, inverse * (0.5 + inverse * fitted("digamma_far", inverse**2)), 0)
+    # Near the zeros for x < 0, the main term and the pole cancel exactly, so they meet first.
+    is_midway = r.abs() > 0.4
+    midway = math.pi * (math.pi * (0.5 * r.sign() - r)).tan()
+    pole = torch.where(is_negative, torch.where(is_midway, midway, 1 / r), 0)
+    pole = torch.where(~is_negative & (x < 1), 1 / x, pole)
+    rest = torch.where(is_negative & ~is_midway, rest + r * fitted("cotangent", r * r), rest)
+    return torch.where(is_negative & (r == 0), math.nan, (main - pole) - rest)

@@ -166,11 +166,19 @@ def _with_degree(low: float, high: float, most: int, count: int, _: torch.finfo)
     return [_uniform(count, low, high), _uniform(count, 0, most).round()]
 
 
+def _hermite(scale: int, n: int, x: Any) -> Any:
+    factor = mp.sqrt(mp.mpf(scale) / 2)
+    return mp.hermite(n, x * factor) * factor**n
+
+
 def _polynomials() -> Iterator[Function]:
     def third_kind(sign: int, n: int, x: Any) -> Any:
         return mp.chebyu(n, x) + sign * (mp.chebyu(n - 1, x) if n else 0)
 
-    def function(name: str, exact: Callable[..., Any], *ends: float) -> Function:
+    def hermite_waves(scale: int, x: float, n: float) -> Any:
+        return mp.sqrt(scale**n * mp.factorial(n) / (n + 1)) * mp.exp(scale * x * x / 4) / 2
+
+    def function(name: str, exact: Callable[..., Any], *ends: float, waves: Any = None) -> Function:
         regions: dict[str, Draw] = {
             f"{low:g} to {high:g}, to degree {most}": functools.partial(
                 _with_degree, low, high, most
@@ -179,7 +187,7 @@ def _polynomials() -> Iterator[Function]:
             for most in (8, 25)
         }
         op = getattr(special, name)
-        return Function(name, op, lambda x, n: exact(int(n), x), regions, lambda x, n: 1)
+        return Function(name, op, lambda x, n: exact(int(n), x), regions, waves or (lambda x, n: 1))
 
     kinds = {"t": mp.chebyt, "u": mp.chebyu}
     kinds |= {"v": functools.partial(third_kind, -1), "w": functools.partial(third_kind, 1)}
@@ -189,11 +197,9 @@ def _polynomials() -> Iterator[Function]:
         yield function(name, lambda n, x, exact=exact: exact(n, 2 * x - 1), 0, 1, -1, 0)
     yield function("legendre_polynomial_p", mp.legendre, -1, 1, 1, 3)
     yield function("laguerre_polynomial_l", lambda n, x: mp.laguerre(n, 0, x), -3, 0, 0, 10)
-    yield function("hermite_polynomial_h", mp.hermite, -3, 3)
-    root = mp.sqrt
-    yield function(
-        "hermite_polynomial_he", lambda n, x: mp.hermite(n, x / root(2)) / root(2) ** n, -3, 3
-    )
+    for scale, name in [(2, "hermite_polynomial_h"), (1, "hermite_polynomial_he")]:
+        waves = functools.partial(hermite_waves, scale)
+        yield function(name, functools.partial(_hermite, scale), -3, 3, waves=waves)
 
 
 FUNCTIONS = [*_gamma_and_error_functions(), *_bessel_functions(), *_polynomials()]

@@ -74,6 +74,7 @@ def _gamma_functions() -> Named:
     yield "lgamma1p", _split(lambda x: lgamma(1 + x), -0.5, 0.5, root=0)
     yield "stirling", _split(_of_root(_of_inverse(stirling)), 0, 0.453125, scale=0.25)
     yield "log_sinc", _split(_of_root(lambda r: mp.log(mp.sincpi(r))), 0, 0.25, root=0)
+    yield "cotangent", _split(_of_root(lambda r: (mp.pi * mp.cot(mp.pi * r) - 1 / r) / r), 0, 0.25)
     yield "digamma", _split(mp.digamma, 1, 1.75, 3, root=1.4616)
     yield "digamma_far", _split(_of_root(_of_inverse(digamma_far)), 0, 0.125, scale=4)
 
