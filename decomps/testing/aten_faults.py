@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from decomps.blocks.matrices import orientation
+from decomps.blocks.precision import widen
 from decomps.testing.reference import canonicalises, corrects
 from metas.aten.embedding import MAX
 
@@ -165,8 +166,18 @@ def _singular_vectors(kernel: Kernel, **a: Any) -> Any:
 @canonicalises("aten::_linalg_svd")
 def _without_null_spaces(outputs: Any, **a: Any) -> Any:
     u, values, vh = outputs
-    rank = values.shape[-1]
-    return (u[..., :rank], values, vh[..., :rank, :]) if a["compute_uv"] else outputs
+    if not a["compute_uv"]:
+        return outputs
+    # The vectors of a singular value that is mere rounding are as free as the extra ones.
+    counts = values > 64 * torch.finfo(values.dtype).eps * values[..., :1]
+    u, v = (t[..., : values.shape[-1]] * counts[..., None, :] for t in (u, vh.mT))
+    return u, values, v.mT
+
+
+@corrects("aten::linalg_matrix_exp")
+def _matrix_exp(kernel: Kernel, **a: Any) -> Tensor:
+    """In 16 bits, the kernel can give NaN for a finite result."""
+    return kernel(self=widen(a["self"])).to(a["self"].dtype)
 
 
 @canonicalises("aten::linalg_cholesky_ex", "aten::linalg_inv_ex")

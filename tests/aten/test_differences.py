@@ -80,3 +80,8 @@ def test_ctc_reads_joined_targets_by_their_stride():
     log_probs, targets = torch.randn(6, 2, 5).log_softmax(-1), torch.tensor([1, 4, 2, 4, 3, 4])[::2]
     losses = (F.ctc_loss(log_probs, t, [6, 6], [1, 2]) for t in (targets, targets.contiguous()))
     torch.testing.assert_close(*losses)
+
+
+def test_the_matrix_exponential_in_16_bits():
+    result = torch.matrix_exp(2 * torch.eye(5, dtype=torch.bfloat16).expand(3, 5, 5))
+    assert result.diagonal(0, 1, 2).flatten().tolist() == pytest.approx([math.e**2] * 15, rel=4e-3)
