@@ -1,18 +1,19 @@
 """Decompositions that lower PyTorch training steps to Core ATen, with eager's results."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from decomps.registry import Declined, register
-from decomps.selection import install, table, uninstall
+from decomps.core.entry import Declined
+from decomps.core.registry import register
+from decomps.frontends.aot import install, table, uninstall
 
 if TYPE_CHECKING:
     from decomps import testing
-    from decomps.checking import InputError, Report, check
+    from decomps.checking.model import InputError, check
+    from decomps.checking.report import Report
     from decomps.frontends.export import LeftoverWarning, lower
 
+__version__ = "0.2.0"
 __all__ = [
     "Declined",
     "InputError",
@@ -29,10 +30,10 @@ __all__ = [
 
 # These import much of torch's compiler, which takes seconds.
 _LAZY = {
-    "InputError": "decomps.checking",
+    "InputError": "decomps.checking.model",
     "LeftoverWarning": "decomps.frontends.export",
-    "Report": "decomps.checking",
-    "check": "decomps.checking",
+    "Report": "decomps.checking.report",
+    "check": "decomps.checking.model",
     "lower": "decomps.frontends.export",
 }
 

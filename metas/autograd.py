@@ -1,7 +1,5 @@
 """Turning a gradient formula into an op's Autograd kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +9,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from metas import _names, registry
+from metas import schemas
+from metas.compat.dispatcher import below_autograd
 
 Formula = Callable[[Any, SimpleNamespace], Mapping[str, Tensor | None]]
 
@@ -21,37 +20,41 @@ def needs_gradient(*args: Any, **kwargs: Any) -> bool:
     return torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
 
 
-def below_autograd(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op(*args, **kwargs)
-
-
 def _with_forward_sizes(grad: Any, shape: torch.Size | None) -> Any:
     """Torch's partitioner fails if a size from data is read off a gradient as it arrives."""
     is_static = grad is None or shape is None or all(isinstance(size, int) for size in shape)
     return grad if is_static else grad.expand(shape)
 
 
-def autograd_kernel(op: OpOverload, formula: Formula, saves: Collection[str]) -> Callable[..., Any]:
+def kernel(
+    op: OpOverload,
+    formula: Formula,
+    saves: Collection[str],
+    constant_outputs: Collection[int],
+    materialize_grads: bool,
+) -> Callable[..., Any]:
     """`formula(grad, call)` returns the gradients by argument name. `grad` is nested as the output.
 
     `call` has the arguments and `output` as attributes. Only the tensors named in `saves` are kept;
-    the others stand there as their shapes, so the caller may free them or write to them.
+    the others stand there as their shapes, so the caller may free them or write to them. Without
+    `materialize_grads`, an output that was not used has the gradient None.
     """
 
     class Differentiable(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, notes: SimpleNamespace, *_tensors: Any) -> Any:
             output = below_autograd(op, *notes.args, **notes.kwargs)
-            named = _names.bind(op, notes.args, notes.kwargs)
+            named = schemas.bind(op, notes.args, notes.kwargs)
             saved, ctx.saved_layout = tree_flatten(
                 {n: (named | {"output": output})[n] for n in saves}
             )
             ctx.save_for_backward(*saved)
+            ctx.set_materialize_grads(materialize_grads)
             ctx.call = tree_map_only(Tensor, lambda t: t.shape, named | {"output": output})
             outputs, notes.layout = tree_flatten(output)
             ctx.output_layout, ctx.names = notes.layout, notes.names
             ctx.shapes = [None if t is None else t.shape for t in outputs]
+            ctx.mark_non_differentiable(*(outputs[i] for i in constant_outputs))
             return tuple(outputs)
 
         @staticmethod
@@ -63,31 +66,13 @@ def autograd_kernel(op: OpOverload, formula: Formula, saves: Collection[str]) ->
 
     Differentiable.__name__ = Differentiable._backward_cls.__name__ = op._opname  # type: ignore[attr-defined]
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def differentiable(*args: Any, **kwargs: Any) -> Any:
         if not needs_gradient(*args, **kwargs):
             return below_autograd(op, *args, **kwargs)
-        named = _names.bind(op, args, kwargs)
+        named = schemas.bind(op, args, kwargs)
         tensors = {n: t for n, t in named.items() if isinstance(t, Tensor) and t.requires_grad}
         notes = SimpleNamespace(args=args, kwargs=kwargs, names=list(tensors))
         outputs = Differentiable.apply(notes, *tensors.values())
         return tree_unflatten(outputs, notes.layout)
 
-    return kernel
-
-
-def differentiates(
-    name: str, saves: str = "", replaces: str | None = None
-) -> Callable[[Formula], Formula]:
-    """Register a formula as the derivative that traced code uses; see `autograd_kernel`."""
-
-    def decorate(formula: Formula) -> Formula:
-        try:
-            (op,) = _names.functional_overloads(name)
-        except ValueError as error:
-            registry.skip(name, "derivative", str(error))
-        else:
-            kernel = autograd_kernel(op, formula, saves.split())
-            registry.derivative(name, replaces=replaces)(kernel)
-        return formula
-
-    return decorate
+    return differentiable

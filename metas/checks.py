@@ -1,39 +1,46 @@
 """Argument checks. Each error names the op that is being checked, and the argument."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-Size: TypeAlias = Any  # an int or a SymInt, which torch's own annotations do not admit
+if TYPE_CHECKING:  # torch's own annotations call a symbolic size an int
+    Size: TypeAlias = int
+else:
+    Size = int | torch.SymInt
 
 HALVES = (torch.float16, torch.bfloat16)
 FULL_FLOATS = (torch.float32, torch.float64)
 FLOATS = (*HALVES, *FULL_FLOATS)
 COMPLEXES = (torch.complex64, torch.complex128)
+LAPACK_DTYPES = (*FULL_FLOATS, *COMPLEXES)
 INDICES = (torch.int32, torch.int64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, *INDICES)
 INEXACT = (*FLOATS, *COMPLEXES)
 REALS = (*FLOATS, *INTEGERS)
-UNHALVED = (*FULL_FLOATS, *INTEGERS, torch.bool)
+SPECIAL_DTYPES = (*FULL_FLOATS, *INTEGERS, torch.bool)
 """What most kernels of special functions take."""
-ORDERED = (*REALS, torch.bool)
+NON_COMPLEX = (*REALS, torch.bool)
 
 _current_op: contextvars.ContextVar[object] = contextvars.ContextVar("op", default="decomps")
 
 
 @contextlib.contextmanager
-def speaking_for(op: object) -> Iterator[None]:
+def errors_naming(op: object) -> Iterator[None]:
     token = _current_op.set(op)
     try:
         yield
     finally:
         _current_op.reset(token)
+
+
+def current_op() -> Any:
+    """The op whose entry or meta is running."""
+    return _current_op.get()
 
 
 def message(text: str) -> str:
@@ -49,13 +56,13 @@ def require(holds: Any, text: str, *values: Any, error: type[Exception] = Runtim
         torch._check_with(error, holds, lambda: prefix + text.format(*values))
 
 
-def surely(condition: Any) -> bool:
+def guard_or_false(condition: Any) -> bool:
     """`condition`, or False where it depends on a size that only the data can tell."""
     if isinstance(condition, bool):
         return condition
-    from torch.fx.experimental.symbolic_shapes import guard_or_false  # imports sympy: slow
+    from torch.fx.experimental import symbolic_shapes  # imports sympy, which is slow
 
-    return guard_or_false(condition)
+    return symbolic_shapes.guard_or_false(condition)
 
 
 def rank(name: str, tensor: Tensor, *ranks: int, error: type[Exception] = RuntimeError) -> None:

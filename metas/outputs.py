@@ -1,11 +1,10 @@
 """Describing an op's outputs: sizes that depend on data, layouts, and asking a meta directly."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import functools
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,24 +14,25 @@ from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTenso
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from metas import _torch, checks, registry
+from metas import checks, registry
 from metas.checks import Size
+from metas.compat import tracing
 
-# While `describe` runs: the sizes that the meta has found to depend on data.
-_unknowns: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar(
-    "unknowns", default=None
-)
+Meta = Callable[..., Any]
+
+# While `infer_outputs` runs: set if the meta meets a size that depends on data.
+_met_unbacked = contextvars.ContextVar[threading.Event | None]("met_unbacked", default=None)
 
 
-def unknown_size(what: str, otherwise: Size | None = None) -> Size:
+def unbacked_size(what: str, otherwise: Size | None = None) -> Size:
     """A size that depends on the values of the inputs.
 
     Where no symbol can stand for it, `otherwise` does, or `what` names it in the error.
     """
-    if (unknowns := _unknowns.get()) is not None:
-        unknowns.append(what)
+    if met_unbacked := _met_unbacked.get():
+        met_unbacked.set()
         return 2
-    size = _torch.new_unbacked_size()
+    size: Any = tracing.new_unbacked_size()
     size = otherwise if size is None else size
     if size is None:
         raise RuntimeError(
@@ -81,14 +81,17 @@ def _private_fake_mode() -> FakeTensorMode:
     return FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv(), static_shapes=True)
 
 
-def describe(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool]:
+def infer_outputs(
+    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, bool]:
     """Check a call as its meta does, unseen by any tracer, and return outputs without data.
 
     Their dtypes and layouts are eager's. The flag tells that a size depends on data, and so is
     arbitrary here.
     """
-    fakes = (t.fake_mode for t in tree_leaves((args, kwargs)) if isinstance(t, FakeTensor))
-    mode = next(fakes, None) or _torch.active_fake_mode()
+    tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+    fakes = [t for t in tensors if isinstance(t, FakeTensor)]
+    mode = fakes[0].fake_mode if fakes else tracing.active_fake_mode()
     ours = registry.records.get((op, "meta"))
     if mode is None and ours is None:
         mode = _private_fake_mode()
@@ -96,22 +99,23 @@ def describe(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     is_dynamic = ours is None and torch.Tag.dynamic_output_shape in op.tags
 
     def stand_in(tensor: Tensor) -> Tensor:
-        # A fake tensor remembers the symbols made from it, and these are to be forgotten.
-        if mode is None or (isinstance(tensor, FakeTensor) and not is_dynamic):
+        # A fake tensor remembers the symbols made from it, so a dynamic op gets a new one.
+        if isinstance(tensor, FakeTensor) and not is_dynamic:
             return tensor
         return torch.empty_strided(
             tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
         )
 
-    unknowns: list[str] = []
-    token = _unknowns.set(unknowns)
+    met_unbacked = threading.Event()
+    token = _met_unbacked.set(met_unbacked)
     try:
         with _disable_current_modes(), mode or contextlib.nullcontext():
-            args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
+            if mode and (is_dynamic or len(fakes) < len(tensors)):
+                args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
             if not is_dynamic:
-                return (ours.function if ours else op)(*args, **kwargs), bool(unknowns)
+                return (ours.function if ours else op)(*args, **kwargs), met_unbacked.is_set()
             assert mode is not None
-            with _torch.symbols_allowed(), mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
+            with tracing.allow_scalar_outputs(mode), mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
                 outputs = op(*args, **kwargs)
             sizes = (n for t in tree_leaves(outputs) if isinstance(t, Tensor) for n in t.shape)
             return outputs, not all(isinstance(size, int) for size in sizes)
@@ -120,15 +124,15 @@ def describe(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
             raise
         raise type(error)(f"{op}: {error}") from error  # torch's own metas seldom name the op
     finally:
-        _unknowns.reset(token)
+        _met_unbacked.reset(token)
 
 
-def captured_size(op: OpOverload) -> Size:
-    """As `unknown_size`, but the graph breaks unless such sizes are asked for, as in torch."""
-    mode = _torch.active_fake_mode()
+def opt_in_unbacked_size() -> Size:
+    """As `unbacked_size`, but the graph breaks unless such sizes are asked for, as in torch."""
+    mode = tracing.active_fake_mode()
     is_asked_for = mode is None or (
         mode.shape_env and mode.shape_env.allow_dynamic_output_shape_ops
     )
-    if not is_asked_for and _unknowns.get() is None:
-        raise DynamicOutputShapeException(op)
-    return unknown_size("the size of the result")
+    if not is_asked_for and _met_unbacked.get() is None:
+        raise DynamicOutputShapeException(checks.current_op())
+    return unbacked_size("the size of the result")

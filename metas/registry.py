@@ -1,27 +1,36 @@
 """The records of what this package registers, and their way into and out of torch."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
-from torch._C import DispatchKey
 from torch._ops import OpOverload
 
-from metas import _names, _torch, checks
-from metas._names import Ops
+from metas import autograd, checks, schemas
+from metas.compat import dispatcher, importing, registration, versions
+from metas.compat.patching import Undo
+from metas.libraries import OpLibrary
+from metas.schemas import Ops
 
-F = TypeVar("F", bound=Callable[..., Any])
-Kind = Literal["meta", "derivative", "composite", "flops", "amendment"]
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+Kind = Literal["meta", "derivative", "composite", "flops", "amendment", "decomposition", "patch"]
 
 NEWER_IN_TORCH = "written for releases of torch that had none"
-
-_TRACED_KEYS = {
-    "derivative": DispatchKey.Autograd,
-    "composite": DispatchKey.CompositeImplicitAutograd,
+_INSTALLERS: dict[Kind, Callable[..., Undo]] = {
+    "meta": registration.set_meta,
+    "amendment": registration.wrap_meta,
+    "derivative": registration.set_derivative,
+    "composite": registration.set_composite,
+    "flops": registration.set_flop_formula,
 }
+
+
+class MisfitWarning(RuntimeWarning):
+    """Something built in does not fit the installed torch. `metas.status()` lists it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,21 +51,14 @@ class Status:
 class Record:
     op: OpOverload
     kind: Kind
-    function: Callable[..., Any]
+    function: Function
     replaces: str | None
-    undo: _torch.Undo | None = None
+    when: Function | None = None
+    undo: Undo | None = None
 
     def install(self) -> None:
-        if self.undo is not None:
-            return
-        if self.kind == "meta":
-            self.undo = _torch.set_meta(self.op, self.function)
-        elif self.kind == "amendment":
-            self.undo = _torch.amend_meta(self.op, self.function)
-        elif self.kind == "flops":
-            self.undo = _torch.set_flop_formula(self.op, self.function)
-        else:
-            self.undo = _torch.set_traced_kernel(self.op, _TRACED_KEYS[self.kind], self.function)
+        if self.undo is None:
+            self.undo = _INSTALLERS[self.kind](self.op, self.function, *filter(None, [self.when]))
 
     def uninstall(self) -> None:
         if self.undo is not None:
@@ -64,9 +66,12 @@ class Record:
             self.undo = None
 
 
+libraries: list[OpLibrary] = []
 records: dict[tuple[OpOverload, Kind], Record] = {}
 _skipped: list[Status] = []
+_watchers: dict[OpLibrary, Undo] = {}
 _installed = False
+_lock = threading.RLock()
 
 
 def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
@@ -74,94 +79,168 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
 
     If the op has a meta already, `replaces` must say what is wrong with it.
     """
-    targets = [o for name in _names.each(op) for o in _names.functional_overloads(name)]
+    targets = [o for name in schemas.each(op) for o in schemas.functional_overloads(name)]
 
     def decorate(function: F) -> F:
         for target in targets:
             _validate(target, "meta", function)
-            if replaces is None and _torch.has_meta(target):
+            if replaces is None and registration.has_meta(target):
                 raise ValueError(f"{target} has a meta already; give the reason with replaces=")
         for target in dict.fromkeys(targets):
-            _add(target, "meta", function, replaces)
+            _add(Record(target, "meta", function, replaces))
         return function
 
     return decorate
 
 
-def _validate(op: OpOverload, kind: Kind, function: Callable[..., Any]) -> None:
-    if (op, kind) in records or (kind == "meta" and (op, "amendment") in records):
-        first = (records.get((op, kind)) or records[op, "amendment"]).function
-        raise ValueError(f"{op} has a {kind} registered already, in {first.__module__}")
-    if kind == "meta" and _torch.is_composite(op):
+def meta_record(op: OpOverload) -> Record | None:
+    return records.get((op, "meta")) or records.get((op, "amendment"))
+
+
+def _validate(op: OpOverload, kind: Kind, function: Function) -> None:
+    if first := meta_record(op) if kind == "meta" else records.get((op, kind)):
+        raise ValueError(f"{op} has a {kind} registered already, in {first.function.__module__}")
+    if kind == "meta" and dispatcher.is_composite(op):
         raise ValueError(f"{op} is a composite; register metas for the ops that it calls")
-    _names.check_signature(
-        op, functools.partial(function, None) if kind == "amendment" else function
-    )
+    takes_meta = kind == "amendment"
+    schemas.check_signature(op, functools.partial(function, None) if takes_meta else function)
 
 
-def _add(op: OpOverload, kind: Kind, function: Callable[..., Any], replaces: str | None) -> None:
-    @functools.wraps(function)
+def _add(record: Record) -> None:
+    function = record.function
+
+    @functools.wraps(getattr(function, "func", function))
     def named(*args: Any, **kwargs: Any) -> Any:
-        with checks.speaking_for(op):
+        with checks.errors_naming(record.op):
             return function(*args, **kwargs)
 
-    if replaces is None and kind == "meta" and _torch.has_python_meta(op):
-        replaces = NEWER_IN_TORCH
-    record = records[op, kind] = Record(op, kind, named, replaces)
-    if _installed:
-        record.install()
-
-
-def _builtin(kind: Kind, *names: str, replaces: str | None = None) -> Callable[[F], F]:
-    """`register` for this package's own functions: what does not fit this torch is skipped."""
-
-    def decorate(function: F) -> F:
-        for name in names:
-            try:
-                for op in _names.functional_overloads(name):
-                    _validate(op, kind, function)
-                    _add(op, kind, function, replaces)
-            except (ValueError, TypeError) as error:
-                skip(name, kind, str(error))
-        return function
-
-    return decorate
-
-
-meta = functools.partial(_builtin, "meta")
-derivative = functools.partial(_builtin, "derivative")
-amendment = functools.partial(_builtin, "amendment")
-"""Wrap torch's meta, which the function gets as its first argument, to check or correct it."""
-flops = functools.partial(_builtin, "flops")
-composite = functools.partial(_builtin, "composite")
+    record.function = named
+    if record.replaces is None and record.kind == "meta" and registration.python_meta(record.op):
+        record.replaces = NEWER_IN_TORCH
+    with _lock:
+        if _installed:
+            record.install()
+        records[record.op, record.kind] = record
 
 
 def skip(name: str, kind: Kind, reason: str) -> None:
-    _skipped.append(Status(name, kind, "skipped", reason))
+    """Report something built in that this torch cannot take."""
+    if (row := Status(name, kind, "skipped", reason)) not in _skipped:
+        _skipped.append(row)
+        warnings.warn(f"torch-decomps does not fit this torch: {row}", MisfitWarning, stacklevel=2)
+
+
+def known_overloads(names: Iterable[str], kind: Kind) -> Iterator[OpOverload]:
+    for name in names:
+        try:
+            yield from schemas.functional_overloads(name)
+        except ValueError as error:
+            if not versions.predates(name):
+                skip(name, kind, str(error))
+
+
+def _builtin(
+    kind: Kind, names: Iterable[str], make: Callable[[OpOverload, Any], Function], *details: Any
+) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for op in known_overloads(names, kind):
+            try:
+                _validate(op, kind, made := make(op, function))
+                _add(Record(op, kind, made, *details))
+            except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+                skip(str(op), kind, str(error))
+        return function
+
+    return decorate
+
+
+def _fixing(fixed: Mapping[str, Any] | None) -> Callable[[OpOverload, Any], Function]:
+    return lambda _, function: functools.partial(function, **fixed) if fixed else function
+
+
+def meta(
+    *names: str,
+    replaces: str | None = None,
+    wraps: bool = False,
+    fixed: Mapping[str, Any] | None = None,
+) -> Callable[[F], F]:
+    """Register a built-in meta. `replaces` says what is wrong with torch's.
+
+    With `wraps`, the function gets torch's meta as its first argument, to check or correct it.
+    `fixed` holds keyword arguments of the function that are not the op's.
+    """
+    return _builtin("amendment" if wraps else "meta", names, _fixing(fixed), replaces)
+
+
+def composite(
+    *names: str, replaces: str, when: Function | None = None, fixed: Mapping[str, Any] | None = None
+) -> Callable[[F], F]:
+    """Register what an op is made of, where torch breaks it down before any table sees it.
+
+    With `when`, a test of the op's arguments, the calls that fail it are traced as in stock torch.
+    """
+    return _builtin("composite", names, _fixing(fixed), replaces, when)
+
+
+def derivative(
+    *names: str,
+    replaces: str,
+    saves: Collection[str] = (),
+    when: Function | None = None,
+    constant_outputs: Collection[int] = (),
+    materialize_grads: bool = True,
+) -> Callable[[F], F]:
+    """Register the gradient formula that traced code uses; see `autograd.kernel`."""
+    make = functools.partial(
+        autograd.kernel,
+        saves=saves,
+        constant_outputs=constant_outputs,
+        materialize_grads=materialize_grads,
+    )
+    return _builtin("derivative", names, make, replaces, when)
+
+
+def flops(*names: str) -> Callable[[F], F]:
+    """Register what `FlopCounterMode` counts for an op, from the shapes of its arguments."""
+    return _builtin("flops", names, _fixing(None), None)
+
+
+def load(library: OpLibrary) -> None:
+    """Register the library's metas, if its ops are defined by now."""
+    if library.is_defined():
+        _watchers.pop(library, lambda: None)()
+        library.import_families("metas")
 
 
 def install() -> None:
     """Register every meta with torch. `import metas` does this; a second call changes nothing."""
     global _installed
-    _installed = True
-    for key, record in list(records.items()):
-        try:
+    with _lock:
+        _installed = True
+        for record in records.values():
             record.install()
-        except (AttributeError, TypeError, RuntimeError) as error:
-            del records[key]
-            skip(str(record.op), record.kind, f"this torch refused the registration: {error}")
+        for library in libraries:
+            if library.provider and library not in _watchers:
+                # The provider registers metas of its own, which ours must follow.
+                loading = functools.partial(load, library)
+                _watchers[library] = importing.after_import(library.provider, loading)
+    for library in libraries:
+        load(library)
 
 
 def uninstall() -> None:
     """Give torch its own metas back."""
     global _installed
-    _installed = False
-    for record in reversed(records.values()):
-        record.uninstall()
+    with _lock:
+        _installed = False
+        for record in reversed(records.values()):
+            record.uninstall()
+        while _watchers:
+            _watchers.popitem()[1]()
 
 
 def status() -> list[Status]:
-    """Everything that this package registers or had to skip, sorted by op."""
+    """All that this package registers, and all that it or `decomps` had to skip, sorted by op."""
     rows = [
         Status(str(r.op), r.kind, "installed" if r.undo else "uninstalled", r.replaces)
         for r in records.values()

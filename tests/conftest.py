@@ -1,3 +1,6 @@
+import importlib
+import os
+
 import pytest
 import torch
 
@@ -6,9 +9,43 @@ torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="the slow tests too")
+    parser.addoption("--family", action="append", default=[], help="all tests of this family")
     parser.addoption(
-        "--exhaustive", action="store_true", help="every sample on every route, not a selection"
+        "--exhaustive", action="store_true", help="all tests, with every sample on every route"
     )
+
+
+def families_of(item):
+    """The names that `--family` finds a test by: its folders, its op's module and its marks."""
+    from decomps.core import registry
+
+    folders = item.path.relative_to(item.config.rootpath / "tests").parts[:-1]
+    names = {*folders, *(name for mark in item.iter_markers("family") for name in mark.args)}
+    op = getattr(item, "callspec", None) and item.callspec.params.get("op")
+    if isinstance(op, torch._ops.OpOverload) and op in registry.entries():
+        module = registry.source_function(registry.entries()[op].function).__module__
+        return names | set(module.split(".")[1:])
+    if len(folders) == 2 or folders == ("fbgemm",):  # such a test serves each family beside it
+        package = importlib.import_module(".".join(["decomps", *folders]))
+        names |= {file.removesuffix(".py") for file in os.listdir(package.__path__[0])}
+    return names
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = set(config.getoption("--family"))
+    if wanted:
+        families = {item: families_of(item) for item in items}
+        known = {name for names in families.values() for name in names if name[0] != "_"}
+        if unknown := wanted - known:
+            raise pytest.UsageError(f"no family {min(unknown)}; choose from {sorted(known)}")
+        chosen = [item for item in items if families[item] & wanted]
+    elif config.getoption("--all") or config.getoption("--exhaustive"):
+        return
+    else:
+        chosen = [item for item in items if not item.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+    items[:] = chosen
 
 
 @pytest.fixture
@@ -24,7 +61,7 @@ def device(request):
 @pytest.fixture
 def own_registries():
     """Forget whatever the test registers."""
-    from decomps import registry
+    from decomps.core import registry
     from metas import registry as meta_registry
 
     entries, records = dict(registry.entries()), set(meta_registry.records)

@@ -8,9 +8,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 import decomps
-from decomps.graphs import op_nodes
-from decomps.selection import is_core
+from decomps.core.graphs import op_nodes
+from decomps.core.target import is_core
+from metas.fbgemm import LIBRARY
 
+HAS_FBGEMM = LIBRARY.is_installed() and LIBRARY.load()
 ROOT = Path(__file__).parent.parent
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
-from decomps.testing.calls import Call, exact_copy, gradients, is_inexact
-from decomps.testing.reference import Reference
-from metas import _names
+from decomps.verify.calls import Call, exact_copy, gradients, is_inexact
+from decomps.verify.reference import Reference
+from metas import schemas
 
 
 def call(*args, **kwargs):
@@ -95,7 +95,7 @@ def _overloads(names):
     for name in names:
         # An op that this torch lacks has no entry either; a misspelt one fails for lack of samples.
         with contextlib.suppress(ValueError):
-            yield from _names.functional_overloads(name)
+            yield from schemas.functional_overloads(name)
 
 
 def samples(*names, reaches=()):
@@ -105,7 +105,7 @@ def samples(*names, reaches=()):
         for op in _overloads(names):
             direct = functools.partial(_calls, op, function)
             _sources[op].valid.append(direct)
-            for inner in _overloads(_names.each(reaches)):
+            for inner in _overloads(schemas.each(reaches)):
                 _sources[inner].valid.append(functools.partial(_reached, inner, direct))
         return function
 
@@ -165,10 +165,14 @@ def _reached(op, outer, maker):
 
 
 @functools.cache
-def sources(op):
+def _import_samples():
     root = Path(__file__).parent
-    for file in sorted(root.glob("*/*_samples.py")):
-        importlib.import_module(f"tests.{file.parent.name}.{file.stem}")
+    for file in sorted(root.rglob("*_samples.py")):
+        importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+
+
+def sources(op):
+    _import_samples()
     return _sources[op]
 
 

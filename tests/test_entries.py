@@ -1,18 +1,16 @@
 """Every registered entry, through the harness. Adding an op needs only its samples."""
 
-import functools
 import math
-from pathlib import Path
 
-import expecttest
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-import decomps
-from decomps import graphs, registry
+import metas
+from decomps.core import registry
 from decomps.testing import Harness
+from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
 from tests.sampling import Maker, opinfo_calls, sources, valid_calls
 
 OPS = sorted(registry.entries(), key=str)
@@ -25,15 +23,6 @@ VARIANTS = {
     "layouts": [{"layout": layout} for layout in ("transposed", "strided", "channels_last")],
     "non_finite": [{"non_finite": True}],
 }
-
-
-@functools.cache
-def default_table():
-    return decomps.table()
-
-
-def table_for(op):
-    return {**default_table(), op: registry.entries()[op]}
 
 
 def outcomes(op, calls, **options):
@@ -52,10 +41,18 @@ def maker_for(op, device, **variant):
     return Maker(device=device, **variant)
 
 
-def test_every_builtin_entry_fits_this_torch():
-    assert registry.skipped == {}
+def test_everything_built_in_fits_this_torch():
+    default_table()
+    assert [str(row) for row in metas.status() if row.state == "skipped"] == []
 
 
+@every_op
+def test_the_first_sample_matches_eager(op):
+    """The quick tier's look at every entry."""
+    assert outcomes(op, valid_calls(op, Maker())[:1], trace=False) == ["matched"]
+
+
+@pytest.mark.slow
 @every_op
 @pytest.mark.parametrize("kind", VARIANTS)
 def test_matches_eager(op, kind, device, exhaustive):
@@ -69,12 +66,14 @@ def test_matches_eager(op, kind, device, exhaustive):
         assert set(seen) == {"matched"}
 
 
+@pytest.mark.slow
 @every_op
 def test_traces_with_symbolic_sizes(op, device, exhaustive):
     calls = valid_calls(op, maker_for(op, device))
     assert set(outcomes(op, calls if exhaustive else spread(calls, 2))) == {"matched"}
 
 
+@pytest.mark.slow
 @every_op
 def test_random_and_empty_sizes(op, device, exhaustive):
     @settings(
@@ -92,6 +91,7 @@ def test_random_and_empty_sizes(op, device, exhaustive):
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", [op for op in OPS if sources(op).opinfos], ids=str)
 def test_opinfo_samples(op, device, exhaustive):
     limit = 1000 if exhaustive else 16
@@ -110,14 +110,7 @@ def test_refuses_what_eager_refuses(op):
 
 
 @every_op
-@pytest.mark.skipif(
-    not torch.__version__.startswith("2.13."), reason="graphs vary with torch's own entries"
-)
-def test_graph_snapshot(op):
-    """EXPECTTEST_ACCEPT=1 rewrites the snapshots."""
-    file = Path(__file__).parent / "snapshots" / f"{op}.txt"
-    first = valid_calls(op, Maker())[0]
-    text = f"# {first}\n{graphs.as_text(graphs.trace(first, first.tensors, table_for(op)))}\n"
-    if expecttest.ACCEPT:
-        file.write_text(text)
-    expecttest.assert_eq(file.read_text(), text, msg=f"the graph of {op} has changed")
+@on_the_pinned_torch
+def test_the_graph_keeps_to_its_budget(op):
+    budget = budgets().get(str(op), -1)
+    assert 0.8 * budget <= size(op) <= budget, "if that is meant, run python -m tests.graphs"

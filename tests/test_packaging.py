@@ -17,7 +17,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         assert decomps.__file__.startswith({str(site)!r})
         decomps.testing.assert_matches_eager(torch.pdist, torch.randn(4, 3))
         decomps.testing.assert_matches_eager(torch.erfinv, torch.rand(3) / 2)
-        from decomps.frontends.inductor import policy
+        from decomps.inductor import policy
         assert policy.rows()
     """
     run_python(code, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})

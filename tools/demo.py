@@ -1,7 +1,5 @@
 """Train three small models with torch's table and with ours, beside eager."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import warnings
@@ -17,8 +15,8 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 import decomps
 import metas
-from decomps.graphs import op_nodes
-from decomps.selection import is_core
+from decomps.core.graphs import op_nodes
+from decomps.core.target import is_core
 
 STEPS, BATCH, WIDTH, TOKENS = 5, 8, 16, 50
 

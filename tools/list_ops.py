@@ -1,14 +1,13 @@
 """Write docs/ops.md from the registries."""
 
-from __future__ import annotations
-
 import collections
 import importlib
 from collections.abc import Iterable
 from pathlib import Path
 
 import metas
-from decomps import registry, selection
+from decomps.core import registry
+from decomps.core.target import is_core
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
@@ -42,9 +41,9 @@ def render() -> str:
     importlib.import_module("decomps.fbgemm")
     families, overrides, reasons = (collections.defaultdict[str, list[str]](list) for _ in range(3))
     for op, entry in registry.entries().items():
-        module = getattr(entry.function, "func", entry.function).__module__
-        family = module.partition(".")[2].removeprefix("aten.").replace(".", " ")
-        families[family].append(_short(op) + "*" * selection.is_core(op))
+        module = registry.source_function(entry.function).__module__
+        family = module.partition(".")[2].removeprefix("aten.").replace(".", "/")
+        families[family].append(_short(op) + "*" * is_core(op))
         if entry.replaces:
             overrides[entry.replaces].append(_short(op))
     for row in metas.status():

@@ -1,7 +1,1 @@
 """Decompositions for ATen, a module per family."""
-
-import importlib
-import pkgutil
-
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")

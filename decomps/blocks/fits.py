@@ -1,7 +1,5 @@
 """Piecewise polynomials, with the coefficients that `python -m tools.special.fit` computes."""
 
-from __future__ import annotations
-
 import functools
 import json
 from pathlib import Path

@@ -5,15 +5,13 @@ there is dropped. Unlike a multiplication by a mask, this lets no NaN or infinit
 a clamped index it works on an empty tensor.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from decomps.blocks.replacing import replaceable
-from metas.checks import Size, surely
+from metas.checks import Size, guard_or_false
 
 
 def arange(size: Size, like: Tensor) -> Tensor:
@@ -47,7 +45,7 @@ def take_rows(source: Tensor, index: Tensor, fill: Size | float = 0) -> Tensor:
     size, flat = source.shape[0], index.flatten()
     if isinstance(fill, float) and not (source.is_floating_point() or source.is_complex()):
         fill = int(fill)
-    if surely(size > 0):
+    if guard_or_false(size > 0):
         rows = source.index_select(0, flat.clamp(max=size - 1))
         rows = torch.where(trailing(flat < size, source.ndim), rows, source.new_full((), fill))
     else:

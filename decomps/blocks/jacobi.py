@@ -5,8 +5,6 @@ a few operations on the whole matrix, and n rounds, a sweep, meet every pair. A 
 is not turned, so a matrix's result does not depend on the others in its batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,8 +12,14 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, scalar
-from decomps.blocks.loops import State, unrolls, while_loop
-from decomps.blocks.matrices import Step, diagonal, places
+from decomps.blocks.loops import (
+    State,
+    Step,
+    decline_unless_loopable,
+    is_unrolled,
+    while_loop,
+)
+from decomps.blocks.matrices import diagonal, row_and_column
 
 _MOST_SWEEPS = 80
 
@@ -57,7 +61,7 @@ def _symmetric_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Ten
     is_needed = (coupling.abs() > eps / 2 * beside) & (partner != own)
     rotations = _rotations(own, partner, values, coupling, is_needed)
     turned = rotations.turn(rotations.turn(matrix).mT)
-    row, column = places(matrix)
+    row, column = row_and_column(matrix)
     turned = torch.where((row == partner) & is_needed[..., None, :], 0, turned)
     values = values - rotations.tangent * coupling
     turned = torch.where(row == column, values[..., None, :], turned)
@@ -85,7 +89,8 @@ def _sweeps_without_a_loop(size: int, dtype: torch.dtype) -> int:
 
 def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Tensor]) -> State:
     size = state[0].shape[-1]
-    if unrolls(size):
+    decline_unless_loopable(size)
+    if is_unrolled(size):
         rounds = range(int(size) * _sweeps_without_a_loop(int(size), state[0].dtype))
         for round in (r for r in rounds if size > 2 or r % 2):  # the others pair nothing
             state = one_round(round, *state)[1]

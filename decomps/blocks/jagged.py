@@ -3,8 +3,6 @@
 Both directions are gathers, and each map is as large as the result that it serves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
@@ -28,7 +26,7 @@ def total_rows(offsets: Tensor, given: Size | None) -> Size:
     return read_size(offsets[-1]) if given is None else given
 
 
-def places(offsets: Tensor, rows: Size) -> tuple[Tensor, Tensor]:
+def segment_and_position(offsets: Tensor, rows: Size) -> tuple[Tensor, Tensor]:
     """Each row's segment (the spare slot for none), and its position in that segment."""
     segment = segment_of_rows(offsets, rows)
     return segment, arange(rows, offsets) - select_rows(offsets, segment)
@@ -38,7 +36,7 @@ def slot_of_rows(offsets: Sequence[Tensor], rows: Size, extents: Sequence[Size])
     """Each row's place in a flattened (batch, *extents); the spare slot for a row cut off."""
     slots, slot = offsets[0].shape[0] - 1, None
     for (level, count), extent in zip(_levels(offsets, rows), extents, strict=True):
-        segment, position = places(level, count)
+        segment, position = segment_and_position(level, count)
         parent = segment if slot is None else take_rows(slot, segment, fill=slots)
         slot = or_spare(
             parent * extent + position, (parent < slots) & (position < extent), slots * extent
@@ -87,5 +85,5 @@ def segments_within(offsets: Tensor, rows: Size, limit: Size) -> tuple[Tensor, T
     """Each value's row (the spare slot if cut off), its position there, and the batch size."""
     require_offsets("offsets", offsets, rows)
     batch = offsets.shape[0] - 1
-    segment, position = places(offsets.long(), rows)
+    segment, position = segment_and_position(offsets.long(), rows)
     return or_spare(segment, position < limit, batch), position, batch

@@ -4,48 +4,44 @@ A body gets every tensor that it uses as an argument: a traced loop cannot close
 over symbolic sizes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
-from decomps.registry import Declined, unroll_limit
-from metas import _torch
+from decomps.core.entry import Declined, current_target
 from metas.checks import Size
+from metas.compat import tracing
 
+Step = int | Tensor
+"""An int in an unrolled loop, and else a 0-D tensor."""
 State = tuple[Tensor, ...]
 Body = Callable[..., Sequence[Tensor]]
 
 _BLOCK = 32
 _SMALL = 4
-"""So many steps are unrolled unless the table sets a limit: the matrices of geometry."""
+"""The default limit for unrolling, which covers the matrices of geometry."""
 
 
 def may_loop() -> bool:
-    return unroll_limit() is None
+    return current_target().unroll is None
 
 
-def is_small(steps: Size | Tensor) -> bool:
+def is_unrolled(steps: Size | Tensor) -> bool:
     """Whether the number of steps is known, and within the limit for unrolling."""
     is_known = isinstance(steps, int) or (
         isinstance(steps, torch.SymInt) and steps.node.expr.is_number
     )
-    limit = unroll_limit()
+    limit = current_target().unroll
     return is_known and int(steps) <= (_SMALL if limit is None else limit)
 
 
-def unrolls(steps: Size | Tensor) -> bool:
-    """Whether a loop is unrolled. Declines if it can be neither that nor a `while_loop`.
-
-    So an entry with a loop calls this first, before it emits any op.
-    """
-    if not (is_small(steps) or may_loop()):
+def decline_unless_loopable(steps: Size | Tensor) -> None:
+    """An entry with a loop calls this first, since it can decline only before it emits an op."""
+    if not (is_unrolled(steps) or may_loop()):
         count = steps if isinstance(steps, int) else "an unknown number of"
-        raise Declined(f"it needs a loop of {count} steps, and unroll is {unroll_limit()}")
-    return is_small(steps)
+        raise Declined(f"it needs a loop of {count} steps, and unroll is {current_target().unroll}")
 
 
 def while_loop(
@@ -54,7 +50,7 @@ def while_loop(
     """`while condition(*state, *given): state = body(*state, *given)`."""
     if not may_loop():
         raise Declined("it needs a loop whose length is not known, and unroll is set")
-    if not _torch.is_tracing() and _torch.active_fake_mode() is None:
+    if not tracing.is_tracing() and tracing.active_fake_mode() is None:
         while condition(*state, *given):
             state = body(*state, *given)
         return tuple(state)
@@ -64,7 +60,7 @@ def while_loop(
         # A loop's inputs and outputs must not alias one another, nor change their strides.
         return tuple(t.clone(memory_format=torch.contiguous_format) for t in tensors)
 
-    with _torch.symbols_allowed():
+    with tracing.allow_scalar_outputs(tracing.active_fake_mode()):
         return tuple(
             while_loop_op(
                 lambda *tensors: condition(*tensors).clone(),
@@ -78,11 +74,9 @@ def while_loop(
 def for_loop(
     steps: Size | Tensor, body: Body, state: Sequence[Tensor], given: Sequence[Tensor] = ()
 ) -> State:
-    """`for step in range(steps): state = body(step, *state, *given)`.
-
-    The step is an int if the loop is unrolled, and else a 0-D tensor.
-    """
-    if unrolls(steps):
+    """`for step in range(steps): state = body(step, *state, *given)`."""
+    decline_unless_loopable(steps)
+    if is_unrolled(steps):
         for step in range(int(steps)):
             state = body(step, *state, *given)
         return tuple(state)
@@ -96,11 +90,11 @@ def for_loop(
     return final[1:]
 
 
-def row_at(tensor: Tensor, step: int | Tensor, dim: int = 0) -> Tensor:
-    """`select`, which also takes a 0-D tensor for an index."""
+def slice_at(tensor: Tensor, step: Step, dim: int = 0) -> Tensor:
+    """The slice number `step`, with its dimension kept."""
     if isinstance(step, int):
-        return tensor.select(dim, step)
-    return tensor.index_select(dim, step.view(1)).squeeze(dim)
+        return tensor.narrow(dim, step, 1)
+    return tensor.index_select(dim, step.view(1))
 
 
 def recurrence(
@@ -111,7 +105,7 @@ def recurrence(
     A functional write copies its whole buffer. So the steps fill a short block, and only full
     blocks are written into the history.
     """
-    if unrolls(inputs.shape[0]):
+    if is_unrolled(inputs.shape[0]):
         states = [initial]
         for t in range(int(inputs.shape[0])):
             states.append(step(states[-1], inputs[t], *given))
@@ -119,7 +113,7 @@ def recurrence(
 
     def one_step(t: Tensor, state: Tensor, block: Tensor, *rest: Tensor) -> State:
         start, inputs, *given = rest
-        state = step(state, row_at(inputs, start + t), *given)
+        state = step(state, slice_at(inputs, start + t).squeeze(0), *given)
         return state, block.index_put((t.view(1),), state[None])
 
     def one_block(b: Tensor, state: Tensor, history: Tensor, *rest: Tensor) -> State:

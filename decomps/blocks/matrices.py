@@ -1,8 +1,4 @@
-"""Parts of batched matrices. A step `k` is an int in an unrolled loop, and else a 0-D tensor."""
-
-from __future__ import annotations
-
-from typing import TypeAlias
+"""Parts of batched matrices."""
 
 import torch
 from torch import Tensor
@@ -10,15 +6,8 @@ from torch import Tensor
 from decomps.blocks.indexing import arange, pad
 from metas.checks import Size
 
-Step: TypeAlias = "int | Tensor"
 
-
-def line(matrix: Tensor, k: Step, dim: int) -> Tensor:
-    """Row or column `k`, with its dimension kept."""
-    return matrix.narrow(dim, k, 1) if isinstance(k, int) else matrix.index_select(dim, k.view(1))
-
-
-def places(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def row_and_column(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The number of each row and of each column, shaped to broadcast."""
     return arange(matrix.shape[-2], matrix)[:, None], arange(matrix.shape[-1], matrix)
 
@@ -69,5 +58,5 @@ def orientation(vectors: Tensor) -> Tensor:
 
     Unlike the sign of the largest element, this meets no tie in matrices with a symmetry.
     """
-    weights = 1 / (places(vectors)[0].to(vectors.dtype) + torch.pi)
+    weights = 1 / (row_and_column(vectors)[0].to(vectors.dtype) + torch.pi)
     return 1 - 2 * ((vectors * weights).sum(-2, keepdim=True) < 0).to(vectors.dtype)

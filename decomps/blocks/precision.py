@@ -1,29 +1,18 @@
 """Type promotion. 16-bit inputs are computed in float32."""
 
-from __future__ import annotations
-
-from typing import TypeVar
-
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from metas.checks import HALVES, INEXACT, message
-
-T = TypeVar("T")
+from metas.checks import HALVES, INEXACT, kernel_dtype, message
 
 
-def widen(tensor: Tensor) -> Tensor:
+def upcast(tensor: Tensor) -> Tensor:
     return tensor.to(torch.float32) if tensor.dtype in HALVES else tensor
-
-
-def widen_all(tree: T) -> T:
-    return tree_map_only(Tensor, widen, tree)
 
 
 def as_float(tensor: Tensor) -> Tensor:
     """Integers become the default floating-point type, as they do in eager."""
-    return tensor if tensor.dtype in INEXACT else widen(tensor.to(torch.get_default_dtype()))
+    return tensor if tensor.dtype in INEXACT else upcast(tensor.to(torch.get_default_dtype()))
 
 
 def promoted(a: Tensor | complex, b: Tensor | complex) -> tuple[Tensor, Tensor]:
@@ -43,6 +32,13 @@ def real_operands(a: Tensor | float, b: Tensor | float) -> tuple[Tensor, Tensor]
     if not dtype.is_floating_point:
         a, b = (as_float(x) if isinstance(x, Tensor) else x for x in (a, b))
     return promoted(a, b)
+
+
+def float_operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """As `promoted`, for a kernel that has no integer form."""
+    a, b = promoted(a, b)
+    kernel_dtype("the operands", a)
+    return a, b
 
 
 def _wrapped(number: complex, dtype: torch.dtype, like: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """Blocks that a front end may spell in its own way, for as long as it runs an entry."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import functools

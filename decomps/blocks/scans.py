@@ -1,7 +1,5 @@
 """Running combinations in log n steps (Hillis and Steele, 1986)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch

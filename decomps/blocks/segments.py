@@ -1,12 +1,10 @@
 """Consecutive runs of rows, given by offsets along the last dimension."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from decomps.blocks.indexing import count, or_spare, pad
 from decomps.blocks.replacing import replaceable
-from decomps.blocks.values import outside, refuse_if
+from decomps.blocks.values import outside, raise_if_any
 from metas.checks import Size
 
 
@@ -25,14 +23,14 @@ def lengths_of(offsets: Tensor) -> Tensor:
 
 
 def require_offsets(name: str, offsets: Tensor, rows: Size) -> None:
-    refuse_if(lengths_of(offsets) < 0, f"{name} must not decrease")
-    refuse_if(outside(offsets, rows + 1), f"{name} must lie within the values")
+    raise_if_any(lengths_of(offsets) < 0, f"{name} must not decrease")
+    raise_if_any(outside(offsets, rows + 1), f"{name} must lie within the values")
 
 
 def checked_offsets(name: str, lengths: Tensor, rows: Size) -> Tensor:
     offsets = offsets_of(lengths)
-    refuse_if(lengths < 0, f"{name} must not be negative")
-    refuse_if(offsets > rows, f"{name} must not add up to more than the number of values")
+    raise_if_any(lengths < 0, f"{name} must not be negative")
+    raise_if_any(offsets > rows, f"{name} must not add up to more than the number of values")
     return offsets
 
 

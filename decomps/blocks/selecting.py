@@ -1,7 +1,5 @@
 """Keeping the elements that a mask names."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from decomps.blocks.indexing import add_rows, arange, or_spare

@@ -1,7 +1,5 @@
 """The sign bit, which Core ATen cannot read. The sign of a NaN is lost: it counts as positive."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

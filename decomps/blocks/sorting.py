@@ -1,7 +1,5 @@
 """Stable sorting and binary search, on top of Core ATen's sort, which need not be stable."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

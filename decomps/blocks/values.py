@@ -1,15 +1,14 @@
 """Checks and sizes that depend on the values in a tensor, and so wait until run time."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
-from metas import _torch, checks
+from metas import checks
 from metas.checks import Size
+from metas.compat import tracing
 
 
-def refuse_if(bad: Tensor, text: str) -> None:
+def raise_if_any(bad: Tensor, text: str) -> None:
     """Raise at run time if any element of `bad` is true."""
     torch.ops.aten._assert_async.msg(bad.any().logical_not(), checks.message(text))
 
@@ -19,12 +18,12 @@ def outside(index: Tensor, size: Size) -> Tensor:
 
 
 def require_in_range(name: str, index: Tensor, size: Size) -> None:
-    refuse_if(outside(index, size), f"{name} out of range")
+    raise_if_any(outside(index, size), f"{name} out of range")
 
 
 def read_size(count: Tensor) -> Size:
     """The value of a one-element tensor as a size: an unbacked symbol while tracing."""
-    with _torch.symbols_allowed():
+    with tracing.allow_scalar_outputs(tracing.active_fake_mode()):
         size = torch.ops.aten._local_scalar_dense(count)
     checks.require(size >= 0, "a size must not be negative, got {}", size)
     return size

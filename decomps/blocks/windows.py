@@ -4,8 +4,6 @@ Each output place along an axis reads a window of input places. An `index` has t
 (outputs, window); the spare slot marks places that a window lacks.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

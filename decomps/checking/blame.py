@@ -1,7 +1,5 @@
 """Finding the entries that are wrong, and only those."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +9,9 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from decomps.testing import entries
-from decomps.testing.calls import Call, exact_copy, is_random
-from metas import _torch
+from decomps.verify import entries
+from decomps.verify.calls import Call, exact_copy, is_random
+from metas.compat import dispatcher
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,12 +48,11 @@ class Audit(TorchDispatchMode):
             with self:  # a composite may reach ops that have entries
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        with _torch.lazy_views_honoured():
-            return func(*args, **kwargs)
+        return dispatcher.redispatch(func, *args, **kwargs)
 
     def _audit(self, call: Call) -> None:
         assert isinstance(call.op, OpOverload)
-        if is_random(call.op) and not _torch.is_composite(call.op):
+        if is_random(call.op) and not dispatcher.is_composite(call.op):
             self.random_entries.add(call.op)
         if problem := entries.fault(call, self.table[call.op], within=self):
             kept = tree_map_only(Tensor, exact_copy, (call.args, call.kwargs))

@@ -1,7 +1,5 @@
 """`decomps.check`."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import inspect
@@ -15,16 +13,19 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from decomps import registry, selection
 from decomps.checking import scripts
 from decomps.checking.blame import Audit
 from decomps.checking.report import Leftover, Report
 from decomps.checking.results import Results, differences
 from decomps.checking.running import Compilation, Step
-from decomps.graphs import op_nodes
-from decomps.testing import comparison
-from decomps.testing.calls import is_random, tensors_in
-from decomps.text import first_line
+from decomps.checking.text import first_line
+from decomps.core import selection
+from decomps.core.entry import recording_declines
+from decomps.core.graphs import op_nodes
+from decomps.core.target import is_collective
+from decomps.frontends import aot
+from decomps.verify import comparison
+from decomps.verify.calls import is_random, tensors_in
 
 
 class InputError(ValueError):
@@ -49,15 +50,16 @@ def check(
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
-    table = selection.table() if table is None else table
+    table = aot.table() if table is None else table
     if not isinstance(table, Mapping):
         raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
+    aot.apply_patches()
     step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward)
     report = Report()
     eager = _run_eager(step, report)
 
     lowered = Compilation(step, table, dynamic)
-    with registry.recording_declines() as declined:
+    with recording_declines() as declined:
         got = _attempt(lowered, report)
     _list_ops(lowered, declined, report)
 
@@ -144,7 +146,7 @@ def _compare(
         report.differences = {}
 
 
-def _list_ops(lowered: Compilation, declined: Mapping[OpOverload, str], report: Report) -> None:
+def _list_ops(lowered: Compilation, declined: dict[OpOverload, str], report: Report) -> None:
     if lowered.graph_break:
         report.notes.append(
             f"The graph breaks, and what lies between runs in eager: {lowered.graph_break}"
@@ -154,18 +156,19 @@ def _list_ops(lowered: Compilation, declined: Mapping[OpOverload, str], report: 
         for op, node in op_nodes(graph):
             calls[phase, op].append(node)
         report.has_loops |= any("while_loop" in name for name, _ in graph.named_modules())
+    reasons = selection.why_left((op for _, op in calls), lowered.table, declined)
     for (phase, op), nodes in sorted(
         calls.items(), key=lambda c: (c[0][0] != "forward", str(c[0][1]))
     ):
-        tally = report.collectives if selection.is_collective(op) else report.ops
+        tally = report.collectives if is_collective(op) else report.ops
         tally[op] = tally.get(op, 0) + len(nodes)
-        if reason := selection.why_left(op, lowered.table, declined):
+        if reason := reasons.get(op):
             source = next(filter(None, map(_source_line, nodes)), None)
             report.leftovers.append(Leftover(op, phase, len(nodes), source, reason))
 
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = (Path(torch.__file__).parent, Path(registry.__file__).parent)
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
 
 
 def _source_line(node: Node) -> str | None:

@@ -1,7 +1,5 @@
 """Judging a table by the samples of torch's own operator tests."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections.abc import Mapping
@@ -11,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 from decomps.checking.model import InputError, check
-from decomps.testing.calls import Call
+from decomps.verify.calls import Call
 
 ENTRIES = {info.full_name: info for info in op_db}
 _WORST_FIRST = ["wrong", "untraceable", "leftover", "lowered"]

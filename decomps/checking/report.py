@@ -1,7 +1,5 @@
 """What `decomps.check` found, as data, text, HTML and JSON."""
 
-from __future__ import annotations
-
 import html
 import json
 import textwrap
@@ -11,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch._ops import OpOverload
 
-from decomps.text import JSON_VERSION, Section, printable
+from decomps.checking.text import JSON_VERSION, Section, printable
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What a run of a model produces, under names that users know, and how two runs differ."""
 
-from __future__ import annotations
-
 import cmath
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -10,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from decomps.testing import comparison
+from decomps.verify import comparison
 
 # Relative to a tensor's largest value, and, for gradients, to the largest of all gradients: one
 # that is zero in theory holds nothing but rounding errors.

@@ -1,7 +1,5 @@
 """One step of a model: in eager, or compiled with a table."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
@@ -16,9 +14,9 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.checking.results import Results, autograd_leaves, named_leaves
 from decomps.checking.state import Journal, same_random_numbers
-from decomps.testing.calls import cotangents_for, exact_copy, is_inexact
-from decomps.testing.reference import Kernels
-from metas import _torch
+from decomps.verify.calls import cotangents_for, exact_copy, is_inexact
+from decomps.verify.reference import Kernels
+from metas.compat.tracing import isolated_compiler
 
 Phase = Literal["forward", "backward"]
 
@@ -119,17 +117,9 @@ class Compilation:
             bw_compiler=functools.partial(self._compile, "backward"),
             decompositions=self.table,
         )
-        options = {"fullgraph": fullgraph, "dynamic": self.dynamic, **_torch.isolated_compilation()}
-        compiled = torch.compile(self.step.model, backend=backend, **options)
-        limits: dict[str, Any] = {
-            "recompile_limit": 1 << 16,
-            "accumulated_recompile_limit": 1 << 16,
-        }
-        with (
-            torch._dynamo.config.patch(allow_rnn=True, suppress_errors=False, **limits),
-            torch._functorch.config.patch(donated_buffer=False, enable_autograd_cache=False),
-        ):
-            return self.step.run(compiled)
+        with isolated_compiler() as compile:
+            options = {"backend": backend, "fullgraph": fullgraph, "dynamic": self.dynamic}
+            return self.step.run(compile(self.step.model, **options))
 
     def _compile(self, phase: Phase, graph: GraphModule, _inputs: Any) -> Any:
         self.graphs.append((phase, graph))

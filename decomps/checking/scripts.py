@@ -1,7 +1,5 @@
 """A script that reproduces a fault. Every name and value enters it as a literal."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable
@@ -12,9 +10,9 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions
 from torch._ops import OpOverload
 
-from decomps import registry
 from decomps.checking.blame import Fault
-from decomps.testing import entries
+from decomps.core.entry import Entry
+from decomps.verify import entries
 
 _SMALL = 128
 
@@ -102,9 +100,8 @@ def _literal(value: Any, draw: bool) -> str:
 def _finding(op: OpOverload, entry: Callable[..., Any]) -> str:
     if entry is core_aten_decompositions().decomp_table.get(op):
         return "entry = core_aten_decompositions()[op]"
-    if isinstance(entry, registry.Entry):
-        function = getattr(entry.function, "func", entry.function)
-        if function.__module__.startswith(("decomps.", "metas.")):
+    if isinstance(entry, Entry):
+        if entry.is_builtin:
             return "entry = decomps.table(lower=op)[op]"
         entry = entry.function
     module, name = getattr(entry, "__module__", ""), getattr(entry, "__qualname__", "")

@@ -1,7 +1,5 @@
 """Running a model without leaving a trace on it."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import random
@@ -14,8 +12,9 @@ from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from decomps.testing.calls import tensors_in
-from metas import _names, _torch
+from decomps.verify.calls import tensors_in
+from metas import schemas
+from metas.compat import dispatcher
 
 
 def _storage(tensor: Tensor) -> StorageWeakRef | None:
@@ -61,13 +60,12 @@ class Journal(TorchDispatchMode):
         kwargs = kwargs or {}
         # The batch norms update their running statistics without saying so in their schemas.
         if func._schema.is_mutable or "batch_norm" in func._opname:
-            named = _names.bind(func, args, kwargs)
+            named = schemas.bind(func, args, kwargs)
             for a in func._schema.arguments:
                 if a.is_write or a.name.startswith("running_"):
                     for tensor in tensors_in(named[a.name]):
                         self._note_write(tensor)
-        with _torch.lazy_views_honoured():
-            result = func(*args, **kwargs)
+        result = dispatcher.redispatch(func, *args, **kwargs)
         if func._opname == "lift_fresh" or not any(r.alias_info for r in func._schema.returns):
             self.note_fresh(tensors_in(result))
         return result
@@ -86,7 +84,7 @@ class Journal(TorchDispatchMode):
             for tensor, values, version in reversed(self._writes.values()):
                 tensor.copy_(values)
                 # A backward pass that the user has pending must not take this for a change.
-                torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+                dispatcher.set_version_counter(tensor, version)
         for module, attributes in self._modules.items():
             _put_back(vars(module), attributes)
 

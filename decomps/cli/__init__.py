@@ -1,14 +1,13 @@
 """The `decomps` command."""
 
-from __future__ import annotations
-
 import click
 
-from decomps.cli import audit, catalogue, programs
+import decomps
+from decomps.cli import audit, explain, programs
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="torch-decomps")
+@click.version_option(decomps.__version__)
 def cli() -> None:
     """Lower PyTorch programs to Core ATen, and find out whether the result is right.
 
@@ -16,7 +15,7 @@ def cli() -> None:
     """
 
 
-for _command in (programs.check, programs.lower, catalogue.explain, catalogue.ops, audit.audit):
+for _command in (programs.check, programs.lower, explain.explain, explain.ops, audit.audit):
     cli.add_command(_command)
 
 

@@ -1,7 +1,5 @@
 """`decomps audit`."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import html
@@ -17,8 +15,8 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from decomps.checking.text import Section, first_line
 from decomps.cli import loading
-from decomps.cli.catalogue import matcher
 from decomps.cli.console import (
     Misuse,
     json_option,
@@ -29,7 +27,7 @@ from decomps.cli.console import (
     require_writable,
     table_option,
 )
-from decomps.text import Section, first_line
+from decomps.cli.explain import matcher
 
 Row = dict[str, Any]
 

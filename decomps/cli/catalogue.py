@@ -1,93 +1,112 @@
-"""`decomps explain` and `decomps ops`."""
+"""What is known about each op: for the command line, and for the list in the docs."""
 
-from __future__ import annotations
-
-import fnmatch
-import re
-import textwrap
-from collections.abc import Callable
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import click
+import torch
+from torch._decomp import core_aten_decompositions
+from torch._ops import OpOverload
 
-from decomps import catalogue
-from decomps.cli import loading
-from decomps.cli.console import Misuse, json_option, print_json, print_section, quietly
-from decomps.text import Section
-
-
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """A pattern is searched for as a regular expression, and tried as a shell pattern."""
-    pattern = pattern.removeprefix("torch.ops.").replace("::", ".")
-    glob = re.compile(fnmatch.translate(pattern))
-    try:
-        regex = re.compile(pattern)
-    except re.error as error:
-        if not re.fullmatch(r"[\w.*?]+", pattern):
-            raise Misuse(f"bad pattern {pattern!r}: {error}") from error
-        regex = re.compile("(?!)")
-    return lambda name: bool(regex.search(name) or glob.match(name))
+from decomps.core import registry
+from decomps.core.target import is_core
+from decomps.frontends import aot
+from decomps.inductor import policy
+from metas import registry as meta_registry
+from metas import schemas
+from metas.compat import dispatcher, registration
 
 
-def _print_policy(rows: list[dict[str, Any]]) -> None:
-    heading = f"  {'Inductor policy:':<16}"
-    if not rows:
-        click.echo(f"{heading} not measured, so the backend does as stock Inductor does")
-        return
-    click.echo(f"{heading} the nearest row decides; other devices and dtypes run as in stock")
-    columns = [name for name in rows[0] if name not in ("ops", "scales")]
-    cells = [
-        ["-" if row[name] in (None, "") else str(row[name]) for name in columns] for row in rows
+def _source(function: Callable[..., Any] | None) -> str | None:
+    code = getattr(registry.source_function(function), "__code__", None) if function else None
+    return code and f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def _stock(op: OpOverload, stock: Mapping[Any, Any]) -> str:
+    if dispatcher.is_composite(op):
+        return "composite"
+    return "entry" if op in stock else "core" if is_core(op) else "none"
+
+
+def _ours(op: OpOverload, stock: Mapping[Any, Any]) -> str:
+    if op not in registry.entries():
+        return "none" if _stock(op, stock) == "none" else "as torch"
+    if op in stock:
+        return "replaced"
+    return "with lower=" if is_core(op) else "added"
+
+
+def _meta_owner(op: OpOverload) -> str:
+    if meta_registry.meta_record(op):
+        return "metas"
+    is_served = registration.has_meta(op) or dispatcher.has_kernel(op, "CompositeExplicitAutograd")
+    return "torch" if is_served or dispatcher.is_composite(op) else "none"
+
+
+def coverage(everything: bool = False) -> list[dict[str, str]]:
+    """A row for each op that we have something for, or for every functional op."""
+    ops = set(registry.entries()) | {
+        op for op, kind in meta_registry.records if kind in ("meta", "amendment")
+    }
+    if everything:
+        namespaces = {library.namespace for library in meta_registry.libraries}
+        names = (n for n in dispatcher.op_names() if n.partition("::")[0] in namespaces)
+        known = (schemas.overloads(n if "." in n else f"{n}.default")[0] for n in names)
+        ops |= {op for op in known if not op._schema.is_mutable}
+    stock = core_aten_decompositions()
+    return [
+        {
+            "op": str(op),
+            "stock": _stock(op, stock),
+            "decomps": _ours(op, stock),
+            "meta": _meta_owner(op),
+        }
+        for op in sorted(ops, key=str)
     ]
-    print_section(Section("Measured for " + ", ".join(rows[0]["ops"]), columns, cells))
 
 
-@click.command()
-@click.argument("op")
-@json_option
-def explain(op: str, as_json: bool) -> None:
-    """Show an op's schema, whose decomposition and meta apply, its policy, and its graph.
-
-    OP is a name in any usual spelling: huber_loss, aten::huber_loss, aten.huber_loss.default.
-    """
-    with quietly():
-        found = loading.overloads(op)
-        wanted = [o for o in found if not any(a.is_out for a in o._schema.arguments)] or found
-        explanations = [catalogue.explain(each) for each in wanted]
-    if as_json:
-        print_json({"overloads": explanations})
-        return
-    for each in explanations:
-        click.echo(f"{each['op']}\n  schema:         {each['schema']}")
-        click.echo(f"  Core ATen:      {'yes' if each['core'] else 'no'}")
-        for kind in ("decomposition", "meta"):
-            about = each[kind]
-            click.echo(
-                f"  {kind + ':':<16}{about['by']}" + (f" ({about['why']})" if about["why"] else "")
-            )
-            for detail in filter(None, (about.get("formula"), about["source"])):
-                click.echo(textwrap.indent(detail, " " * 18))
-        _print_policy(each["inductor_policy"])
-        if each["graph"]:
-            click.echo("  lowers to:\n" + textwrap.indent(each["graph"], "    "))
+def _decomposition(op: OpOverload, table: Mapping[Any, Any]) -> dict[str, str | None]:
+    if entry := registry.entries().get(op):
+        if entry.replaces:
+            why = f"torch's: {entry.replaces}"
+        elif is_core(op):
+            why = "the op is core, so this applies with lower= or supported="
+        else:
+            why = "torch's Core ATen table does not lower it"
+        formula = inspect.getdoc(registry.source_function(entry.function))
+        return {"by": "decomps", "why": why, "formula": formula, "source": _source(entry.function)}
+    if dispatcher.is_composite(op):
+        return {"by": "torch", "why": "a composite of other ops", "source": None}
+    if op in table:
+        return {"by": "torch", "why": "its Core ATen table has it", "source": _source(table[op])}
+    why = "the op is core" if is_core(op) else "the kernel runs"
+    return {"by": "none", "why": why, "source": None}
 
 
-@click.command()
-@click.argument("pattern", default="")
-@json_option
-def ops(pattern: str, as_json: bool) -> None:
-    """List the ops that have a decomposition or a meta of ours, beside stock torch.
+def _meta(op: OpOverload) -> dict[str, str | None]:
+    if record := meta_registry.meta_record(op):
+        why = f"replaces one: {record.replaces}" if record.replaces else "torch has none"
+        return {"by": "metas", "why": why, "source": _source(record.function)}
+    function = registration.python_meta(op) or registration.torchs_decomposition(op)
+    return {"by": _meta_owner(op), "why": None, "source": _source(function)}
 
-    PATTERN is a regular expression or a shell pattern. With one, ops that are not covered are
-    listed too.
-    """
-    matches = matcher(pattern)
-    with quietly():
-        rows = [row for row in catalogue.coverage(everything=bool(pattern)) if matches(row["op"])]
-    if not rows:
-        raise Misuse(f"no op matches {pattern!r}")
-    if as_json:
-        print_json({"ops": rows})
-    else:
-        columns = ("op", "stock torch", "decomps", "meta")
-        print_section(Section(f"{len(rows)} ops", columns, [[*row.values()] for row in rows]))
+
+def _inductor_policy(op: OpOverload) -> list[dict[str, Any]]:
+    rows = policy.rows_for(op)
+    return [{"choice": row.choice, **dataclasses.asdict(row)} for row in rows]
+
+
+def explain(op: OpOverload) -> dict[str, Any]:
+    from decomps.cli.examples import example_graph
+
+    table = aot.table(lower=[op] if op in registry.entries() else [])
+    return {
+        "op": str(op),
+        "schema": str(op._schema),
+        "core": torch.Tag.core in op.tags,
+        "decomposition": _decomposition(op, table),
+        "meta": _meta(op),
+        "inductor_policy": _inductor_policy(op),
+        "graph": example_graph(op, table) if op in table else None,
+    }

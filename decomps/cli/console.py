@@ -1,7 +1,5 @@
 """What the commands share: errors, output, and writing files."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging
@@ -19,7 +17,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from decomps.text import JSON_VERSION, Section, printable
+from decomps.checking.text import JSON_VERSION, Section, printable
+from metas.registry import MisfitWarning
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 table_option = click.option(
@@ -45,6 +44,7 @@ def quietly() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.simplefilter("ignore")
+            warnings.simplefilter("default", MisfitWarning)
             yield
     finally:
         logging.disable(level)

@@ -1,7 +1,5 @@
 """From what users type to programs, models, tables and lists of ops."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import importlib
@@ -19,10 +17,11 @@ import torch
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from decomps import registry, selection
+from decomps.checking.text import first_line
 from decomps.cli.console import Misuse
-from decomps.text import first_line
-from metas import _names
+from decomps.core import registry
+from decomps.frontends import aot
+from metas import schemas
 
 
 def _description(path: Path) -> str:
@@ -60,7 +59,7 @@ def program(path: Path) -> ExportedProgram:
             )
     for name in sorted(set(re.findall(r'"target": ?"torch\.ops\.((?!higher_order)[\w.]+)"', text))):
         try:
-            _names.overloads(name)
+            schemas.overloads(name)
         except ValueError:
             raise Misuse(f"{path} uses the op {name}, which is not defined here") from None
     raise Misuse(f"cannot load {path}: {cause}")
@@ -108,7 +107,7 @@ def model_and_inputs(spec: str) -> tuple[Any, Any, Any]:
 
 def table(spec: str | None) -> Mapping[Any, Any]:
     if spec is None:
-        return selection.table()
+        return aot.table()
     found = named_object(spec)
     found = _called(spec, found) if callable(found) else found
     if not isinstance(found, Mapping):
@@ -121,7 +120,7 @@ def overloads(name: str, place: str = "") -> list[OpOverload]:
     if "fbgemm" in name:
         importlib.import_module("decomps.fbgemm")
     try:
-        return _names.overloads(name)
+        return schemas.overloads(name)
     except ValueError as error:
         raise Misuse(f"{place}{error}") from error
 

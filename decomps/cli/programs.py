@@ -1,7 +1,5 @@
 """`decomps check` and `decomps lower`."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import click
 import torch
 
 import decomps
+from decomps.checking.text import Section, first_line, printable
 from decomps.cli import loading
 from decomps.cli.console import (
     Misuse,
@@ -21,8 +20,7 @@ from decomps.cli.console import (
     require_writable,
     table_option,
 )
-from decomps.graphs import op_nodes
-from decomps.text import Section, first_line, printable
+from decomps.core.graphs import op_nodes
 
 
 @click.command()
@@ -178,7 +176,7 @@ def _run(program: Any, args: Any, kwargs: Any, failure: type[Exception]) -> Any:
 
 def _verify(program: Any, got: Any, expected: Any) -> None:
     from decomps.checking.results import differences
-    from decomps.testing import calls, comparison
+    from decomps.verify import calls, comparison
 
     nodes = list(op_nodes(program.graph_module))
     precision = comparison.coarsest(calls.tensors_in([node.meta.get("val") for _, node in nodes]))

@@ -1,21 +1,10 @@
 """FBGEMM's jagged ops. Where its wheel is absent, importing this defines `torch.ops.fbgemm`."""
 
-import importlib
+from decomps.core import registry
+from decomps.fbgemm import standalone
+from metas.fbgemm import LIBRARY
 
-import metas.fbgemm
-from decomps import registry, wheel
-from decomps.fbgemm import schemas
-
-# Importing the wheel after a schema of its is defined would abort the process.
-_standalone = not wheel.is_installed() and not metas.fbgemm.is_defined()
-if _standalone:
-    schemas.define()
-if not wheel.is_installed() or wheel.load():
-    metas.fbgemm.register_all()
-    for _family in ("padding", "products", "selection", "sparse"):
-        importlib.import_module(f"{__name__}.{_family}")
-    for _name, _function in importlib.import_module("metas.fbgemm.composites").WRAPPERS.items():
-        registry.rewrite(f"fbgemm.{_name}")(_function)
-if _standalone:
-    importlib.import_module(f"{__name__}.kernels").implement()
-registry.announce()
+# Importing the wheel after one of its schemas is defined would abort the process.
+if not LIBRARY.is_installed() and not LIBRARY.is_defined():
+    standalone.define_ops()
+registry.entries()

@@ -1,7 +1,5 @@
 """Between jagged and padded tensors, and pointwise arithmetic on one of each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -11,15 +9,15 @@ from torch import Tensor
 from decomps.blocks.indexing import arange, take_rows
 from decomps.blocks.jagged import slot_of_rows, to_jagged, to_padded, total_rows
 from decomps.blocks.segments import checked_offsets
-from decomps.blocks.values import refuse_if
-from decomps.registry import formula
+from decomps.blocks.values import raise_if_any
+from decomps.core.registry import decomposition
 from metas.checks import Size
 from metas.outputs import on_cpu
 
 Offsets = Sequence[Tensor]
 
 
-@formula("fbgemm.jagged_to_padded_dense_forward", widen=False)
+@decomposition("fbgemm.jagged_to_padded_dense_forward", upcast=False)
 def jagged_to_padded_dense(
     values: Tensor, offsets: Offsets, max_lengths: Sequence[Size], padding_value: float = 0
 ) -> Tensor:
@@ -29,13 +27,15 @@ def jagged_to_padded_dense(
     )
 
 
-@formula("fbgemm.dense_to_jagged_forward", "fbgemm.jagged_to_padded_dense_backward", widen=False)
+@decomposition(
+    "fbgemm.dense_to_jagged_forward", "fbgemm.jagged_to_padded_dense_backward", upcast=False
+)
 def dense_to_jagged(dense: Tensor, x_offsets: Offsets, total_L: Size | None = None) -> Tensor:
     """The leading part of each padded row; 0 where a jagged row is longer."""
     return to_jagged(dense, x_offsets, total_rows(x_offsets[-1], total_L))
 
 
-@formula("fbgemm.jagged_dense_elementwise_add", widen=False)
+@decomposition("fbgemm.jagged_dense_elementwise_add", upcast=False)
 def add(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     """x, padded with zeros or cut to the shape of y, plus y."""
     return jagged_to_padded_dense(x_values, x_offsets, y.shape[1:-1]) + y
@@ -43,29 +43,31 @@ def add(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
 
 def _beside(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     if on_cpu(y):
-        refuse_if(x_offsets[-1][-1] < x_values.shape[0], "offsets must end at the end of x_values")
+        raise_if_any(
+            x_offsets[-1][-1] < x_values.shape[0], "offsets must end at the end of x_values"
+        )
     return to_jagged(y, x_offsets, x_values.shape[0])
 
 
-@formula("fbgemm.jagged_dense_elementwise_add_jagged_output", widen=False)
+@decomposition("fbgemm.jagged_dense_elementwise_add_jagged_output", upcast=False)
 def add_jagged_output(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> tuple[Tensor, Offsets]:
     """x + y at the places of x. Where y is too short, x stays."""
     return x_values + _beside(x_values, x_offsets, y), x_offsets
 
 
-@formula("fbgemm.jagged_dense_dense_elementwise_add_jagged_output_forward")
+@decomposition("fbgemm.jagged_dense_dense_elementwise_add_jagged_output_forward")
 def add_two(x_values: Tensor, x_offsets: Offsets, y_0: Tensor, y_1: Tensor) -> Tensor:
     """x + y_0 + y_1 at the places of x."""
     return x_values + _beside(x_values, x_offsets, y_0) + _beside(x_values, x_offsets, y_1)
 
 
-@formula("fbgemm.jagged_dense_elementwise_mul_forward", widen=False)
+@decomposition("fbgemm.jagged_dense_elementwise_mul_forward", upcast=False)
 def mul(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     """x y at the places of x. Where y is too short, x * 0."""
     return x_values * _beside(x_values, x_offsets, y)
 
 
-@formula("fbgemm.jagged_dense_elementwise_mul_backward", widen=False)
+@decomposition("fbgemm.jagged_dense_elementwise_mul_backward", upcast=False)
 def mul_backward(
     grad_output: Tensor, x_offsets: Offsets, y: Tensor, x_values: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -76,13 +78,13 @@ def mul_backward(
     return grad_x, to_padded(grad_output * x_values, x_offsets, y.shape[1:-1])
 
 
-@formula("fbgemm.pack_segments", widen=False)
+@decomposition("fbgemm.pack_segments", upcast=False)
 def pack_segments(t_in: Tensor, lengths: Tensor, max_length: Size, fill: float = 0) -> Tensor:
     """Each row, cut or padded to `max_length`."""
     return to_padded(t_in, [checked_offsets("lengths", lengths, t_in.shape[0])], [max_length], fill)
 
 
-@formula("fbgemm.pack_segments_v2", widen=False)
+@decomposition("fbgemm.pack_segments_v2", upcast=False)
 def pack_segments_v2(
     t_in: Tensor,
     lengths: Tensor,
@@ -95,7 +97,7 @@ def pack_segments_v2(
     return packed, arange(max_length, lengths) < lengths[:, None] if return_presence_mask else None
 
 
-@formula("fbgemm.pack_segments_backward", widen=False)
+@decomposition("fbgemm.pack_segments_backward", upcast=False)
 def pack_segments_backward(
     data: Tensor, lengths: Tensor, total_length: Size, max_length: Size
 ) -> Tensor:

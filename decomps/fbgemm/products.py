@@ -3,9 +3,6 @@
 Only the first `max_L` values of a row take part; the results for the others are 0.
 """
 
-from __future__ import annotations
-
-import functools
 import math
 from typing import NamedTuple
 
@@ -13,17 +10,22 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import add_rows, arange, or_spare, reduce_into, select_rows, take_rows
-from decomps.blocks.jagged import places, segments_within, to_jagged, to_padded, truncated
+from decomps.blocks.jagged import (
+    segment_and_position,
+    segments_within,
+    to_jagged,
+    to_padded,
+    truncated,
+)
 from decomps.blocks.segments import offsets_of, require_offsets
-from decomps.registry import formula
+from decomps.core.registry import decomposition
 from metas.checks import FLOATS, Size
 from metas.fbgemm.jagged import head_count
 
-product = functools.partial(formula, dtypes=FLOATS)
 _TILE = 16
 
 
-@product("fbgemm.jagged_softmax_forward")
+@decomposition("fbgemm.jagged_softmax_forward", dtypes=FLOATS)
 def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """Softmax down each column of each row."""
     segment, _, batch = segments_within(x_offsets, values.shape[0], max_L)
@@ -33,7 +35,7 @@ def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     return torch.where((segment < batch)[:, None], shares, 0)
 
 
-@product("fbgemm.jagged_softmax_backward")
+@decomposition("fbgemm.jagged_softmax_backward", dtypes=FLOATS)
 def softmax_backward(grad_output: Tensor, output: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """y (g - sum(g y))."""
     segment, _, batch = segments_within(x_offsets, output.shape[0], max_L)
@@ -62,7 +64,7 @@ def _tiling(offsets: Tensor, rows: Size, limit: int) -> Tiling:
     first = offsets_of(torch.div(lengths + (_TILE - 1), _TILE, rounding_mode="floor"))
     # Enough for any lengths, and never 0 or 1, for which torch would compile again.
     tiles = rows // _TILE + lengths.shape[0] + 2
-    owner, tile = places(first, tiles)
+    owner, tile = segment_and_position(first, tiles)
     position = tile[:, None] * _TILE + arange(_TILE, offsets)
     members = take_rows(offsets[:-1], owner)[:, None] + position
     return Tiling(
@@ -70,7 +72,7 @@ def _tiling(offsets: Tensor, rows: Size, limit: int) -> Tiling:
     )
 
 
-@product("fbgemm.jagged_dense_bmm_forward")
+@decomposition("fbgemm.jagged_dense_bmm_forward", dtypes=FLOATS)
 def dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int) -> Tensor:
     """x_b y_b for each row b."""
     tiling = _tiling(x_offsets, x_values.shape[0], max_L)
@@ -81,7 +83,7 @@ def dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int) -> Ten
     return take_rows(products, or_spare(slot, segment < batch, products.shape[0]))
 
 
-@product("fbgemm.jagged_jagged_bmm_forward")
+@decomposition("fbgemm.jagged_jagged_bmm_forward", dtypes=FLOATS)
 def jagged_bmm(x_values: Tensor, y_values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """x_b^T y_b for each row b."""
     tiling = _tiling(x_offsets, x_values.shape[0], max_L)
@@ -99,14 +101,14 @@ def _by_head(v: Tensor, a_values: Tensor, a_offsets: Tensor) -> tuple[Tensor, Te
     return segment, weights[..., None], a_values.reshape(rows, heads, a_values.shape[1] // heads)
 
 
-@product("fbgemm.batched_dense_vec_jagged_2d_mul_forward")
+@decomposition("fbgemm.batched_dense_vec_jagged_2d_mul_forward", dtypes=FLOATS)
 def vec_mul(v: Tensor, a_values: Tensor, a_offsets: Tensor) -> Tensor:
     """For each row and head, the values weighted by that head's vector, and summed."""
     segment, weights, parts = _by_head(v, a_values, a_offsets)
     return add_rows(a_offsets.shape[0] - 1, segment, weights * parts).flatten(0, 1)
 
 
-@product("fbgemm.batched_dense_vec_jagged_2d_mul_backward")
+@decomposition("fbgemm.batched_dense_vec_jagged_2d_mul_backward", dtypes=FLOATS)
 def vec_mul_backward(
     grad_output: Tensor, v: Tensor, a_values: Tensor, a_offsets: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,5 @@
 """The signatures of the FBGEMM ops that we serve, as release 1.8 has them."""
 
-import torch
-
 _TEXT = """
 asynchronous_complete_cumsum(Tensor t_in) -> Tensor
 asynchronous_exclusive_cumsum(Tensor t_in) -> Tensor
@@ -86,9 +84,3 @@ stacked_jagged_2d_to_dense(Tensor values, Tensor lengths, int[] offset_per_key, 
 
 SCHEMAS = _TEXT.replace("\n    ", " ").strip().splitlines()
 NAMES = [schema.partition("(")[0] for schema in SCHEMAS]
-library = torch.library.Library("fbgemm", "FRAGMENT")
-
-
-def define() -> None:
-    for schema in SCHEMAS:
-        library.define(schema)

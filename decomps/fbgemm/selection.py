@@ -1,16 +1,14 @@
 """Selecting, slicing and permuting the rows of jagged tensors. All copy runs of values."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import add_rows, or_spare, pad, take_rows
-from decomps.blocks.jagged import places, run_sources, total_rows
+from decomps.blocks.jagged import run_sources, segment_and_position, total_rows
 from decomps.blocks.segments import checked_offsets, lengths_of, offsets_of, require_offsets
 from decomps.blocks.selecting import true_positions
-from decomps.blocks.values import refuse_if, require_in_range
-from decomps.registry import formula
+from decomps.blocks.values import raise_if_any, require_in_range
+from decomps.core.registry import decomposition
 from metas.checks import Size
 from metas.fbgemm.derivatives import keyed_rows
 
@@ -23,12 +21,16 @@ def _selected_sources(
     require_offsets("offsets", offsets, whole)
     require_in_range("indices", indices, whole_ends.shape[0])
     available, wanted = take_rows(lengths_of(offsets), indices), lengths_of(taken)
-    refuse_if((wanted < 0) | (wanted > available), "offsets must fit the rows that indices select")
+    raise_if_any(
+        (wanted < 0) | (wanted > available), "offsets must fit the rows that indices select"
+    )
     return run_sources(take_rows(offsets, indices), taken, total_rows(taken, selected), whole)
 
 
-@formula(
-    "fbgemm.jagged_index_select_2d_forward", "fbgemm.jagged_index_select_2d_forward_v2", widen=False
+@decomposition(
+    "fbgemm.jagged_index_select_2d_forward",
+    "fbgemm.jagged_index_select_2d_forward_v2",
+    upcast=False,
 )
 def index_select(
     values: Tensor,
@@ -40,13 +42,13 @@ def index_select(
     """The rows that `indices` names, one after another."""
     if rows is not None:
         total = pad(output_offsets, 0, 1, 0)[-1]
-        refuse_if(total < rows, "num_dense_output_rows exceeds the selected values")
+        raise_if_any(total < rows, "num_dense_output_rows exceeds the selected values")
     return take_rows(
         values, _selected_sources(indices, input_offsets, output_offsets, values.shape[0], rows)
     )
 
 
-@formula("fbgemm.jagged_index_add_2d_forward_v2")
+@decomposition("fbgemm.jagged_index_add_2d_forward_v2")
 def index_add_v2(
     values: Tensor,
     indices: Tensor,
@@ -61,7 +63,7 @@ def index_add_v2(
     return add_rows(num_output_rows, places, values.narrow(0, 0, num_dense_input_rows))
 
 
-@formula("fbgemm.jagged_index_add_2d_forward")
+@decomposition("fbgemm.jagged_index_add_2d_forward")
 def index_add(
     values: Tensor,
     indices: Tensor,
@@ -80,23 +82,23 @@ def _copy_runs(
 ) -> list[Tensor | None]:
     offsets = offsets_of(lengths)
     if total is not None:
-        refuse_if(offsets[-1] > total, "the given sum of lengths is too small")
+        raise_if_any(offsets[-1] > total, "the given sum of lengths is too small")
     sources = run_sources(starts, offsets, total_rows(offsets, total), values.shape[0])
     return [None if t is None else take_rows(t, sources) for t in (values, *weights)]
 
 
-@formula("fbgemm.jagged_slice", widen=False)
+@decomposition("fbgemm.jagged_slice", upcast=False)
 def jagged_slice(
     x_values: Tensor, x_lengths: Tensor, start: Tensor, slice_length: int
 ) -> tuple[Tensor | None, Tensor]:
     """`row[start : start + slice_length]` for each row."""
     offsets = checked_offsets("x_lengths", x_lengths, x_values.shape[0])
-    refuse_if((start < 0) | (start > x_lengths), "start must lie within its row")
+    raise_if_any((start < 0) | (start > x_lengths), "start must lie within its row")
     lengths = (x_lengths - start).clamp(max=slice_length)
     return _copy_runs(offsets[:-1] + start, lengths, None, x_values)[0], lengths
 
 
-@formula("fbgemm.jagged_slice_forward", widen=False)
+@decomposition("fbgemm.jagged_slice_forward", upcast=False)
 def jagged_slice_forward(
     x_values: Tensor,
     x_lengths: Tensor,
@@ -110,36 +112,36 @@ def jagged_slice_forward(
     """Copy at most `slice_length` values of each row, from `src_start` to `tgt_start`."""
     sources = checked_offsets("x_lengths", x_lengths, x_values.shape[0])
     targets = checked_offsets("output_lengths", output_lengths, num_output_rows)
-    refuse_if((src_start < 0) | (tgt_start < 0), "src_start and tgt_start must not be negative")
+    raise_if_any((src_start < 0) | (tgt_start < 0), "src_start and tgt_start must not be negative")
     copied = torch.minimum(x_lengths - src_start, output_lengths - tgt_start).clamp(
         max=slice_length
     )
-    row, position = places(targets, num_output_rows)
+    row, position = segment_and_position(targets, num_output_rows)
     position = position - take_rows(tgt_start, row)
     source = take_rows(sources[:-1] + src_start, row) + position
     is_copied = (position >= 0) & (position < take_rows(copied, row))
     return take_rows(x_values, or_spare(source, is_copied, x_values.shape[0]))
 
 
-@formula("fbgemm.jagged_1d_to_truncated_values", widen=False)
+@decomposition("fbgemm.jagged_1d_to_truncated_values", upcast=False)
 def truncated_values(values: Tensor, lengths: Tensor, max_truncated_length: int) -> Tensor | None:
     """The first `max_truncated_length` values of each row."""
     starts = checked_offsets("lengths", lengths, values.shape[0])[:-1]
     return _copy_runs(starts, lengths.clamp(max=max_truncated_length), None, values)[0]
 
 
-@formula("fbgemm.masked_select_jagged_1d", widen=False)
+@decomposition("fbgemm.masked_select_jagged_1d", upcast=False)
 def masked_select(
     values: Tensor, lengths: Tensor, mask: Tensor, check_length: bool | None = False
 ) -> tuple[Tensor, Tensor]:
     """The values that `mask` keeps, and how many of them each row has."""
     offsets = checked_offsets("lengths", lengths, values.shape[0])
-    refuse_if(offsets[-1] != values.shape[0], "lengths must add up to the number of values")
+    raise_if_any(offsets[-1] != values.shape[0], "lengths must add up to the number of values")
     kept = lengths_of(offsets_of(mask).index_select(0, offsets))
     return values.index_select(0, true_positions(mask)), kept
 
 
-@formula("fbgemm.keyed_jagged_index_select_dim1", widen=False)
+@decomposition("fbgemm.keyed_jagged_index_select_dim1", upcast=False)
 def keyed_index_select(
     values: Tensor,
     lengths: Tensor,
@@ -152,14 +154,14 @@ def keyed_index_select(
     """For every key, the rows of its batch that `indices` names."""
     require_in_range("indices", indices, batch_size)
     require_offsets("offsets", offsets, values.shape[0])
-    refuse_if(lengths_of(offsets) != lengths, "offsets must be the running sums of lengths")
+    raise_if_any(lengths_of(offsets) != lengths, "offsets must be the running sums of lengths")
     rows = keyed_rows(lengths, indices, batch_size)
     starts, selected = take_rows(offsets, rows), take_rows(lengths, rows)
     new_values, new_weights = _copy_runs(starts, selected, selected_lengths_sum, values, weights)
     return [t for t in (new_values, selected, new_weights) if t is not None]
 
 
-@formula("fbgemm.permute_2D_sparse_data", widen=False)
+@decomposition("fbgemm.permute_2D_sparse_data", upcast=False)
 def permute_2d(
     permute: Tensor,
     lengths: Tensor,
@@ -169,14 +171,14 @@ def permute_2d(
 ) -> tuple[Tensor | None, ...]:
     """The keys that `permute` names, each with its whole batch. Keys may repeat, or be left out."""
     require_in_range("permute", permute, lengths.shape[0])
-    refuse_if(lengths < 0, "lengths must not be negative")
+    raise_if_any(lengths < 0, "lengths must not be negative")
     per_key = lengths.sum(1)
     starts = take_rows(checked_offsets("lengths", per_key, values.numel()), permute)
     runs = (starts, take_rows(per_key, permute), permuted_lengths_sum)
     return take_rows(lengths, permute), *_copy_runs(*runs, values.flatten(), weights)
 
 
-@formula("fbgemm.permute_1D_sparse_data", widen=False)
+@decomposition("fbgemm.permute_1D_sparse_data", upcast=False)
 def permute_1d(
     permute: Tensor,
     lengths: Tensor,

@@ -1,44 +1,71 @@
-"""What aot_autograd puts into a graph past the table.
+"""Tables for aot_autograd and make_fx, and our entries in torch's global table."""
 
-With symbolic sizes, it turns arithmetic on Python floats into ops, some of which are not core.
-And it wraps an op that has a side effect in `with_effects`, which hides it from the table.
-"""
+import threading
 
-from __future__ import annotations
-
-import functools
-from collections.abc import Mapping
-from typing import Any
-
-import torch
 from torch.fx import GraphModule
 
-from decomps.registry import Entry
-from metas import _torch
+import metas.registry
+from decomps.core import registry, selection
+from decomps.core.entry import Entry
+from decomps.passes import scalar_ops
+from metas.compat import aot, registration, tracing
+from metas.compat.patching import Undo, in_turn
+from metas.schemas import Ops
 
-aten = torch.ops.aten
-_CONVERT = torch.ops.prims.convert_element_type.default
-
-
-def _respell(graph: GraphModule, table: Mapping[Any, Any]) -> None:
-    if not isinstance(table.get(_CONVERT), Entry):  # not a table of ours
-        return
-    for node in graph.graph.nodes:
-        if node.target is _CONVERT:
-            node.target, node.args, node.kwargs = (
-                aten._to_copy.default,
-                node.args[:1],
-                {"dtype": node.args[1]},
-            )
-        elif node.target is aten.true_divide.Tensor:
-            node.target = aten.div.Tensor
-        elif node.target is aten.square.default:
-            node.target, node.args = aten.mul.Tensor, node.args * 2
-    graph.recompile()
+_lock = threading.RLock()
+_undos: dict[str, Undo] = {}
 
 
-@functools.cache
-def watch() -> None:
-    """From now on, graphs made with our table get the core spellings of those ops."""
-    _torch.after_scalar_pass(_respell)
-    _torch.drop_effect(aten._linalg_check_errors.default, lambda entry: isinstance(entry, Entry))
+def table(
+    keep: Ops = (), lower: Ops = (), *, supported: Ops | None = None, unroll: int | None = None
+) -> selection.Table:
+    """A new decomposition table, for aot_autograd, make_fx and `run_decompositions`.
+
+    It is torch's Core ATen table with our entries added and laid over it. `keep` names ops that
+    the backend runs itself; `lower` names Core ATen ops to break down as well. With `supported`,
+    those ops stay and every other that has a decomposition is lowered, core or not. With
+    `unroll`, no entry emits a loop: static sizes up to it are unrolled, and others are declined.
+    """
+    apply_patches()
+    return selection.table_for(selection.parse_target(keep, lower, supported, unroll))
+
+
+def _after_scalar_pass(graph: GraphModule) -> None:
+    if isinstance(tracing.active_table().get(scalar_ops.CONVERT), Entry):
+        scalar_ops.use_core_spellings(graph)
+
+
+def apply_patches() -> None:
+    with _lock:
+        for patch in aot.patches(_after_scalar_pass):
+            try:
+                if patch.name not in _undos:
+                    _undos[patch.name] = patch.apply()
+            except (ImportError, AttributeError) as error:
+                name = f"{patch.module}.{patch.name}"
+                metas.registry.skip(name, "patch", f"{error}, so {patch.reason}")
+
+
+def install() -> None:
+    """Put our entries into torch's global table, where `get_decompositions` finds them."""
+    entries = registry.entries()
+    with _lock:
+        _undos.pop("global table", lambda: None)()
+        _undos["global table"] = registration.add_global_decompositions(entries)
+        apply_patches()
+
+
+def uninstall() -> None:
+    """Put torch's global table back as it was, and take out the patches that `table` applies."""
+    with _lock:
+        in_turn(*_undos.values())()
+        _undos.clear()
+
+
+def _refresh_global_table() -> None:
+    with _lock:
+        if "global table" in _undos:
+            install()
+
+
+registry.on_change.append(_refresh_global_table)

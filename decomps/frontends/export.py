@@ -1,7 +1,5 @@
 """Lowering an exported program."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,9 +7,11 @@ from typing import Any
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from decomps import registry, selection
-from decomps.graphs import op_nodes
-from metas._names import Ops
+from decomps.core import selection
+from decomps.core.entry import recording_declines
+from decomps.core.graphs import op_nodes
+from decomps.frontends import aot
+from metas.schemas import Ops
 
 
 class LeftoverWarning(UserWarning):
@@ -33,7 +33,7 @@ def lower(
     if not isinstance(exported_program, ExportedProgram):
         kind = type(exported_program).__name__
         raise TypeError(f"expected an ExportedProgram, got {kind}; call torch.export.export first")
-    table = selection.table(keep, lower, supported=supported, unroll=unroll)
+    table = aot.table(keep, lower, supported=supported, unroll=unroll)
     lowered, leftovers = lower_with(exported_program, table)
     if leftovers:
         listed = ", ".join(f"{op} ({reason})" for op, reason in leftovers.items())
@@ -45,8 +45,7 @@ def lower_with(
     program: ExportedProgram, table: Mapping[Any, Any]
 ) -> tuple[ExportedProgram, dict[OpOverload, str]]:
     """The lowered program, and why each op stayed that the table did not mean to keep."""
-    with registry.recording_declines() as declined:
+    with recording_declines() as declined:
         lowered = program.run_decompositions(dict(table))
-    ops = sorted({op for op, _ in op_nodes(lowered.graph_module)}, key=str)
-    reasons = {op: selection.why_left(op, table, declined) for op in ops}
-    return lowered, {op: reason for op, reason in reasons.items() if reason and reason != "kept"}
+    reasons = selection.why_left((op for op, _ in op_nodes(lowered.graph_module)), table, declined)
+    return lowered, {op: reason for op, reason in reasons.items() if reason != "kept"}

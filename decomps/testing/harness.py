@@ -1,7 +1,5 @@
 """What every entry is held to."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -15,14 +13,19 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
-from decomps import registry, selection
-from decomps.graphs import op_nodes
-from decomps.testing import comparison, tracing
-from decomps.testing.calls import Call, exact_copy, gradients, is_inexact, is_random, tensors_in
+from decomps.core import registry, selection
+from decomps.core.entry import recording_declines
+from decomps.core.graphs import op_nodes
+from decomps.core.target import is_core
+from decomps.frontends import aot
+from decomps.testing import tracing
 from decomps.testing.modes import Lowered
-from decomps.testing.reference import Kernels, defined_part
-from metas import _names, _torch
+from decomps.verify import comparison
+from decomps.verify.calls import Call, exact_copy, gradients, is_inexact, is_random, tensors_in
+from decomps.verify.reference import Kernels, defined_part
+from metas import schemas
 from metas.checks import HALVES
+from metas.compat import dispatcher
 
 Outcome = Literal["matched", "refused", "declined"]
 
@@ -103,7 +106,7 @@ class Harness:
         wanted = _differentiable(call) if self.gradients else plain
         judge = _Judge(call, wanted)
 
-        with registry.recording_declines() as declined:
+        with recording_declines() as declined:
             inputs = _copies(call, wanted, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
                 got = _step(call, inputs)
@@ -135,17 +138,17 @@ def assert_matches_eager(op: Callable[..., Any] | str, /, *args: Any, **kwargs: 
 
 def _resolve(op: Callable[..., Any] | str, args: Any, kwargs: Any) -> Callable[..., Any]:
     if isinstance(op, str):
-        found = _names.overloads(op)
+        found = schemas.overloads(op)
         op = found[0] if len(found) == 1 else found[0].overloadpacket
     if isinstance(op, OpOverloadPacket):
-        return getattr(op, torch._C._jit_resolve_packet(op._qualified_op_name, *args, **kwargs))
+        return dispatcher.overload_for(op, args, kwargs)
     return op
 
 
 def _table_for(op: Callable[..., Any]) -> selection.Table:
     if isinstance(op, OpOverload) and op in registry.entries():
-        return selection.table(lower=op)
-    return selection.table()
+        return aot.table(lower=op)
+    return aot.table()
 
 
 class _Judge:
@@ -220,7 +223,7 @@ def _is_eager_only(op: OpOverload) -> bool:
 
 
 def _check_core(call: Call, ops: Iterable[OpOverload]) -> None:
-    left = {str(op) for op in ops if not selection.is_core(op)}
+    left = {str(op) for op in ops if not is_core(op)}
     _fail_on(", ".join(sorted(left)), call, "not Core ATen")
 
 
@@ -231,7 +234,7 @@ def _check_untouched(call: Call, inputs: Sequence[Tensor]) -> None:
         if (
             tensor.layout == torch.strided
             and tensor.numel()
-            and not _torch.is_copy_on_write(tensor)
+            and not dispatcher.is_copy_on_write(tensor)
         ):
             same = torch.equal(tensor.detach().nan_to_num(), original.detach().nan_to_num())
             problem = "a copy-on-write input was materialised" if same else "it was written to"

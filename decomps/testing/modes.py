@@ -1,14 +1,12 @@
 """Applying a table to real tensors, without tracing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from metas import _torch
+from metas.compat import dispatcher, tracing
 
 
 class Lowered(TorchDispatchMode):
@@ -18,6 +16,16 @@ class Lowered(TorchDispatchMode):
         super().__init__()
         self.table = table
         self.executed: set[OpOverload] = set()
+        self._scopes: list[Any] = []
+
+    def __enter__(self) -> "Lowered":
+        self._scopes.append(tracing.using_table(self.table))
+        self._scopes[-1].__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        self._scopes.pop().__exit__(*details)
 
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
@@ -29,6 +37,5 @@ class Lowered(TorchDispatchMode):
                 result = func.decompose(*args, **kwargs)
         if result is NotImplemented:
             self.executed.add(func)
-            with _torch.lazy_views_honoured():
-                return func(*args, **kwargs)
+            return dispatcher.redispatch(func, *args, **kwargs)
         return result

@@ -1,7 +1,5 @@
 """Running a call without data, and tracing it with symbolic sizes."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,8 +11,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from decomps.graphs import op_nodes, trace
-from decomps.testing.calls import Call, exact_copy
+from decomps.core.graphs import op_nodes, trace
+from decomps.verify.calls import Call, exact_copy
 
 
 def on_fake(call: Call, table: Mapping[Any, Any] | None = None) -> Any:

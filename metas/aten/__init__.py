@@ -1,7 +1,5 @@
 """Metas for ATen, a module per family."""
 
-import importlib
-import pkgutil
+from metas.libraries import OpLibrary
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+LIBRARY = OpLibrary("aten", probe="add")

@@ -1,7 +1,5 @@
 """The fused attention kernel for CPUs."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
@@ -27,7 +25,7 @@ def _check(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None) 
         scores = (batch, heads, queries, key.shape[2])
         for size, full in zip(attn_mask.shape[::-1], scores[::-1], strict=False):
             text = "attn_mask {} must broadcast to {}"
-            require(checks.surely(size == 1) or size == full, text, attn_mask.shape, scores)
+            require(checks.guard_or_false(size == 1) or size == full, text, attn_mask.shape, scores)
 
 
 @meta("aten._scaled_dot_product_flash_attention_for_cpu", replaces="checks nothing")

@@ -1,6 +1,4 @@
-"""The slow convolutions, which shape their results as `convolution` does."""
-
-from __future__ import annotations
+"""Convolutions. The slow ones shape their results as `convolution` does."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metas.checks import Size
+from metas.checks import Size, require
+from metas.outputs import Meta
 from metas.registry import meta
 
 aten = torch.ops.aten
@@ -65,3 +64,16 @@ def slow_convolution_backward(
 ) -> tuple[Tensor | None, ...]:
     grads = (torch.empty_like(self), torch.empty_like(weight), weight.new_empty(weight.shape[0]))
     return tuple(grad if wanted else None for grad, wanted in zip(grads, options[-1], strict=True))
+
+
+@meta("aten.convolution", wraps=True, replaces="accepts too large an output_padding")
+def convolution(
+    torchs: Meta, input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+) -> Tensor:
+    stride, _, dilation, transposed, output_padding, _ = options
+    axes = weight.ndim - 2
+    per_axis = (list(v) * axes if len(v) == 1 else v for v in (stride, dilation, output_padding))
+    for step, spacing, extra in zip(*per_axis, strict=False):
+        text = "output_padding must be less than the stride or the dilation"
+        require(not transposed or extra < step or extra < spacing, text)
+    return torchs(input, weight, bias, *options)

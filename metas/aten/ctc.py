@@ -1,7 +1,5 @@
 """Connectionist temporal classification."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -12,10 +10,10 @@ from torch import Tensor
 from metas import checks
 from metas.aten.loss import MEAN, SUM
 from metas.checks import require
-from metas.outputs import unknown_size
+from metas.outputs import unbacked_size
 from metas.registry import composite, meta
 
-Lengths: TypeAlias = "Tensor | Sequence[int]"
+Lengths: TypeAlias = Tensor | Sequence[int]
 
 
 def as_tensor(lengths: Lengths, like: Tensor) -> Tensor:
@@ -66,7 +64,7 @@ def ctc_loss(
     frames, batch, _ = log_probs.shape
     if isinstance(target_lengths, Tensor):
         # Only the backward reads log_alpha, so its bound will do where there are no symbols.
-        states = unknown_size("the size of log_alpha", otherwise=2 * targets.shape[-1] + 1)
+        states = unbacked_size("the size of log_alpha", otherwise=2 * targets.shape[-1] + 1)
         require(states >= 1, "log_alpha has at least one state")
     else:
         states = 2 * max(target_lengths) + 1

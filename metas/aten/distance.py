@@ -1,7 +1,5 @@
 """Pairwise distances."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from metas import checks
@@ -16,7 +14,7 @@ def pdist_forward(self: Tensor, p: float = 2.0) -> Tensor:
     checks.rank("self", self, 2, error=IndexError if self.ndim < 2 else RuntimeError)
     require(self.is_contiguous(), "self must be contiguous")
     rows = self.shape[0]
-    if not checks.surely((rows - 1) * self.numel() == 0):
+    if not checks.guard_or_false((rows - 1) * self.numel() == 0):
         checks.kernel_dtype("self", self, checks.FULL_FLOATS)
     return self.new_empty(rows * (rows - 1) // 2)
 
@@ -35,7 +33,11 @@ def uses_products(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) ->
     """Whether eager finds the distances by a matrix product."""
     if p != 2 or compute_mode == 2:
         return False
-    return compute_mode == 1 or checks.surely(x1.shape[-2] > 25) or checks.surely(x2.shape[-2] > 25)
+    return (
+        compute_mode == 1
+        or checks.guard_or_false(x1.shape[-2] > 25)
+        or checks.guard_or_false(x2.shape[-2] > 25)
+    )
 
 
 def _distances_shape(x1: Tensor, x2: Tensor, p: float) -> tuple[Size, ...]:
@@ -53,7 +55,7 @@ def _distances_shape(x1: Tensor, x2: Tensor, p: float) -> tuple[Size, ...]:
 def cdist_forward(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
     checks.one_of("compute_mode", compute_mode, (None, 0, 1, 2))
     distances = x1.new_empty(_distances_shape(x1, x2, p))
-    is_trivial = checks.surely(distances.numel() * x1.shape[-1] == 0)
+    is_trivial = checks.guard_or_false(distances.numel() * x1.shape[-1] == 0)
     if x1.dtype in checks.HALVES and not is_trivial and not uses_products(x1, x2, p, compute_mode):
         checks.kernel_dtype("x1", x1, checks.FULL_FLOATS)
     return distances
@@ -64,7 +66,7 @@ def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor
     sizes = _distances_shape(x1, x2, p)
     checks.shape("grad", grad, sizes)
     checks.shape("cdist", cdist, sizes)
-    if checks.surely(grad.numel() * x1.shape[-1] == 0):
+    if checks.guard_or_false(grad.numel() * x1.shape[-1] == 0):
         return x1.new_empty(x1.shape)
     checks.kernel_dtype("x1", x1, checks.FULL_FLOATS)
     checks.same_dtype(x1=x1, grad=grad, cdist=cdist)

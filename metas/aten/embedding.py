@@ -1,7 +1,5 @@
 """Embeddings and embedding bags."""
 
-from __future__ import annotations
-
 import functools
 
 import torch
@@ -57,9 +55,9 @@ def takes_fast_path(weight: Tensor, per_sample_weights: Tensor | None, padding_i
     return (
         on_cpu(weight)
         and weight.dtype != torch.float64
-        and checks.surely(weight.stride(1) == 1)
+        and checks.guard_or_false(weight.stride(1) == 1)
         and padding_idx < 0
-        and (per_sample_weights is None or checks.surely(per_sample_weights.stride(0) == 1))
+        and (per_sample_weights is None or checks.guard_or_false(per_sample_weights.stride(0) == 1))
     )
 
 
@@ -78,8 +76,12 @@ def _check_mode(mode: int, per_sample_weights: Tensor | None, indices: Tensor) -
         checks.shape("per_sample_weights", per_sample_weights, (indices.numel(),))
 
 
+_BAG_FAULTS = "wrong sizes and dtypes of the auxiliary outputs; accepts bad ranks and modes"
+
+
+@meta("aten._embedding_bag", fixed={"for_training": True}, replaces=_BAG_FAULTS)
+@meta("aten._embedding_bag_forward_only", fixed={"for_training": False}, replaces=_BAG_FAULTS)
 def embedding_bag(
-    for_training: bool,
     weight: Tensor,
     indices: Tensor,
     offsets: Tensor,
@@ -89,6 +91,8 @@ def embedding_bag(
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int = -1,
+    *,
+    for_training: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     checks.rank("weight", weight, 2)
     checks.rank("indices", indices, 1, 2)
@@ -107,13 +111,6 @@ def embedding_bag(
     bag_size = integers(bags if trimmed else offsets.shape[0])
     unused = bag_size.shape if on_cpu(weight) else (0,)
     return output, offset2bag, bag_size, integers(output.shape if mode == MAX else unused)
-
-
-_BAG_FAULTS = "wrong sizes and dtypes of the auxiliary outputs; accepts bad ranks and modes"
-meta("aten._embedding_bag", replaces=_BAG_FAULTS)(functools.partial(embedding_bag, True))
-meta("aten._embedding_bag_forward_only", replaces=_BAG_FAULTS)(
-    functools.partial(embedding_bag, False)
-)
 
 
 @meta("aten._embedding_bag_backward", replaces="accepts float indices")

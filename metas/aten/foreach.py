@@ -1,7 +1,5 @@
 """The `_foreach_*` ops whose metas torch gets wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,14 +1,12 @@
 """ATen's conversions between jagged and padded tensors, and the checks that FBGEMM's share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
-from metas.outputs import unknown_size
+from metas.outputs import unbacked_size
 from metas.registry import meta
 
 
@@ -42,9 +40,9 @@ def padded_shape(values: Tensor, offsets: Sequence[Tensor], lengths: Sequence[Si
     return [batch_size(offsets, values), *lengths]
 
 
-def given_or_unknown(name: str, size: Size | None) -> Size:
+def given_or_unbacked(name: str, size: Size | None) -> Size:
     if size is None:
-        return unknown_size(f"without {name}, the number of values")
+        return unbacked_size(f"without {name}, the number of values")
     require(size >= 0, "{} must not be negative, got {}", name, size)
     return size
 
@@ -61,4 +59,6 @@ def padded_dense_to_jagged(
     dense: Tensor, offsets: Sequence[Tensor], total_L: Size | None = None
 ) -> Tensor:
     check_batch("dense", dense, offsets)
-    return dense.new_empty((given_or_unknown("total_L", total_L), *dense.shape[len(offsets) + 1 :]))
+    return dense.new_empty(
+        (given_or_unbacked("total_L", total_L), *dense.shape[len(offsets) + 1 :])
+    )

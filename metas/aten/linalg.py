@@ -1,16 +1,14 @@
 """Linear algebra."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import Size, require, surely
-from metas.outputs import empty_in_order, on_cpu, unknown_size
+from metas.checks import Size, guard_or_false, require
+from metas.outputs import Meta, empty_in_order, on_cpu, unbacked_size
 from metas.registry import derivative, meta
 
 Pair = tuple[Tensor, Tensor]
@@ -24,7 +22,7 @@ def _column_major(like: Tensor, shape: Sequence[Size]) -> Tensor:
 @meta("aten.geqrf")
 def geqrf(self: Tensor) -> Pair:
     require(self.ndim >= 2, "self must be at least 2-D")
-    checks.kernel_dtype("self", self, checks.FULL_FLOATS + checks.COMPLEXES)
+    checks.kernel_dtype("self", self, checks.LAPACK_DTYPES)
     reflectors = torch.sym_min(*self.shape[-2:])
     return _column_major(self, self.shape), self.new_empty((*self.shape[:-2], reflectors))
 
@@ -49,13 +47,13 @@ def lstsq(
     solution = buffer.narrow(-2, 0, columns)
     real = self.dtype.to_real()
     residuals: Sequence[Size] = (0,)
-    if driver != "gelsy" and surely(rows > columns):
+    if driver != "gelsy" and guard_or_false(rows > columns):
         # With these drivers, a rank that falls short leaves no residuals.
         is_known = driver == "gels" or self.device.type == "meta"
         residuals = (
             (*batch, sides)
             if is_known
-            else [unknown_size("the residuals") for _ in (*batch, sides)]
+            else [unbacked_size("the residuals") for _ in (*batch, sides)]
         )
     singular = (*batch, torch.sym_min(rows, columns)) if driver in ("gelsd", "gelss") else (0,)
     return (
@@ -66,48 +64,33 @@ def lstsq(
     )
 
 
-class _LeastSquares(torch.autograd.Function):
-    @staticmethod
-    def forward(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return tuple(torch.ops.aten.linalg_lstsq(a, b, rcond, driver=driver))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*inputs[:2], output[0])
-        ctx.mark_non_differentiable(*output[2:])
-        ctx.set_materialize_grads(False)
-
-    @staticmethod
-    def backward(ctx: Any, grad_x: Tensor | None, grad_squares: Tensor | None, *_: Any) -> Any:
-        """Of x = pinv(a) b (Golub and Pereyra, 1973), and of the squared residuals."""
-        a, b, x = ctx.saved_tensors
-        is_vector = b.ndim == a.ndim - 1
-        if is_vector:
-            b, x = b[..., None], x[..., None]
-        residual = b - a @ x
-        grad_a, grad_b = torch.zeros_like(a), torch.zeros_like(residual)
-        if grad_squares is not None:
-            # The residuals are empty where a rank falls short.
-            zeros = torch.zeros_like(residual.sum(-2), dtype=grad_squares.dtype)
-            padded = torch.cat([grad_squares.flatten(), zeros.flatten()])
-            weights = padded[torch.arange(zeros.numel(), device=a.device).view(zeros.shape)]
-            grad_b = 2 * weights[..., None, :] * residual
-        if grad_x is not None:
-            grad_x, inverse = grad_x[..., None] if is_vector else grad_x, torch.linalg.pinv(a)
-            pulled = inverse.mH @ grad_x
-            grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
-            grad_b = grad_b + pulled
-        return grad_a - grad_b @ x.mH, grad_b[..., 0] if is_vector else grad_b, None, None
-
-
-@derivative("aten.linalg_lstsq", replaces="the backward cannot take a symbolic size")
-def differentiable_lstsq(
-    self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
-) -> Any:
-    if torch.is_grad_enabled() and (self.requires_grad or b.requires_grad):
-        return _LeastSquares.apply(self, b, rcond, driver)
-    return _LeastSquares.forward(self, b, rcond, driver)
+@derivative(
+    "aten.linalg_lstsq",
+    saves=("self", "b", "output"),
+    constant_outputs=(2, 3),
+    materialize_grads=False,
+    replaces="the backward cannot take a symbolic size",
+)
+def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[str, Tensor]:
+    """Of x = pinv(a) b (Golub and Pereyra, 1973), and of the squared residuals."""
+    (grad_x, grad_squares), a, b, x = grads[:2], call.self, call.b, call.output[0]
+    is_vector = b.ndim == a.ndim - 1
+    if is_vector:
+        b, x = b[..., None], x[..., None]
+    residual = b - a @ x
+    grad_a, grad_b = torch.zeros_like(a), torch.zeros_like(residual)
+    if grad_squares is not None:
+        # The residuals are empty where a rank falls short.
+        zeros = torch.zeros_like(residual.sum(-2), dtype=grad_squares.dtype)
+        padded = torch.cat([grad_squares.flatten(), zeros.flatten()])
+        weights = padded[torch.arange(zeros.numel(), device=a.device).view(zeros.shape)]
+        grad_b = 2 * weights[..., None, :] * residual
+    if grad_x is not None:
+        grad_x, inverse = grad_x[..., None] if is_vector else grad_x, torch.linalg.pinv(a)
+        pulled = inverse.mH @ grad_x
+        grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
+        grad_b = grad_b + pulled
+    return {"self": grad_a - grad_b @ x.mH, "b": grad_b[..., 0] if is_vector else grad_b}
 
 
 @meta("aten._compute_linear_combination")
@@ -131,3 +114,9 @@ def addr(
         )
         require(fits, "{} = {} does not fit a result of {}", name, factor, result.dtype)
     return result
+
+
+@meta("aten.mm.default", wraps=True, replaces="accepts matrices of different dtypes")
+def mm(torchs: Meta, self: Tensor, mat2: Tensor) -> Tensor:
+    checks.same_dtype(self=self, mat2=mat2)
+    return torchs(self, mat2)

@@ -1,7 +1,5 @@
 """Regression and classification losses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -9,11 +7,12 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from metas import _torch, checks
-from metas.autograd import differentiates
+from metas import checks
 from metas.checks import Size, require
+from metas.compat import versions
+from metas.compat.tracing import uses_our_table
 from metas.outputs import on_cpu
-from metas.registry import meta
+from metas.registry import derivative, meta
 
 NONE, MEAN, SUM = range(3)
 
@@ -36,7 +35,7 @@ def _pointwise_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
 def _pointwise_gradient(grad_output: Tensor, self: Tensor, target: Tensor) -> Tensor:
     checks.dtype("self", self, checks.FLOATS)
     sizes = checks.broadcast(grad_output=grad_output.shape, self=self.shape, target=target.shape)
-    if len(sizes) == self.ndim and checks.surely(self.numel() == math.prod(sizes)):
+    if len(sizes) == self.ndim and checks.guard_or_false(self.numel() == math.prod(sizes)):
         return self.new_empty(sizes)
     return torch.empty_like(self * target * grad_output, dtype=self.dtype)
 
@@ -62,7 +61,7 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int = MEAN, delta: float
     if (
         reduction == NONE
         and self.ndim == losses.ndim
-        and checks.surely(self.numel() == losses.numel())
+        and checks.guard_or_false(self.numel() == losses.numel())
     ):
         return torch.empty_like(self)
     return torch.empty_like(losses, dtype=self.dtype)
@@ -84,7 +83,7 @@ def smooth_l1_loss_backward(
 def huber_loss_backward(
     grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
 ) -> Tensor:
-    if not _torch.HUBER_BACKWARD_PROMOTES:
+    if not versions.HUBER_BACKWARD_PROMOTES:
         checks.same_dtype(self=self, target=target, grad_output=grad_output)
     return _pointwise_gradient(grad_output, self, target)
 
@@ -206,9 +205,10 @@ def multilabel_margin_loss_backward(
     return self.new_empty(self.shape)
 
 
-@differentiates(
+@derivative(
     "aten.multilabel_margin_loss_forward",
-    "self target output",
+    saves=("self", "target", "output"),
+    when=uses_our_table,
     replaces="counts the labels that follow the terminating -1",
 )
 def multilabel_margin_gradient(grads: Sequence[Tensor], call: SimpleNamespace) -> dict[str, Tensor]:

@@ -1,7 +1,5 @@
 """Batch, group, layer and weight normalisation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +9,7 @@ from torch._prims_common import suggest_memory_format
 
 from metas import checks
 from metas.checks import Size, require
+from metas.compat.dispatcher import batch_norm_reserve
 from metas.outputs import on_cpu
 from metas.registry import meta
 
@@ -89,10 +88,7 @@ def weight_norm_backward(
 @meta("aten._batch_norm_with_update_functional", replaces=_FAULTS)
 def batch_norm_with_update(input: Tensor, *options: Any) -> tuple[Tensor, ...]:
     *outputs, mean, var = functional_batch_norm(input, *options[:4], True)
-    # Only cuDNN has a reserve, of a size that torch alone can tell.
-    reserve = torch._decomp.decompositions._get_batch_norm_reserve_tensor(
-        input, options[0], options[1], mean, var, options[5], True
-    )
+    reserve = batch_norm_reserve(input, options[0], options[1], mean, var, options[5], True)
     return *outputs, reserve, mean, var
 
 

@@ -1,17 +1,13 @@
 """Pointwise ops, and others whose result has the shape of an argument."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from metas import checks
 from metas.outputs import on_cpu
 from metas.registry import meta
 
-aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]
 
 
@@ -28,13 +24,6 @@ Pair = tuple[Tensor, Tensor]
 )
 def dense_like_the_first(first: Tensor, *_: Any) -> Tensor:
     return first.new_empty(first.shape)
-
-
-@meta("aten.randn_like", replaces="another exception than the kernel's for integers")
-def randn_like(self: Tensor, *, generator: object = None, **options: Any) -> Tensor:
-    result = aten.empty_like(self, **options)
-    checks.kernel_dtype("the result", result, checks.INEXACT)
-    return result
 
 
 @meta("aten.binary_cross_entropy_backward", replaces="wrong strides")
@@ -62,20 +51,6 @@ def threshold_backward(grad_output: Tensor, self: Tensor, threshold: float) -> T
 @meta("aten.addcmul.default", replaces="refuses a fractional value for integers")
 def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     return self * tensor1 * tensor2
-
-
-@meta(
-    "aten.index_fill.int_Tensor",
-    "aten.index_fill.int_Scalar",
-    replaces="refuses a value of another dtype",
-)
-def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
-    if isinstance(value, Tensor):
-        checks.rank("value", value, 0)
-    checks.rank("index", index, 0, 1)
-    checks.dtype("index", index, (torch.int64,), error=IndexError)
-    checks.dimension("dim", dim, self.ndim)
-    return torch.empty_like(self)
 
 
 @meta("aten._add_relu.Scalar")

@@ -1,7 +1,5 @@
 """The backwards of pooling and of antialiased resizing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

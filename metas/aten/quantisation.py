@@ -1,7 +1,5 @@
 """Fake quantisation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Norms and other reductions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

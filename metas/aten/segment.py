@@ -1,7 +1,5 @@
 """Reductions over consecutive segments."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from metas import checks

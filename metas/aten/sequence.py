@@ -1,16 +1,13 @@
 """Packing sequences, and splitting them into heads."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
 from metas import checks
 from metas.checks import require
-from metas.outputs import captured_size
+from metas.outputs import opt_in_unbacked_size
 from metas.registry import meta
 
-aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]
 
 
@@ -21,7 +18,7 @@ def pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> P
     require(input.ndim >= 2 and input.numel() > 0, "input must be at least 2-D, and not empty")
     checks.shape("lengths", lengths, (input.shape[0 if batch_first else 1],))
     checks.dtype("lengths", lengths, (torch.int64,))
-    rows, longest = (captured_size(aten._pack_padded_sequence.default) for _ in range(2))
+    rows, longest = (opt_in_unbacked_size() for _ in range(2))
     return input.new_empty((rows, *input.shape[2:])), lengths.new_empty(longest)
 
 

@@ -1,8 +1,5 @@
 """The derivatives of FBGEMM's leaf ops. None reads a size from a tensor."""
 
-from __future__ import annotations
-
-import functools
 from collections.abc import Sequence
 from types import SimpleNamespace as Call
 from typing import Any
@@ -10,15 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metas import autograd
-from metas.checks import INEXACT, Size, surely
+from metas.checks import INEXACT, Size, guard_or_false
+from metas.registry import derivative
 
 fbgemm = torch.ops.fbgemm
 Gradients = dict[str, Any]
 
-differentiates = functools.partial(
-    autograd.differentiates, replaces="FBGEMM has none, or loses it or fixes sizes when traced"
-)
+_FAULT = "FBGEMM has none, or loses it or fixes sizes when traced"
 
 
 def _padded(grad: Tensor, offsets: Sequence[Tensor], dense: torch.Size) -> Tensor:
@@ -29,39 +24,49 @@ def _unpadded(grad: Tensor, offsets: Sequence[Tensor], values: torch.Size) -> Te
     return fbgemm.jagged_to_padded_dense_backward(grad, offsets, values[0])
 
 
-@differentiates("fbgemm.jagged_to_padded_dense_forward", "offsets")
+@derivative("fbgemm.jagged_to_padded_dense_forward", saves=["offsets"], replaces=_FAULT)
 def jagged_to_padded_dense(grad: Tensor, call: Call) -> Gradients:
     return {"values": _unpadded(grad, call.offsets, call.values).reshape(call.values)}
 
 
-@differentiates("fbgemm.jagged_to_padded_dense_backward", "offsets")
+@derivative("fbgemm.jagged_to_padded_dense_backward", saves=["offsets"], replaces=_FAULT)
 def jagged_to_padded_dense_backward(grad: Tensor, call: Call) -> Gradients:
     return {"grad_output": _padded(grad, call.offsets, call.grad_output)}
 
 
-@differentiates("fbgemm.dense_to_jagged_forward", "x_offsets")
+@derivative("fbgemm.dense_to_jagged_forward", saves=["x_offsets"], replaces=_FAULT)
 def dense_to_jagged(grad: Tensor, call: Call) -> Gradients:
     return {"dense": _padded(grad, call.x_offsets, call.dense)}
 
 
-@differentiates("fbgemm.jagged_dense_elementwise_add", "x_offsets")
+@derivative("fbgemm.jagged_dense_elementwise_add", saves=["x_offsets"], replaces=_FAULT)
 def add(grad: Tensor, call: Call) -> Gradients:
     padded = grad.sum_to_size(call.x_offsets[0].shape[0] - 1, *grad.shape[1:])
     return {"x_values": _unpadded(padded, call.x_offsets, call.x_values), "y": grad}
 
 
-@differentiates("fbgemm.jagged_dense_elementwise_add_jagged_output", "x_offsets")
+@derivative(
+    "fbgemm.jagged_dense_elementwise_add_jagged_output", saves=["x_offsets"], replaces=_FAULT
+)
 def add_jagged_output(grads: Sequence[Any], call: Call) -> Gradients:
     return {"x_values": grads[0], "y": _padded(grads[0], call.x_offsets, call.y)}
 
 
-@differentiates("fbgemm.jagged_dense_dense_elementwise_add_jagged_output_forward", "x_offsets")
+@derivative(
+    "fbgemm.jagged_dense_dense_elementwise_add_jagged_output_forward",
+    saves=["x_offsets"],
+    replaces=_FAULT,
+)
 def add_two(grad: Tensor, call: Call) -> Gradients:
     y_0, y_1 = (_padded(grad, call.x_offsets, shape) for shape in (call.y_0, call.y_1))
     return {"x_values": grad, "y_0": y_0, "y_1": y_1}
 
 
-@differentiates("fbgemm.jagged_dense_elementwise_mul_forward", "x_values x_offsets y")
+@derivative(
+    "fbgemm.jagged_dense_elementwise_mul_forward",
+    saves=["x_values", "x_offsets", "y"],
+    replaces=_FAULT,
+)
 def mul(grad: Tensor, call: Call) -> Gradients:
     x = call.x_values.to(grad.dtype).expand(grad.shape)
     y = call.y.to(grad.dtype).expand(*call.y.shape[:-1], grad.shape[1])
@@ -69,12 +74,14 @@ def mul(grad: Tensor, call: Call) -> Gradients:
     return {"x_values": grads[0], "y": grads[1]}
 
 
-@differentiates("fbgemm.jagged_softmax_forward", "output x_offsets")
+@derivative("fbgemm.jagged_softmax_forward", saves=["output", "x_offsets"], replaces=_FAULT)
 def softmax(grad: Tensor, call: Call) -> Gradients:
     return {"values": fbgemm.jagged_softmax_backward(grad, call.output, call.x_offsets, call.max_L)}
 
 
-@differentiates("fbgemm.jagged_dense_bmm_forward", "x_values x_offsets y")
+@derivative(
+    "fbgemm.jagged_dense_bmm_forward", saves=["x_values", "x_offsets", "y"], replaces=_FAULT
+)
 def dense_bmm(grad: Tensor, call: Call) -> Gradients:
     return {
         "x_values": fbgemm.jagged_dense_bmm_forward(grad, call.x_offsets, call.y.mT, call.max_L),
@@ -82,7 +89,9 @@ def dense_bmm(grad: Tensor, call: Call) -> Gradients:
     }
 
 
-@differentiates("fbgemm.jagged_jagged_bmm_forward", "x_values y_values x_offsets")
+@derivative(
+    "fbgemm.jagged_jagged_bmm_forward", saves=["x_values", "y_values", "x_offsets"], replaces=_FAULT
+)
 def jagged_bmm(grad: Tensor, call: Call) -> Gradients:
     product = fbgemm.jagged_dense_bmm_forward
     return {
@@ -91,14 +100,18 @@ def jagged_bmm(grad: Tensor, call: Call) -> Gradients:
     }
 
 
-@differentiates("fbgemm.batched_dense_vec_jagged_2d_mul_forward", "v a_values a_offsets")
+@derivative(
+    "fbgemm.batched_dense_vec_jagged_2d_mul_forward",
+    saves=["v", "a_values", "a_offsets"],
+    replaces=_FAULT,
+)
 def vec_mul(grad: Tensor, call: Call) -> Gradients:
     backward = fbgemm.batched_dense_vec_jagged_2d_mul_backward
     v, a_values = backward(grad, call.v, call.a_values, call.a_offsets)
     return {"v": v, "a_values": a_values}
 
 
-@differentiates("fbgemm.pack_segments", "lengths")
+@derivative("fbgemm.pack_segments", saves=["lengths"], replaces=_FAULT)
 def pack_segments(grad: Tensor, call: Call) -> Gradients:
     # Not pack_segments_backward: its kernel leaves truncated rows uninitialised.
     offsets = [fbgemm.asynchronous_complete_cumsum(call.lengths)]
@@ -106,7 +119,7 @@ def pack_segments(grad: Tensor, call: Call) -> Gradients:
     return {"t_in": _unpadded(flat, offsets, call.t_in).reshape(call.t_in)}
 
 
-@differentiates("fbgemm.pack_segments_v2", "lengths")
+@derivative("fbgemm.pack_segments_v2", saves=["lengths"], replaces=_FAULT)
 def pack_segments_v2(grads: Sequence[Tensor], call: Call) -> Gradients:
     return dict(pack_segments(grads[0], call))
 
@@ -122,22 +135,40 @@ def _added_back(
     return added if grad.ndim == 2 else added.squeeze(1)
 
 
-@differentiates("fbgemm.jagged_index_select_2d_forward", "indices input_offsets output_offsets")
-@differentiates("fbgemm.jagged_index_select_2d_forward_v2", "indices input_offsets output_offsets")
+@derivative(
+    "fbgemm.jagged_index_select_2d_forward",
+    saves=["indices", "input_offsets", "output_offsets"],
+    replaces=_FAULT,
+)
+@derivative(
+    "fbgemm.jagged_index_select_2d_forward_v2",
+    saves=["indices", "input_offsets", "output_offsets"],
+    replaces=_FAULT,
+)
 def index_select(grad: Tensor, call: Call) -> Gradients:
     offsets = (call.output_offsets, call.input_offsets)
     return {"values": _added_back(grad, call.indices, *offsets, call.values[0], call.output[0])}
 
 
-@differentiates("fbgemm.jagged_index_add_2d_forward", "indices input_offsets output_offsets")
-@differentiates("fbgemm.jagged_index_add_2d_forward_v2", "indices input_offsets output_offsets")
+@derivative(
+    "fbgemm.jagged_index_add_2d_forward",
+    saves=["indices", "input_offsets", "output_offsets"],
+    replaces=_FAULT,
+)
+@derivative(
+    "fbgemm.jagged_index_add_2d_forward_v2",
+    saves=["indices", "input_offsets", "output_offsets"],
+    replaces=_FAULT,
+)
 def index_add(grad: Tensor, call: Call) -> Gradients:
     offsets = (call.output_offsets, call.input_offsets)
     used = fbgemm.jagged_index_select_2d_forward_v2(grad, call.indices, *offsets)
     unused = call.values[0] - call.num_dense_input_rows
     rows = used.index_select(0, torch.arange(call.num_dense_input_rows, device=grad.device))
     return {
-        "values": rows if surely(unused == 0) else torch.constant_pad_nd(rows, (0, 0, 0, unused))
+        "values": rows
+        if guard_or_false(unused == 0)
+        else torch.constant_pad_nd(rows, (0, 0, 0, unused))
     }
 
 
@@ -151,7 +182,7 @@ def _unsliced(
     return _added_back(grad, slices, kept.cumsum(0), ends, *sizes)
 
 
-@differentiates("fbgemm.jagged_slice", "x_lengths start")
+@derivative("fbgemm.jagged_slice", saves=["x_lengths", "start"], replaces=_FAULT)
 def jagged_slice(grads: Sequence[Tensor], call: Call) -> Gradients:
     kept = (call.x_lengths - call.start).clamp(max=call.slice_length)
     return {
@@ -161,13 +192,13 @@ def jagged_slice(grads: Sequence[Tensor], call: Call) -> Gradients:
     }
 
 
-@differentiates("fbgemm.jagged_1d_to_truncated_values", "lengths")
+@derivative("fbgemm.jagged_1d_to_truncated_values", saves=["lengths"], replaces=_FAULT)
 def truncated_values(grad: Tensor, call: Call) -> Gradients:
     kept = call.lengths.clamp(max=call.max_truncated_length)
     return {"values": _unsliced(grad, call.lengths, 0, kept, call.values[0], call.output[0])}
 
 
-@differentiates("fbgemm.masked_select_jagged_1d", "mask")
+@derivative("fbgemm.masked_select_jagged_1d", saves=["mask"], replaces=_FAULT)
 def masked_select(grads: Sequence[Tensor], call: Call) -> Gradients:
     return {"values": grads[0].new_zeros(call.values).masked_scatter(call.mask, grads[0])}
 
@@ -184,14 +215,14 @@ def _reordered(
     }
 
 
-@differentiates("fbgemm.permute_1D_sparse_data", "permute lengths")
+@derivative("fbgemm.permute_1D_sparse_data", saves=["permute", "lengths"], replaces=_FAULT)
 def permute_1d(grads: Sequence[Tensor], call: Call) -> Gradients:
     lengths = call.lengths.flatten()
     named = {"values": grads[1], "weights": grads[2]}
     return _reordered(named, call, call.permute, lengths, lengths.cumsum(0), call.output[1])
 
 
-@differentiates("fbgemm.permute_2D_sparse_data", "permute lengths")
+@derivative("fbgemm.permute_2D_sparse_data", saves=["permute", "lengths"], replaces=_FAULT)
 def permute_2d(grads: Sequence[Tensor], call: Call) -> Gradients:
     call.lengths = call.lengths.sum(1)
     return dict(permute_1d(grads, call))
@@ -203,7 +234,11 @@ def keyed_rows(lengths: Tensor, indices: Tensor, batch_size: Size) -> Tensor:
     return (keys[:, None] * batch_size + indices).flatten()
 
 
-@differentiates("fbgemm.keyed_jagged_index_select_dim1", "lengths offsets indices")
+@derivative(
+    "fbgemm.keyed_jagged_index_select_dim1",
+    saves=["lengths", "offsets", "indices"],
+    replaces=_FAULT,
+)
 def keyed_index_select(grads: Sequence[Tensor], call: Call) -> Gradients:
     named = dict(zip(("values", "weights"), grads[::2], strict=False))
     # Row 0 is whatever lies before the first offset.
@@ -213,7 +248,7 @@ def keyed_index_select(grads: Sequence[Tensor], call: Call) -> Gradients:
     )
 
 
-@differentiates("fbgemm.segment_sum_csr", "csr_seg")
+@derivative("fbgemm.segment_sum_csr", saves=["csr_seg"], replaces=_FAULT)
 def segment_sum_csr(grad: Tensor, call: Call) -> Gradients:
     starts, total = call.csr_seg.long() * call.batch_size, call.values.numel()
     started = starts.new_zeros(total + 1).scatter_add(0, starts, torch.ones_like(starts)).cumsum(0)
@@ -221,9 +256,10 @@ def segment_sum_csr(grad: Tensor, call: Call) -> Gradients:
     return {"values": spread.view(call.values)}
 
 
-@differentiates(
+@derivative(
     "fbgemm.permute_pooled_embs",
-    "offset_dim_list permute_list inv_offset_dim_list inv_permute_list",
+    saves=["offset_dim_list", "permute_list", "inv_offset_dim_list", "inv_permute_list"],
+    replaces=_FAULT,
 )
 def permute_pooled_embs(grad: Tensor, call: Call) -> Gradients:
     lists = (

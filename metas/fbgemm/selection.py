@@ -1,15 +1,14 @@
 """Selecting, slicing and permuting the rows of jagged tensors."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
 from metas import checks
-from metas.aten.jagged import check_indices, given_or_unknown
+from metas.aten.jagged import check_indices, given_or_unbacked
 from metas.checks import Size, require
-from metas.fbgemm.jagged import meta
-from metas.outputs import unknown_size
+from metas.fbgemm.jagged import LOOSE
+from metas.outputs import unbacked_size
+from metas.registry import meta
 
 Permuted = tuple[Tensor, Tensor, Tensor | None]
 
@@ -22,7 +21,8 @@ def _check_selection(values: Tensor, indices: Tensor, selected: Tensor, whole: T
     checks.shape("the offsets of the selected rows", selected, indices.shape)
 
 
-@meta("fbgemm.jagged_index_select_2d_forward")
+@meta("fbgemm.jagged_index_select_2d_forward", replaces=LOOSE)
+@meta("fbgemm.jagged_index_select_2d_forward_v2", replaces="ignores the given row count")
 def index_select(
     values: Tensor,
     indices: Tensor,
@@ -31,15 +31,10 @@ def index_select(
     rows: Size | None = None,
 ) -> Tensor:
     _check_selection(values, indices, output_offsets, input_offsets)
-    return values.new_empty((given_or_unknown("num_dense_output_rows", rows), values.shape[1]))
+    return values.new_empty((given_or_unbacked("num_dense_output_rows", rows), values.shape[1]))
 
 
-meta("fbgemm.jagged_index_select_2d_forward_v2", replaces="ignores the given row count")(
-    index_select
-)
-
-
-@meta("fbgemm.jagged_index_add_2d_forward_v2")
+@meta("fbgemm.jagged_index_add_2d_forward_v2", replaces=LOOSE)
 def index_add_v2(
     values: Tensor,
     indices: Tensor,
@@ -54,7 +49,7 @@ def index_add_v2(
     return values.new_empty((num_output_rows, values.shape[1]))
 
 
-@meta("fbgemm.jagged_index_add_2d_forward")
+@meta("fbgemm.jagged_index_add_2d_forward", replaces=LOOSE)
 def index_add(
     values: Tensor,
     indices: Tensor,
@@ -75,16 +70,16 @@ def _check_flat(values: Tensor, **per_row: Tensor) -> None:
         checks.shape(name, tensor, first.shape)
 
 
-@meta("fbgemm.jagged_slice")
+@meta("fbgemm.jagged_slice", replaces=LOOSE)
 def jagged_slice(
     x_values: Tensor, x_lengths: Tensor, start: Tensor, slice_length: int
 ) -> tuple[Tensor, Tensor]:
     _check_flat(x_values, x_lengths=x_lengths, start=start)
     require(slice_length >= 0, "slice_length must not be negative, got {}", slice_length)
-    return x_values.new_empty(unknown_size("the number of values")), x_lengths - start
+    return x_values.new_empty(unbacked_size("the number of values")), x_lengths - start
 
 
-@meta("fbgemm.jagged_slice_forward")
+@meta("fbgemm.jagged_slice_forward", replaces=LOOSE)
 def jagged_slice_forward(
     x_values: Tensor,
     x_lengths: Tensor,
@@ -100,24 +95,24 @@ def jagged_slice_forward(
     return x_values.new_empty(num_output_rows)
 
 
-@meta("fbgemm.jagged_1d_to_truncated_values")
+@meta("fbgemm.jagged_1d_to_truncated_values", replaces=LOOSE)
 def truncated_values(values: Tensor, lengths: Tensor, max_truncated_length: int) -> Tensor:
     _check_flat(values, lengths=lengths)
     require(max_truncated_length >= 0, "max_truncated_length must not be negative")
-    return values.new_empty(unknown_size("the number of values"))
+    return values.new_empty(unbacked_size("the number of values"))
 
 
-@meta("fbgemm.masked_select_jagged_1d")
+@meta("fbgemm.masked_select_jagged_1d", replaces=LOOSE)
 def masked_select(
     values: Tensor, lengths: Tensor, mask: Tensor, check_length: bool | None = False
 ) -> tuple[Tensor, Tensor]:
     _check_flat(values, lengths=lengths)
     checks.dtype("mask", mask, (torch.bool,))
     checks.shape("mask", mask, values.shape)
-    return values.new_empty(unknown_size("the number of values")), lengths.new_empty(lengths.shape)
+    return values.new_empty(unbacked_size("the number of values")), lengths.new_empty(lengths.shape)
 
 
-@meta("fbgemm.keyed_jagged_index_select_dim1")
+@meta("fbgemm.keyed_jagged_index_select_dim1", replaces=LOOSE)
 def keyed_index_select(
     values: Tensor,
     lengths: Tensor,
@@ -133,7 +128,7 @@ def keyed_index_select(
     checks.shape("offsets", offsets, (lengths.shape[0] + 1,))
     require(batch_size > 0, "batch_size must be positive, got {}", batch_size)
     require(lengths.shape[0] % batch_size == 0, "lengths must hold batch_size rows for each key")
-    total = given_or_unknown("selected_lengths_sum", selected_lengths_sum)
+    total = given_or_unbacked("selected_lengths_sum", selected_lengths_sum)
     rows = lengths.shape[0] // batch_size * indices.shape[0]
     if weights is None:
         return [values.new_empty(total), lengths.new_empty(rows)]
@@ -148,7 +143,7 @@ def _permuted(
     checks.dtype("permute", permute, (torch.int32,))
     checks.dtype("lengths", lengths, checks.INDICES)
     checks.same_device(values=values, permute=permute, lengths=lengths, weights=weights)
-    total = given_or_unknown("permuted_lengths_sum", total)
+    total = given_or_unbacked("permuted_lengths_sum", total)
     if weights is not None:
         checks.shape("weights", weights, (values.numel(), *weights.shape[1:]))
         weights = weights.new_empty((total, *weights.shape[1:]))
@@ -156,7 +151,7 @@ def _permuted(
     return permuted_lengths, values.new_empty(total), weights
 
 
-@meta("fbgemm.permute_1D_sparse_data")
+@meta("fbgemm.permute_1D_sparse_data", replaces=LOOSE)
 def permute_1d(
     permute: Tensor,
     lengths: Tensor,
@@ -168,7 +163,7 @@ def permute_1d(
     return _permuted(permute, flat, values, weights, permuted_lengths_sum)
 
 
-@meta("fbgemm.permute_2D_sparse_data")
+@meta("fbgemm.permute_2D_sparse_data", replaces=LOOSE)
 def permute_2d(
     permute: Tensor,
     lengths: Tensor,

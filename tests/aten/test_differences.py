@@ -20,6 +20,7 @@ def gradient(output, leaf, scale=1.0):
     return torch.autograd.grad(output, leaf, torch.full_like(output, scale))[0].flatten().tolist()
 
 
+@pytest.mark.family("embedding")
 def test_bags_scale_by_each_index_s_own_frequency():
     weight = torch.ones(4, 1, requires_grad=True)
     bags = F.embedding_bag(
@@ -28,6 +29,7 @@ def test_bags_scale_by_each_index_s_own_frequency():
     assert gradient(bags, weight) == pytest.approx([1, 1, 0, 1])
 
 
+@pytest.mark.family("embedding")
 def test_indices_after_the_last_offset_get_no_gradient():
     weight = torch.ones(3, 1, requires_grad=True)
     bags = F.embedding_bag(
@@ -38,22 +40,26 @@ def test_indices_after_the_last_offset_get_no_gradient():
 
 
 @pytest.mark.parametrize("scale", [1.0, -1.0])
+@pytest.mark.family("segment")
 def test_tied_maxima_share_a_gradient_of_either_sign(scale):
     data = torch.tensor([1.0, 1.0, 0.0], requires_grad=True)
     peak = torch.segment_reduce(data, "max", lengths=torch.tensor([3]))
     assert gradient(peak, data, scale) == [scale / 2, scale / 2, 0]
 
 
+@pytest.mark.family("distance")
 def test_no_points_have_no_gradient():
     points = torch.ones(0, 3, requires_grad=True)
     assert gradient(torch.pdist(points), points) == []
 
 
+@pytest.mark.family("attention")
 def test_a_nan_query_gives_nan():
     key = torch.ones(1, 1, 3, 2)
     assert F.scaled_dot_product_attention(key * math.nan, key, key).isnan().all()
 
 
+@pytest.mark.family("embedding", "segment", "ctc")
 def test_values_that_the_kernels_do_not_check_are_refused():
     with pytest.raises(RuntimeError, match="offsets must not decrease"):
         F.embedding_bag(torch.arange(3), torch.ones(3, 1), torch.tensor([0, 2, 1]))
@@ -67,21 +73,25 @@ def test_values_that_the_kernels_do_not_check_are_refused():
         F.ctc_loss(torch.zeros(4, 1, 3), torch.tensor([[3]]), [4], [1])
 
 
+@pytest.mark.family("zeta", "special")
 def test_trigamma_has_all_its_digits_and_its_poles():
     values = torch.polygamma(1, torch.tensor([1.0, -2], dtype=torch.float64))
     assert values.tolist() == pytest.approx([math.pi**2 / 6, math.inf], rel=1e-15)
 
 
+@pytest.mark.family("polynomials", "special")
 def test_a_polynomial_of_nan_is_nan():
     assert torch.special.legendre_polynomial_p(torch.tensor([0.5, math.nan]), 3)[1].isnan()
 
 
+@pytest.mark.family("ctc")
 def test_ctc_reads_joined_targets_by_their_stride():
     log_probs, targets = torch.randn(6, 2, 5).log_softmax(-1), torch.tensor([1, 4, 2, 4, 3, 4])[::2]
     losses = (F.ctc_loss(log_probs, t, [6, 6], [1, 2]) for t in (targets, targets.contiguous()))
     torch.testing.assert_close(*losses)
 
 
+@pytest.mark.family("matrix_exp", "linalg")
 def test_the_matrix_exponential_in_16_bits():
     result = torch.matrix_exp(2 * torch.eye(5, dtype=torch.bfloat16).expand(3, 5, 5))
     assert result.diagonal(0, 1, 2).flatten().tolist() == pytest.approx([math.e**2] * 15, rel=4e-3)

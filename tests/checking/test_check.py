@@ -11,8 +11,7 @@ from torch._decomp import core_aten_decompositions
 from torch.utils.flop_counter import FlopCounterMode
 
 import decomps
-from decomps import wheel
-from tests.helpers import run_python
+from tests.helpers import HAS_FBGEMM, run_python
 
 aten = torch.ops.aten
 ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -183,7 +182,7 @@ def test_inputs_that_the_model_refuses():
         decomps.check(lambda x: None, torch.ones(2))
 
 
-needs_wheel = pytest.mark.skipif(not wheel.load(), reason="no FBGEMM wheel for this torch")
+needs_wheel = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for this torch")
 
 
 @needs_wheel

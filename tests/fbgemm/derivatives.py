@@ -3,9 +3,9 @@
 import torch
 
 import decomps.fbgemm
-from decomps import wheel
 from decomps.fbgemm.schemas import NAMES
-from decomps.testing.calls import exact_copy, is_inexact, tensors_in
+from decomps.verify.calls import exact_copy, is_inexact, tensors_in
+from tests.helpers import HAS_FBGEMM
 from tests.sampling import Maker, valid_calls
 
 
@@ -41,7 +41,7 @@ def opcheck_all(wanted=lambda op: True):
         # That test adds all outputs into the first, which for the permutations holds integers. It
         # also runs the wheel's own kernel, which for one op returns an input: an error in CI.
         returns_input = (
-            wheel.load() and each.op._opname == "jagged_dense_elementwise_add_jagged_output"
+            HAS_FBGEMM and each.op._opname == "jagged_dense_elementwise_add_jagged_output"
         )
         if "sparse_data" not in each.op._opname and not returns_input:
             tests.append("test_aot_dispatch_dynamic")

@@ -7,13 +7,14 @@ import pytest
 import torch
 
 import decomps
-from decomps import registry, wheel
-from metas._torch import has_kernel, is_composite
+from decomps.core import registry
+from metas.compat.dispatcher import has_kernel, is_composite
+from metas.compat.versions import RELEASE
 from tests.fbgemm import derivatives
 from tests.fbgemm.recommender import Recommender, batch, losses
-from tests.helpers import leftovers, run_python
+from tests.helpers import HAS_FBGEMM, leftovers, run_python
 
-needs_wheel = pytest.mark.skipif(not wheel.load(), reason="no FBGEMM wheel for this torch")
+needs_wheel = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for this torch")
 NO_WHEEL = "import sys; sys.modules['fbgemm_gpu'] = None\n"
 
 
@@ -125,4 +126,4 @@ def test_a_broken_wheel_gets_one_warning(tmp_path):
     stderr = run_python(code, env={**os.environ, "PYTHONPATH": str(tmp_path)}).stderr
     assert stderr.count("Warning") == 1
     assert "undefined symbol: _ZN2at" in stderr
-    assert f"fbgemm-gpu-cpu {wheel.matching_release()}" in stderr
+    assert f"fbgemm-gpu-cpu 1.{RELEASE[1] - 5}" in stderr

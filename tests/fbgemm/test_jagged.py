@@ -7,12 +7,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import decomps
-from decomps import wheel
-from decomps.graphs import op_nodes
-from decomps.testing.calls import tensors_in
-from tests.helpers import assert_same_step, compiled, leftovers
+from decomps.core.graphs import op_nodes
+from decomps.verify.calls import tensors_in
+from tests.helpers import HAS_FBGEMM, assert_same_step, compiled, leftovers
 
-pytestmark = pytest.mark.skipif(not wheel.load(), reason="no FBGEMM wheel for this torch")
+pytestmark = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for this torch")
 fbgemm, T = torch.ops.fbgemm, torch.tensor
 
 ON_OFFSETS = {

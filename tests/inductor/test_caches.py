@@ -7,11 +7,13 @@ import pytest
 
 from tests.helpers import run_python
 
+pytestmark = pytest.mark.slow
+
 _PROGRAM = """
 import dataclasses, json, torch
 from unittest import mock
 from torch._dynamo.utils import counters
-from decomps.frontends.inductor import caching, policy
+from decomps.inductor import caching, policy
 
 def step(x, lengths):
     return torch.segment_reduce(x, "sum", lengths=lengths, unsafe=True)

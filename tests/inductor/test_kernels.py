@@ -3,10 +3,12 @@
 import pytest
 import torch
 
-from decomps.frontends.inductor import policy
-from decomps.testing.reference import Kernels
+from decomps.inductor import policy
+from decomps.verify.reference import Kernels
 from tools.speed import stopwatch
 from tools.speed.policy import CASES, forcing
+
+pytestmark = pytest.mark.slow
 
 ENABLED = {(" ".join(row.ops), row.when) for row in policy.rows() if row.choice_with(1) == "ours"}
 every_case = pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch._inductor.decomposition import select_decomp_table
 
 import decomps
-from decomps import graphs
-from decomps.frontends.inductor import policy, table
+from decomps.core import graphs
+from decomps.inductor import policy, table
 from tests.helpers import ops_in
 from tools.speed.policy import CASES
 

@@ -2,7 +2,11 @@
 
 import os
 
+import pytest
+
 from tests.helpers import run_python
+
+pytestmark = pytest.mark.slow
 
 
 def test_stock_inductor_gives_eager_s_results():

@@ -1,7 +1,5 @@
 """A polynomial of the lowest degree that a dtype needs, by Chebyshev interpolation."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any

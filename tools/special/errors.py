@@ -1,7 +1,5 @@
 """The errors of the special functions, beside eager's: `python -m tools.special.errors`."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools

@@ -3,8 +3,6 @@
 The names follow the NIST Digital Library of Mathematical Functions (DLMF).
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import json

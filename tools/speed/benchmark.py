@@ -1,7 +1,5 @@
 """The backend beside eager and stock Inductor: `python -m tools.speed.benchmark`."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """The chart of the benchmark's step times."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Training steps of whole recommenders, without the optimizer."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor

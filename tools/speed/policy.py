@@ -1,7 +1,5 @@
 """Measure what the backend's policy is read from: `python -m tools.speed.policy [--write]`."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import dataclasses
@@ -18,9 +16,9 @@ import torch
 from torch._inductor.decomposition import select_decomp_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from decomps.frontends.inductor import policy
-from decomps.frontends.inductor.backend import compile_graph
-from decomps.frontends.inductor.policy import Choice, Row
+from decomps.inductor import policy
+from decomps.inductor.backend import compile_graph
+from decomps.inductor.policy import Choice, Row
 from tools.speed import steps, stopwatch
 from tools.speed.steps import Step
 

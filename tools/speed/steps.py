@@ -1,7 +1,5 @@
 """Training steps of single ops. Each takes a number of rows and their width."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

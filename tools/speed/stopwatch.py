@@ -1,7 +1,5 @@
 """The time and the memory of a training step."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import statistics

@@ -1,7 +1,5 @@
 """The time to trace a transformer, with torch's table and ours: `python -m tools.speed.tracing`."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Mapping

@@ -1,0 +1,168 @@
+"""Eigenvalues of real symmetric matrices, singular values, and least squares."""
+
+import torch
+from torch import Tensor
+
+from decomps.blocks import jacobi
+from decomps.blocks.indexing import scalar
+from decomps.blocks.loops import (
+    decline_unless_loopable,
+)
+from decomps.blocks.matrices import (
+    binary_scale,
+    column_norms,
+    diagonal,
+    identity,
+    orientation,
+    row_and_column,
+    with_batch_of,
+)
+from decomps.blocks.values import raise_if_any, read_size
+from decomps.core.registry import decomposition
+from metas.checks import FULL_FLOATS, guard_or_false
+from metas.outputs import on_cpu
+
+aten = torch.ops.aten
+Triple = tuple[Tensor, Tensor, Tensor]
+
+
+def _scaled(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    raise_if_any(~matrix.isfinite(), "failed to converge: the input has non-finite values")
+    scale = binary_scale(matrix, -2, -1)
+    return matrix / scale, scale[..., 0]
+
+
+def _require_diagonal(matrix: Tensor, bound: Tensor) -> None:
+    """What is left off the diagonal is dropped, so it must be mere rounding."""
+    row, column = row_and_column(matrix)
+    limit = 16 * torch.finfo(matrix.dtype).eps * bound
+    raise_if_any((row != column) & (matrix.abs() > limit), "the algorithm failed to converge")
+
+
+def _columns(matrix: Tensor, order: Tensor) -> Tensor:
+    return matrix.gather(-1, order[..., None, :].expand(matrix.shape))
+
+
+@decomposition("aten._linalg_eigh", dtypes=FULL_FLOATS)
+def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
+    """Jacobi rotations on the named triangle. The signs of the vectors are not LAPACK's."""
+    size = A.shape[-1]
+    decline_unless_loopable(size)
+    if guard_or_false(A.numel() == 0):
+        return diagonal(A), A if compute_v else A.new_empty(0)
+    (row, column), lower = row_and_column(A), A if UPLO.upper() == "L" else A.mT
+    symmetric, scale = _scaled(torch.where(row >= column, lower, lower.mT))
+    turned, *vectors = jacobi.diagonalise(symmetric, *[identity(A, size, size)] * compute_v)
+    _require_diagonal(turned, turned.abs().amax((-2, -1), keepdim=True))
+    values, order = diagonal(turned).sort(-1)
+    if not compute_v:
+        return values * scale, A.new_empty(0)
+    ordered = _columns(vectors[0], order)
+    return values * scale, ordered * orientation(ordered)
+
+
+def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:
+    size = a.shape[-1]
+    scaled, scale = _scaled(a)
+    turned, *right = jacobi.orthogonalise(scaled, *[identity(a, size, size)] * compute_uv)
+    values, order = column_norms(turned)[..., 0, :].sort(-1, descending=True)
+    turned, lengths = _columns(turned, order), values[..., None, :]
+    # This Gram matrix is only a check. The rounding errors of its sums grow with the height.
+    height = scalar(a.shape[-2], a).sqrt()
+    longer = torch.maximum(lengths, lengths.mT) * lengths[..., :1]
+    _require_diagonal(turned.mT @ turned, longer * height.clamp(min=4) / 4)
+    if not compute_uv:
+        return a.new_empty(0), values * scale, a.new_empty(0)
+    # Dividing the columns by their norms would give no basis where the rank falls short.
+    left, r = aten.linalg_qr(turned, "complete" if full_matrices else "reduced")
+    vectors = _columns(right[0], order)
+    return left, values * scale, torch.where(diagonal(r)[..., None, :] < 0, -vectors, vectors)
+
+
+@decomposition("aten._linalg_svd", dtypes=FULL_FLOATS)
+def svd(
+    A: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None
+) -> Triple:
+    """One-sided Jacobi rotations. The signs of the vectors are not LAPACK's."""
+    rows, columns = A.shape[-2:]
+    is_wide = guard_or_false(rows < columns)
+    rank = rows if is_wide else columns
+    decline_unless_loopable(rank)
+    if guard_or_false(A.numel() == 0):
+        u, v = (identity(A, n, n if full_matrices else rank) for n in (rows, columns))
+        values = diagonal(A)
+    else:
+        u, values, v = _tall_svd(A.mT if is_wide else A, full_matrices, compute_uv)
+        u, v = (v, u) if is_wide else (u, v)
+    if not compute_uv:
+        return A.new_empty(0), values, A.new_empty(0)
+    signs = orientation(v.narrow(-1, 0, rank))
+    u, v = (t * torch.constant_pad_nd(signs, (0, t.shape[-1] - rank), 1) for t in (u, v))
+    return u, values, v.mT
+
+
+def _inverses(values: Tensor, absolute: Tensor | float, relative: Tensor) -> Tensor:
+    """1 / value; 0 for the values that count as 0."""
+    sizes = values.abs()
+    largest = torch.constant_pad_nd(sizes, (0, 1)).amax(-1)
+    cutoff = (relative * largest).clamp(min=absolute)  # type: ignore[arg-type]
+    return torch.where(sizes > cutoff[..., None], 1 / values, 0)
+
+
+def _default_cutoff(a: Tensor) -> Tensor:
+    return torch.finfo(a.dtype).eps * scalar(torch.sym_max(*a.shape[-2:]), a)
+
+
+@decomposition("aten.linalg_pinv.atol_rtol_tensor", dtypes=FULL_FLOATS)
+def pinv(
+    self: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian: bool = False
+) -> Tensor:
+    """V S^-1 U^T, over the singular values above max(atol, rtol s_max)."""
+    if rtol is None:
+        rtol = _default_cutoff(self)
+        rtol = rtol if atol is None else torch.where(atol > 0, 0, rtol)
+    if hermitian:
+        values, u = aten._linalg_eigh(self)
+        vh = u.mT
+    else:
+        u, values, vh = aten._linalg_svd(self)
+    absolute = 0.0 if atol is None else atol.to(self.dtype)
+    return (vh.mT * _inverses(values, absolute, rtol.to(self.dtype))[..., None, :]) @ u.mT
+
+
+def _full_rank_solution(a: Tensor, b: Tensor) -> Tensor:
+    is_wide = guard_or_false(a.shape[-2] < a.shape[-1])
+    q, r = aten.linalg_qr(a.mT if is_wide else a)
+    raise_if_any(diagonal(r) == 0, "the input matrix does not have full rank")
+    if is_wide:
+        return q @ aten.linalg_solve_triangular(r.mT, b, upper=False)
+    return aten.linalg_solve_triangular(r, q.mT @ b, upper=True)
+
+
+@decomposition("aten.linalg_lstsq", dtypes=FULL_FLOATS)
+def lstsq(
+    self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> tuple[Tensor, ...]:
+    """By QR for "gels". Else the shortest solution, from the singular values above the cutoff."""
+    driver = (driver or ("gelsy" if on_cpu(self) else "gels")).lower()
+    is_vector, nothing = b.ndim == self.ndim - 1, self.new_empty(0)
+    has_residuals = driver != "gelsy" and guard_or_false(self.shape[-2] > self.shape[-1])
+    b = b[..., None] if is_vector else b
+    rank = values = nothing
+    if driver == "gels":
+        solution = _full_rank_solution(self, b)
+    else:
+        u, values, vh = aten._linalg_svd(with_batch_of(b, self))
+        cutoff = _default_cutoff(self) if rcond is None else scalar(rcond, self)
+        # LAPACK takes a negative cutoff for the unit roundoff.
+        cutoff = torch.where(cutoff < 0, torch.finfo(self.dtype).eps / 2, cutoff)
+        inverses = _inverses(values, 0.0, cutoff)
+        solution, rank = vh.mT @ (inverses[..., None] * (u.mT @ b)), (inverses != 0).sum(-1)
+    residuals = (b - self @ solution).square().sum(-2) if has_residuals else nothing
+    if has_residuals and driver != "gels":  # there are none unless every rank is full
+        is_full = (rank == self.shape[-1]).all()
+        for dim, size in enumerate(residuals.shape):
+            kept = torch.arange(read_size(is_full * size), device=self.device)
+            residuals = residuals.index_select(dim, kept)
+    values = nothing if driver == "gelsy" else values
+    return solution[..., 0] if is_vector else solution, residuals, rank, values

@@ -1,0 +1,45 @@
+"""The gradients of padding, and the folding of windows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
+from decomps.blocks.indexing import arange, reduce_into
+from decomps.core.registry import decomposition
+from metas import checks
+from metas.checks import INEXACT, Size
+
+
+@decomposition(
+    "aten.replication_pad1d_backward",
+    "aten.replication_pad2d_backward",
+    "aten.replication_pad3d_backward",
+)
+def replication_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence[Size]) -> Tensor:
+    """Each border also gets the gradient of its copies. Negative padding crops."""
+    for back, before in enumerate(padding[::2], 1):
+        dim = self.ndim - back
+        source = (arange(grad_output.shape[dim], self) - before).clamp(0, self.shape[dim] - 1)
+        grad_output = reduce_into(self.shape[dim], dim, source[(None,) * dim], grad_output)
+    return grad_output
+
+
+@decomposition("aten.reflection_pad1d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
+@decomposition("aten.reflection_pad2d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
+@decomposition("aten.reflection_pad3d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
+def reflection_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence[Size]) -> Tensor:
+    """Each place also gets the gradient of its mirror images."""
+    sizes = list(self.shape)
+    for back in range(1, len(padding) // 2 + 1):
+        sizes[-back] += padding[2 * back - 2] + padding[2 * back - 1]
+    checks.shape("grad_output", grad_output, sizes)
+    checks.same_dtype(self=self, grad_output=grad_output)
+    return by_torchs_entry(grad_output, self, padding)
+
+
+@decomposition("aten.im2col", "aten.col2im", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+def folding(*args: Any, **kwargs: Any) -> Any:
+    """Torch's entry, for the dtypes that the kernel takes."""
+    return by_torchs_entry(*args, **kwargs)

@@ -1,0 +1,134 @@
+"""Pooling and unpooling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from decomps.blocks import windows
+from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.indexing import arange, reduce_into, scalar
+from decomps.blocks.values import require_in_range
+from decomps.blocks.windows import Filter
+from decomps.core.registry import decomposition
+from metas.checks import FLOATS, Size
+
+
+def _per_axis(values: Sequence[Size], axes: int) -> Sequence[Size]:
+    return list(values) * axes if len(values) == 1 else values
+
+
+def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]) -> list[Filter]:
+    filters = []
+    for size, count in zip(sizes, outputs, strict=True):
+        starts, ends, width = windows.adaptive_bounds(size, count, like)
+        share = (ends - starts).to(like.dtype).reciprocal()[:, None]
+        filters.append(Filter(windows.spans(starts, ends, width, size), share))
+    return filters
+
+
+@decomposition("aten._adaptive_avg_pool2d", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten._adaptive_avg_pool3d", dtypes=FLOATS, fixed={"axes": 3})
+def adaptive_avg_pool(self: Tensor, output_size: Sequence[Size], *, axes: int) -> Tensor:
+    """The mean over [floor(i n / m), ceil((i + 1) n / m)) along each axis."""
+    return windows.apply(
+        self, _adaptive_means(self, self.shape[-axes:], _per_axis(output_size, axes))
+    )
+
+
+@decomposition("aten._adaptive_avg_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten._adaptive_avg_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
+def adaptive_avg_pool_backward(grad_output: Tensor, self: Tensor, *, axes: int) -> Tensor:
+    """Each window's gradient, shared equally among its places."""
+    filters = _adaptive_means(self, self.shape[-axes:], grad_output.shape[-axes:])
+    return windows.apply_transposed(grad_output, filters, self.shape[-axes:])
+
+
+@decomposition("aten.adaptive_max_pool2d", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten.adaptive_max_pool3d", dtypes=FLOATS, fixed={"axes": 3})
+def adaptive_max_pool(
+    self: Tensor, output_size: Sequence[Size], *, axes: int
+) -> tuple[Tensor, Tensor]:
+    """The maximum over the windows of the adaptive mean. The first wins, but the last NaN."""
+    indices = []
+    for size, count in zip(self.shape[-axes:], _per_axis(output_size, axes), strict=True):
+        starts, ends, width = windows.adaptive_bounds(size, count, self)
+        indices.append(torch.minimum(starts[:, None] + arange(width, self), ends[:, None] - 1))
+    return windows.maxima(self, indices)
+
+
+# Not upcast: the windows must be placed in the precision of the samples.
+@decomposition("aten.fractional_max_pool2d", dtypes=FLOATS, upcast=False, fixed={"axes": 2})
+@decomposition("aten.fractional_max_pool3d", dtypes=FLOATS, upcast=False, fixed={"axes": 3})
+def fractional_max_pool(
+    self: Tensor,
+    kernel_size: Sequence[int],
+    output_size: Sequence[int],
+    random_samples: Tensor,
+    *,
+    axes: int,
+) -> tuple[Tensor, Tensor]:
+    """Window i starts at int((i + u) a) - int(u a), a = (n - k) / (m - 1); the last, at n - k."""
+    is_batched = self.ndim == axes + 2
+    samples = random_samples[: self.shape[0]] if is_batched else random_samples[0]
+    indices = []
+    for axis, size in enumerate(self.shape[-axes:]):
+        kernel, count = _per_axis(kernel_size, axes)[axis], _per_axis(output_size, axes)[axis]
+        u = samples[..., 1 - axis if axes == 2 else axis, None]  # the 2-D kernel has width first
+        i, pace = arange(count, self), scalar(size - kernel, u) / max(count - 1, 1)
+        starts = ((i + u) * pace).long() - (u * pace).long()
+        starts = torch.where(i == count - 1, torch.full_like(starts, size - kernel), starts)
+        indices.append(starts[..., None] + arange(kernel, self))
+    return windows.maxima(self, indices)
+
+
+@decomposition("aten.adaptive_max_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten.adaptive_max_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
+@decomposition("aten.fractional_max_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten.fractional_max_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
+@decomposition("aten.max_pool3d_with_indices_backward", dtypes=FLOATS, fixed={"axes": 3})
+def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Tensor, axes: int) -> Tensor:
+    """Each maximum's gradient goes to the place that `indices`, the last argument, names."""
+    places, indices = math.prod(self.shape[-axes:]), rest[-1].flatten(-axes)
+    require_in_range("indices", indices, places)
+    return reduce_into(places, -1, indices, grad_output.flatten(-axes)).reshape(self.shape)
+
+
+@decomposition("aten.avg_pool3d_backward", dtypes=FLOATS)
+def avg_pool3d_backward(
+    grad_output: Tensor,
+    self: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Tensor:
+    """Each window's gradient over its divisor, which never counts what lies beyond the padding."""
+    options = (_per_axis(values, 3) for values in (kernel_size, stride or kernel_size, padding))
+    filters = []
+    for size, count, kernel, step, pad in zip(
+        self.shape[-3:], grad_output.shape[-3:], *options, strict=True
+    ):
+        starts = arange(count, self) * step - pad
+        ends = (starts + kernel).clamp(max=size + pad)
+        counted = ends - starts if count_include_pad else ends.clamp(max=size) - starts.clamp(min=0)
+        share = (
+            (torch.ones_like(counted) if divisor_override else counted).to(self.dtype).reciprocal()
+        )
+        filters.append(Filter(windows.spans(starts, ends, kernel, size), share[:, None]))
+    grad = grad_output / divisor_override if divisor_override else grad_output
+    return windows.apply_transposed(grad, filters, self.shape[-3:])
+
+
+@decomposition("aten.max_unpool2d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 2})
+@decomposition("aten.max_unpool3d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 3})
+def max_unpool(
+    self: Tensor, indices: Tensor, size: Sequence[Size], *rest: Any, axes: int
+) -> Tensor:
+    """Each value goes to the place that `indices` names."""
+    require_in_range("indices", indices, math.prod(size[-axes:]))
+    return by_torchs_entry(self, indices, size, *rest)

@@ -1,0 +1,1 @@
+"""Arithmetic, indexing, reductions and views."""

@@ -1,0 +1,112 @@
+"""Tensors made from numbers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from decomps.blocks.factories import evenly_spaced
+from decomps.core.entry import Declined
+from decomps.core.registry import decomposition
+from metas.checks import (
+    COMPLEXES,
+    FLOATS,
+    INTEGERS,
+    Size,
+    require,
+)
+
+aten = torch.ops.aten
+
+
+@decomposition("aten.new_empty_strided", use_meta=False)
+def new_empty_strided(
+    self: Tensor, size: Sequence[Size], stride: Sequence[Size], **options: Any
+) -> Tensor:
+    given = {name: value for name, value in options.items() if value is not None}
+    return aten.empty_strided(size, stride, **{"dtype": self.dtype, "device": self.device} | given)
+
+
+@decomposition("aten._efficientzerotensor", use_meta=False)
+def zeros(size: Sequence[Size], **options: Any) -> Tensor:
+    return aten.zeros(size, **options)
+
+
+@decomposition("aten.linspace", replaces="does not truncate the ends for an integer dtype")
+def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """Equal steps. For an integer dtype, the kernel truncates the ends first."""
+    is_complex = any(torch.result_type(x, 1.0).is_complex for x in (start, end))
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    dtype = dtype.to_complex() if is_complex and dtype not in COMPLEXES else dtype
+    if dtype == torch.bool:
+        raise Declined("there is no decomposition for torch.bool")
+    wide = torch.float64 if dtype in INTEGERS else torch.promote_types(dtype, torch.float32)
+    device = options.get("device")
+    first, last = (
+        x.to(device or x.device, wide)
+        if isinstance(x, Tensor)
+        else aten.full((), x, dtype=wide, device=device)
+        for x in (start, end)
+    )
+    if dtype in INTEGERS:
+        first, last = first.trunc(), last.trunc()
+    return evenly_spaced(first, last, steps)
+
+
+def _phase(window_length: int, periodic: bool, options: dict[str, Any]) -> Tensor:
+    """From 0 to 1 over the window; 1/2 for a window of one point."""
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    require(dtype in FLOATS, "dtype must be floating, got {}", dtype)
+    require(window_length >= 0, "window_length must not be negative")
+    wide = torch.promote_types(dtype, torch.float32)
+    place = torch.arange(window_length, dtype=wide, device=options.get("device"))
+    return place + 0.5 if window_length == 1 else place / (window_length - (not periodic))
+
+
+@decomposition("aten.bartlett_window")
+def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """1 - |2 t - 1|."""
+    return 1 - (2 * _phase(window_length, periodic, options) - 1).abs()
+
+
+@decomposition("aten.blackman_window")
+def blackman_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """0.42 - 0.5 cos 2 pi t + 0.08 cos 4 pi t."""
+    angle = 2 * math.pi * _phase(window_length, periodic, options)
+    return 0.42 - 0.5 * angle.cos() + 0.08 * (2 * angle).cos()
+
+
+@decomposition("aten.hamming_window")
+def hamming_window(
+    window_length: int,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    **options: Any,
+) -> Tensor:
+    """alpha - beta cos 2 pi t; 1 for a window of one point."""
+    phase = _phase(window_length, periodic, options)
+    return (
+        torch.ones_like(phase) if window_length == 1 else alpha - beta * (2 * math.pi * phase).cos()
+    )
+
+
+@decomposition("aten.kaiser_window")
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, **options: Any
+) -> Tensor:
+    """I0(2 beta sqrt(t (1 - t))) / I0(beta)."""
+    t = _phase(window_length, periodic, options)
+    return (2 * beta * (t * (1 - t)).sqrt()).i0() / t.new_full((), beta).i0()
+
+
+@decomposition("aten.fft_fftfreq", fixed={"one_sided": False})
+@decomposition("aten.fft_rfftfreq", fixed={"one_sided": True})
+def frequencies(n: int, d: float = 1.0, *, one_sided: bool, **options: Any) -> Tensor:
+    """k / (n d), with the upper half of k counted from -n / 2 unless it is left out."""
+    k = torch.arange(n // 2 + 1 if one_sided else n, device=options.get("device"))
+    k = k if one_sided else torch.where(k < (n + 1) // 2, k, k - n)
+    dtype = torch.promote_types(options.get("dtype") or torch.get_default_dtype(), torch.float32)
+    return k.to(dtype) / (n * d)

@@ -1,0 +1,55 @@
+"""Running sums, products and extremes."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from decomps.blocks.indexing import along, arange
+from decomps.blocks.loops import (
+    State,
+)
+from decomps.blocks.precision import upcast
+from decomps.blocks.scans import scan
+from decomps.core.registry import decomposition
+from metas.checks import FLOATS, INEXACT, NON_COMPLEX
+
+Binary = Callable[[Tensor, Tensor], Tensor]
+
+
+@decomposition("aten.cumsum.default", upcast=False, fixed={"combine": torch.add})
+@decomposition("aten.cumprod.default", upcast=False, fixed={"combine": torch.mul})
+def accumulate(
+    self: Tensor, dim: int, *, combine: Binary, dtype: torch.dtype | None = None
+) -> Tensor:
+    """The running sum or product. Integers accumulate in int64."""
+    values = upcast(self.to(dtype or (self.dtype if self.dtype in INEXACT else torch.int64)))
+    return scan(lambda earlier, later: [combine(*earlier, *later)], [values], dim)[0]
+
+
+@decomposition("aten.cummax.default", upcast=False, dtypes=NON_COMPLEX, fixed={"beats": torch.ge})
+@decomposition("aten.cummin.default", upcast=False, dtypes=NON_COMPLEX, fixed={"beats": torch.le})
+def running_extreme(self: Tensor, dim: int, *, beats: Binary) -> State:
+    """The extreme so far and its index. The last of a tie wins, and so does the last NaN."""
+
+    def better(earlier: State, later: State) -> list[Tensor]:
+        wins = beats(later[0], earlier[0]) | (later[0] != later[0])
+        return [torch.where(wins, new, old) for old, new in zip(earlier, later, strict=True)]
+
+    if self.ndim == 0:
+        return self, self.new_zeros((), dtype=torch.int64)
+    index = along(arange(self.shape[dim], self), dim, self.ndim).expand(self.shape)
+    return scan(better, [self, index], dim)
+
+
+@decomposition("aten.logcumsumexp.default", dtypes=FLOATS)
+def logcumsumexp(self: Tensor, dim: int) -> Tensor:
+    """max + log sum exp(x - max), scanning the two parts apart so that they round only once."""
+
+    def merge(earlier: State, later: State) -> list[Tensor]:
+        peak = torch.maximum(earlier[0], later[0])
+        a, b = (s * torch.where(m == peak, 0, m - peak).exp() for m, s in (earlier, later))
+        return [peak, a + b]
+
+    peak, total = scan(merge, [self, torch.ones_like(self)], dim)
+    return peak + total.log()

@@ -1,0 +1,78 @@
+"""Views that are not core, the copying forms of views, and writes through strides."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from decomps.blocks.indexing import arange
+from decomps.core.entry import Declined
+from decomps.core.registry import decomposition
+from metas import checks
+from metas.checks import Size, require
+
+aten = torch.ops.aten
+
+
+@decomposition("aten.unfold", use_meta=False)
+def unfold(self: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
+    """Windows along a dimension, as a view."""
+    dim = checks.dimension("dimension", dimension, self.ndim)
+    length, stride = (self.shape[dim], self.stride(dim)) if self.ndim else (1, 1)
+    require(size >= 0 and size <= length, "size must be in [0, {}], got {}", length, size)
+    require(step > 0, "step must be positive, got {}", step)
+    shape, strides = [*self.shape, size], [*self.stride(), stride]
+    if self.ndim:
+        shape[dim], strides[dim] = (length - size) // step + 1, stride * step
+    return self.as_strided(shape, strides)
+
+
+@decomposition("aten.as_strided_copy", use_meta=False, fixed={"view": aten.as_strided.default})
+@decomposition("aten.detach_copy", use_meta=False, fixed={"view": aten.alias.default})
+@decomposition("aten.narrow_copy", use_meta=False, fixed={"view": torch.narrow})
+@decomposition("aten.permute_copy", use_meta=False, fixed={"view": aten.permute.default})
+@decomposition("aten.select_copy.int", use_meta=False, fixed={"view": aten.select.int})
+@decomposition("aten.slice_copy.Tensor", use_meta=False, fixed={"view": aten.slice.Tensor})
+@decomposition("aten.split_copy.Tensor", use_meta=False, fixed={"view": aten.split.Tensor})
+@decomposition("aten.unbind_copy.int", use_meta=False, fixed={"view": aten.unbind.int})
+@decomposition(
+    "aten.view_as_complex_copy", use_meta=False, fixed={"view": aten.view_as_complex.default}
+)
+@decomposition("aten.view_as_real_copy", use_meta=False, fixed={"view": aten.view_as_real.default})
+@decomposition("aten.view_copy.default", use_meta=False, fixed={"view": torch.reshape})
+@decomposition("aten._reshape_copy", use_meta=False, fixed={"view": torch.reshape})
+def copy_of(*args: Any, view: Callable[..., Any], **kwargs: Any) -> Any:
+    """The view, copied into contiguous memory."""
+    dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+    return tree_map_only(Tensor, dense, view(*args, **kwargs))
+
+
+@decomposition("aten.as_strided_scatter", use_meta=False)
+def as_strided_scatter(
+    self: Tensor,
+    src: Tensor,
+    size: Sequence[Size],
+    stride: Sequence[Size],
+    storage_offset: Size | None = None,
+) -> Tensor:
+    """Write `src` into a copy of the whole storage, at the places that the strides name."""
+    if any(isinstance(step, int) and step == 0 for step in self.stride()):
+        raise Declined("the kernel gives up the strides of a tensor that overlaps itself")
+    require(len(size) == len(stride), "size and stride must have the same length")
+    checks.shape("src", src, size)
+    start: Any = self.storage_offset() if storage_offset is None else storage_offset
+    places = self.new_full((), start, dtype=torch.int64)
+    for extent, step in zip(size, stride, strict=True):
+        places = places[..., None] + arange(extent, self) * step
+    length: Size = self.untyped_storage().nbytes()
+    if isinstance(length, int):
+        length //= self.element_size()
+    else:  # a graph cannot ask for the size of a storage, so take what `self` reaches
+        reach = ((n - 1) * step for n, step in zip(self.shape, self.stride(), strict=True))
+        length = self.storage_offset() + sum(reach) + 1
+    storage = self.as_strided([length], [1], 0)
+    written = storage.index_put((places.flatten(),), src.flatten().to(self.dtype))
+    return written.as_strided(self.shape, self.stride(), self.storage_offset())

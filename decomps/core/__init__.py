@@ -1,0 +1,1 @@
+"""Entries, their registry, targets, and the choice of a table. This package knows no op."""

@@ -1,0 +1,44 @@
+"""The checks before a built-in formula, and the dtypes and strides after it."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from decomps.core.entry import Declined, Function, decline_if_tracing_real_tensors
+from decomps.core.layout import match_layout
+from metas.checks import HALVES
+from metas.compat import tracing
+from metas.outputs import infer_outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Formula:
+    op: OpOverload
+    func: Function
+    dtypes: Collection[torch.dtype] | None
+    upcast: bool
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+        if any(t.layout != torch.strided or t.is_nested or t.is_quantized for t in tensors):
+            raise Declined("only dense tensors have a Core ATen form")
+        if self.dtypes and tensors and tensors[0].dtype not in self.dtypes:
+            raise Declined(f"there is no decomposition for {tensors[0].dtype}")
+        if any(isinstance(value, torch.Generator) for value in (*args, *kwargs.values())):
+            raise Declined("Core ATen's random ops take no generator")
+        expected, depends_on_data = infer_outputs(self.op, args, kwargs)
+        if depends_on_data:
+            decline_if_tracing_real_tensors()
+        if isinstance(expected, Tensor) and expected.layout != torch.strided:
+            raise Declined("a sparse result has no Core ATen form")
+        if self.upcast and any(t.dtype in HALVES for t in tensors):
+            args, kwargs = tree_map_only(
+                Tensor, lambda t: t.float() if t.dtype in HALVES else t, (args, kwargs)
+            )
+        with tracing.python_dispatcher_if_fake():
+            return match_layout(self.func(*args, **kwargs), expected, tensors)

@@ -1,0 +1,58 @@
+"""Reading the graphs that a table produces."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+
+
+def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
+    """Every call of an op, those in loop and branch bodies included."""
+    for module in graph.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                if isinstance(node.target, OpOverload):
+                    yield node.target, node
+
+
+def trace(
+    function: Callable[..., Any], tensors: Sequence[Tensor], table: Mapping[Any, Any]
+) -> GraphModule:
+    """The graph of `function`, for these shapes."""
+    with enable_python_dispatcher():
+        return make_fx(lambda *inputs: function(*inputs), table, tracing_mode="fake")(*tensors)
+
+
+def as_text(graph: GraphModule) -> str:
+    """A short, stable listing, without dead code. Inputs are the first values."""
+    lines = []
+    for name, module in graph.named_modules():
+        module.graph.eliminate_dead_code()
+        lines += [f"{name}:"] * bool(name) + list(_lines(module.graph))
+    return "\n".join(lines)
+
+
+def _lines(graph: Graph) -> Iterator[str]:
+    names = {node: f"v{i}" for i, node in enumerate(graph.nodes)}
+
+    def show(value: Any) -> str:
+        if isinstance(value, Node):
+            return str(value.target) if value.op == "get_attr" else names[value]
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(show, value))}]"
+        return repr(value).removeprefix("torch.")
+
+    for node in graph.nodes:
+        if node.op == "output":
+            yield f"return {show(node.args[0])}"
+        elif node.op == "call_function":
+            options = {
+                k: v for k, v in node.kwargs.items() if k not in ("device", "layout", "pin_memory")
+            }
+            shown = [*map(show, node.args), *(f"{k}={show(v)}" for k, v in options.items())]
+            target = getattr(node.target, "__name__", "").removesuffix(".default")
+            yield f"{names[node]} = {target}({', '.join(shown)})"

@@ -1,0 +1,57 @@
+"""Keeping torch's caches from handing out code that was made in another way."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import metas
+from decomps.inductor import hooks, policy
+from decomps.inductor.table import Plan, users_entries
+from metas import registry as meta_registry
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Unlike a version number, this changes with every edit."""
+    digest = hashlib.sha256()
+    for root in (Path(__file__).parents[1], Path(metas.__file__).parent):
+        for file in sorted([*root.rglob("*.py"), *root.rglob("*.json")]):
+            digest.update(file.relative_to(root).as_posix().encode() + file.read_bytes())
+    return digest.hexdigest()
+
+
+def tag(plan: Plan) -> str:
+    """The user's own tag, then one for all that decides our code."""
+    choices = [sorted(map(str, ops)) for ops in (plan.target.keep, plan.target.lower, plan.chosen)]
+    parts = (_source_digest(), policy.rows(), choices, metas.status(), torch.get_num_threads())
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    return f"{torch.compiler.config.cache_key_tag}decomps-{digest}"
+
+
+class KeyedTable(dict[Any, Any]):
+    """Some releases pickle the table into their cache key, which fails for most entries."""
+
+    def __init__(self, table: Mapping[Any, Any], tag: str) -> None:
+        super().__init__(table)
+        self.tag = tag
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.tag,)
+
+
+def _runs_users_code() -> bool:
+    modules = (
+        getattr(r.function, "__module__", None) or "" for r in meta_registry.records.values()
+    )
+    is_foreign = (module.partition(".")[0] != "metas" for module in modules)
+    return bool(users_entries()) or any(is_foreign)
+
+
+def keyed_on(tag: str) -> hooks.Scope:
+    """No digest can follow a user's function into its helpers. So with one registered, the graph
+    is traced anew, and only the code for an identical graph is reused."""
+    return hooks.cache_key(tag, caches_traces=not _runs_users_code())

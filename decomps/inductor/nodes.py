@@ -1,0 +1,86 @@
+"""What kind of loop a node of Inductor's scheduler is."""
+
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor.dependencies import MemoryDep
+from torch._inductor.loop_body import MemoryUsageType
+from torch._inductor.virtualized import V
+
+from decomps.inductor.scatters import ByBatch, InOrder
+
+_CACHED_ELEMENTS = 1 << 22
+OURS: frozenset[str] = frozenset()
+"""While a graph is compiled: the ops that may have been lowered by our decompositions."""
+
+
+def size_hint(expression: Any) -> int:
+    """A size from data is taken to be large."""
+    sizes: Any = V.graph.sizevars
+    hint = sizes.optimization_hint if hasattr(sizes, "optimization_hint") else sizes.size_hint
+    return int(hint(sympy.sympify(expression), fallback=1 << 16))
+
+
+def accumulates(node: Any) -> bool:
+    return any(getattr(write, "mode", None) == "atomic_add" for write in node.read_writes.writes)
+
+
+def is_in_order(node: Any) -> bool:
+    return isinstance(getattr(node.node, "data", None), InOrder)
+
+
+def is_by_batch(node: Any) -> bool:
+    """Whether the scatter is one by batch, and Inductor has left the batch its outermost loop."""
+    if not isinstance(getattr(node.node, "data", None), ByBatch) or len(node._body.var_ranges) < 2:
+        return False
+    (batch, extent), layout = (
+        next(iter(node._body.var_ranges.items())),
+        node.node.layout.real_layout(),
+    )
+    places = [write.index_name for write in node._body.memory_usage[MemoryUsageType.STORE]]
+    steps = {sympy.expand(node._body.indexing_exprs[place]).coeff(batch) for place in places}
+    return extent == layout.size[0] and steps == {sympy.expand(layout.stride[0])}
+
+
+def fills_for_scatter(node: Any) -> bool:
+    """Filled on other threads, the buffer of a scatter would lie in other cores' caches."""
+    users = (user.node for output in node.get_outputs() for user in output.users)
+    return size_hint(node.node.get_numel()) <= _CACHED_ELEMENTS and any(
+        not node.get_buffer_names().isdisjoint(output.get_mutations())
+        for user in users
+        if hasattr(user, "read_writes") and accumulates(user) and not is_by_batch(user)
+        for output in user.get_outputs()
+    )
+
+
+def is_ours(node: Any) -> bool:
+    return any(str(origin.meta.get("original_aten")) in OURS for origin in node.node.origins)
+
+
+def is_about_indices(node: Any) -> bool:
+    """As vectors, the 64-bit arithmetic of our index maps is no faster, and slow to compile."""
+    touched = (dep for dep in node.read_writes.reads_and_writes() if isinstance(dep, MemoryDep))
+    dtypes = [V.graph.get_dtype(dep.name) for dep in touched]
+    return is_ours(node) and not any(dtype.is_floating_point for dtype in dtypes)
+
+
+def walks_along_rows(body: Any, loop: int) -> bool:
+    """Whether that loop touches nothing but consecutive float32s."""
+    if loop >= len(body.var_ranges):
+        return False
+    column = [*body.var_ranges][loop]
+    for entry in (entry for entries in body.memory_usage.values() for entry in entries):
+        index = body.indexing_exprs[entry.index_name]
+        if column in index.free_symbols and (
+            column in (index - column).free_symbols
+            or entry.buffer_name is None
+            or V.graph.get_dtype(entry.buffer_name) != torch.float32
+        ):
+            return False
+    return True
+
+
+def sums_whole_rows(node: Any) -> bool:
+    kept = len(node.get_ranges()[0])
+    return kept > 1 and walks_along_rows(node._body, kept - 1)

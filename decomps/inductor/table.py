@@ -1,0 +1,103 @@
+"""Inductor's own table of decompositions, with the policy laid over it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor
+from torch._inductor.decomposition import select_decomp_table
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
+
+from decomps.blocks.replacing import replacing
+from decomps.core import registry, selection
+from decomps.core.target import Target
+from decomps.frontends import aot
+from decomps.inductor import policy, rows, tuned
+from metas import schemas
+from metas.compat.tracing import OwnEntry
+from metas.outputs import infer_outputs
+from metas.schemas import Ops
+
+Function = Callable[..., Any]
+
+
+def _attempt(entries: list[Function | None], args: Any, kwargs: Any) -> Any:
+    for entry in filter(None, entries):
+        if (result := entry(*args, **kwargs)) is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chooser(OwnEntry):
+    """The entry for one op, which asks the policy anew for every call."""
+
+    op: OpOverload
+    stock: Function | None
+    forced: Function | None
+    """The portable entry, where the user asks for it whatever the policy says."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__name__", self.op.__name__)
+
+    def _choice(self, args: Any, kwargs: Any) -> policy.Choice:
+        if self.forced:
+            return "ours"
+        candidates = policy.matching(self.op, args, kwargs)
+        if not candidates:
+            return "inductor"
+        outputs, _ = infer_outputs(self.op, args, kwargs)
+        return policy.choose(candidates, *policy.width_and_size(self.op, (args, kwargs), outputs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        choice = self._choice(args, kwargs)
+        if choice != "ours":
+            return _attempt([self.stock if choice == "inductor" else None], args, kwargs)
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+        if not tuned.serves(tensors):
+            return _attempt([self.forced, self.stock], args, kwargs)
+        special = tuned.entry(self.op)
+        portable = self.forced or (None if special else registry.entries().get(self.op))
+        with replacing(rows.REPLACEMENTS):
+            result = _attempt([special, portable], args, kwargs)
+        return _attempt([self.stock], args, kwargs) if result is NotImplemented else result
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    table: dict[Any, Function]
+    target: Target
+    chosen: frozenset[OpOverload]
+    """The ops that go to our entries or to their kernels, call by call."""
+
+
+def _is_defined(name: str) -> bool:
+    try:
+        return bool(schemas.functional_overloads(name))
+    except ValueError:  # FBGEMM is absent
+        return False
+
+
+def users_entries() -> Mapping[OpOverload, Function]:
+    return {op: entry for op, entry in registry.entries().items() if not entry.is_builtin}
+
+
+def plan(keep: Ops, lower: Ops) -> Plan:
+    asked = aot.table(keep, lower)
+    target = selection.target_of(asked)
+    table = dict(select_decomp_table())
+    names = {name for row in policy.rows() for name in row.ops}
+    measured = {
+        op for name in filter(_is_defined, names) for op in schemas.functional_overloads(name)
+    }
+    # What a user has registered is wanted as in `decomps.table()`, and has no tuned form.
+    own = {op: entry for op, entry in users_entries().items() if op in asked}
+    lowered = frozenset(op for op in target.lower if op in asked)
+    chosen = (measured & registry.entries().keys() | lowered) - own.keys() - target.keep
+    for op in chosen:
+        table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
+    table.update(own)
+    for op in target.keep:
+        table.pop(op, None)
+    return Plan(table, target, frozenset(chosen | own.keys()))

@@ -1,0 +1,108 @@
+"""Which loops that gather or scatter get vectors, and how wide."""
+
+import math
+from typing import Any
+
+import torch
+from torch._inductor.codegen import cpp
+from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa
+
+from decomps.inductor import hooks
+from decomps.inductor.nodes import (
+    is_about_indices,
+    is_by_batch,
+    is_in_order,
+    is_ours,
+    size_hint,
+    walks_along_rows,
+)
+
+_LONG_LOOP = 1 << 10
+_MOST_VECTORS = 8
+# Inductor compiles these for any number of vectors at once.
+_WIDE_OPS = {
+    *("load", "store", "store_reduction", "reduction", "constant", "index_expr", "masked", "where"),
+    *("add", "sub", "mul", "truediv", "neg", "abs", "relu", "exp", "sigmoid", "floor", "to_dtype"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "maximum", "minimum", "check_bounds"),
+    *("logical_not", "logical_or", "bitwise_and", "bitwise_or", "bitwise_not"),
+    *("get_index", "ops", "output"),
+}
+
+
+def _can_widen(body: Any) -> bool:
+    for block in (body.root_block, *body.subblocks.values()):
+        for node in block.graph.nodes:
+            is_structure = node.target.startswith(("masked_subblock", "set_indirect"))
+            if not (is_structure or node.target in _WIDE_OPS):
+                return False
+            if node.target == "reduction" and node.args[3] != "sum":
+                return False
+            if node.target == "to_dtype" and node.args[2] not in (torch.float32, torch.int64):
+                return False
+    return True
+
+
+def _tiling(nodes: Any) -> type[Any]:
+    bodies = [node._body for node in nodes]
+
+    class Tiling(cpp.TilingSelect):
+        def select_tiling(self, functions: Any, sizes: Any) -> Any:
+            factors, loops, *statistics = super().select_tiling(functions, sizes)
+            kept, reduced = max(sizes, key=lambda groups: len(groups[1]))
+            ranges = [*kept, *reduced]
+            candidates = [loop for loop in (len(ranges) - 1, len(kept) - 1) if loop > 0]
+            along = [i for i in candidates if all(walks_along_rows(body, i) for body in bodies)]
+            if along:
+                lanes, width = pick_vec_isa().nelements(torch.float32), ranges[along[0]]
+                if width.is_number and width % lanes == 0 and all(map(_can_widen, bodies)):
+                    # A row's indices are read again in every step, so few steps are faster.
+                    lanes *= math.gcd(_MOST_VECTORS, int(width) // lanes)
+                return [lanes], along[:1], *(type(each)() for each in statistics)
+            if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
+                return factors, loops, *statistics
+            # Inductor miscompiles square tiles whose indices come from a tensor, and its vectors
+            # of indices pay only beside a costly function.
+            is_costly = size_hint(math.prod(ranges)) >= _LONG_LOOP and any(
+                body.has_op(name) for body in bodies for name in ("exp", "log")
+            )
+            if (
+                is_in_order(nodes[0])
+                or is_by_batch(nodes[0])
+                or (any(map(is_ours, nodes)) and not is_costly)
+            ):
+                return [], [], *statistics
+            return factors[-1:], loops[-1:], *statistics
+
+    return Tiling
+
+
+class _VectorLoop(cpp.CppVecKernel):
+    def _get_vec_load_line(self, var: str, index: Any, dtype: Any, load_mask: Any = None) -> Any:
+        # Under a mask that is one value for the whole vector, the load is in a branch already.
+        is_needed = load_mask is not None and load_mask.is_vec
+        return super()._get_vec_load_line(var, index, dtype, load_mask if is_needed else None)
+
+
+class _TileLoop(cpp.CppTile2DKernel, _VectorLoop):
+    """Inductor expects its tile kernel to be a kind of its vector kernel."""
+
+
+class Loops(cpp.CppKernelProxy):
+    _by_batch = False
+
+    def decide_parallel_depth(self, max_parallel_depth: Any, threads: int) -> Any:
+        if not self._by_batch:
+            return super().decide_parallel_depth(max_parallel_depth, threads)
+        return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
+
+    def codegen_nodes(self, nodes: Any) -> None:
+        self._by_batch = any(map(is_by_batch, nodes))
+        if all(map(is_about_indices, nodes)):
+            self.picked_vec_isa = invalid_vec_isa
+        if not any(
+            node._body.indirect_vars or is_in_order(node) or is_ours(node) for node in nodes
+        ):
+            return super().codegen_nodes(nodes)
+        self.vec_kernel_cls, self.tile2d_kernel_cls = _VectorLoop, _TileLoop
+        with hooks.tiling(_tiling(nodes)), hooks.one_thread(self._by_batch):
+            return super().codegen_nodes(nodes)

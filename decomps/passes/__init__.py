@@ -1,0 +1,1 @@
+"""Rewrites of a whole graph, which a table cannot express."""

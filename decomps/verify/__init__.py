@@ -1,0 +1,3 @@
+"""When two results are the same, and what the right result is."""
+
+from decomps.verify.faults import aten, fbgemm, special  # noqa: F401

@@ -1,0 +1,112 @@
+"""One call of an op, seen as a function of its tensors."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from metas.checks import HALVES
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def is_random(op: Any) -> bool:
+    # The CPU's attention kernel has the tag for a dropout that it refuses.
+    tagged = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+    return tagged and "for_cpu" not in str(op)
+
+
+def exact_copy(tensor: Tensor) -> Tensor:
+    """A copy with the same strides and offset, which `clone` does not promise."""
+    tensor = tensor.detach()
+    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
+    if (
+        not is_plain
+        or tensor._is_zerotensor()
+        or tensor.is_conj()
+        or tensor.is_neg()
+        or tensor.is_quantized
+    ):
+        return tensor.clone()
+    whole = tensor.as_strided(
+        (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0
+    )
+    return whole.clone().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    op: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "Call":
+        supply = iter(tensors)
+        return Call(
+            self.op, *tree_map_only(Tensor, lambda _: next(supply), (self.args, self.kwargs))
+        )
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        call = self.with_tensors(tensors)
+        return self.op(*call.args, **call.kwargs)
+
+    def widened(self, dtype: torch.dtype) -> "Call":
+        """The same call with `dtype` in place of every narrower real type."""
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, Tensor) and value.dtype in (*HALVES, torch.float32):
+                return value.to(dtype)
+            return (
+                dtype
+                if isinstance(value, torch.dtype) and value in (*HALVES, torch.float32)
+                else value
+            )
+
+        return Call(self.op, *tree_map(convert, (self.args, self.kwargs)))
+
+    def __str__(self) -> str:
+        def show(value: Any) -> str:
+            if isinstance(value, Tensor):
+                return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+            if isinstance(value, list | tuple):
+                return f"[{', '.join(map(show, value))}]"
+            return repr(value)
+
+        shown = [*map(show, self.args), *(f"{k}={show(v)}" for k, v in self.kwargs.items())]
+        name = self.op if hasattr(self.op, "_schema") else getattr(self.op, "__name__", self.op)
+        return f"{name}({', '.join(shown)})"
+
+
+def cotangents_for(roots: Sequence[Tensor]) -> list[Tensor]:
+    """Fixed, irregular and of both signs. Exact in 16 bits, so every dtype gets the same."""
+    noise = torch.Generator().manual_seed(1)
+
+    def draw(root: Tensor) -> Tensor:
+        if type(root) not in (Tensor, torch.nn.Parameter):  # a DTensor, say, needs its like
+            return torch.full_like(root.detach(), 0.75)
+        real = (torch.randint(-16, 16, root.shape, generator=noise) + 0.5) / 8
+        return real.to(root.device, root.dtype) * (1 + 0.5j if root.is_complex() else 1)
+
+    return [draw(root) for root in roots]
+
+
+def gradients(outputs: Any, leaves: Sequence[Tensor]) -> list[Tensor | None]:
+    roots = [t for t in tensors_in(outputs) if t.requires_grad]
+    if not roots or not leaves:
+        return [None] * len(leaves)
+    with torch.utils._python_dispatch._disable_current_modes():
+        cotangents = cotangents_for(roots)
+    return list(torch.autograd.grad(roots, leaves, cotangents, allow_unused=True))

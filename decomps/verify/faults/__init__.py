@@ -1,0 +1,1 @@
+"""Corrections of the kernels' known faults; docs/differences.md lists them."""

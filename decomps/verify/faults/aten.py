@@ -1,0 +1,184 @@
+"""Where ATen's kernels are wrong or leave outputs undefined; see docs/differences.md."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from decomps.blocks.matrices import orientation
+from decomps.blocks.precision import upcast
+from decomps.verify.reference import canonicalises, corrects
+from metas.aten.embedding import MAX
+
+Kernel = Callable[..., Any]
+
+
+def dense(arguments: dict[str, Any]) -> dict[str, Any]:
+    """For kernels that ignore strides."""
+    return tree_map_only(Tensor, Tensor.contiguous, arguments)
+
+
+@corrects("aten::_embedding_bag", "aten::_embedding_bag_forward_only")
+def _bag(kernel: Kernel, **a: Any) -> Any:
+    a |= dense({name: a[name] for name in ("indices", "offsets")})
+    if a["offsets"].numel() == a["include_last_offset"] and a["mode"] == MAX:  # no bags: a crash
+        output, offset2bag, bag_size, _ = kernel(**a | {"mode": 1})
+        return output, offset2bag, bag_size, torch.empty_like(output, dtype=bag_size.dtype)
+    return kernel(**a)
+
+
+@canonicalises("aten::_embedding_bag", "aten::_embedding_bag_forward_only")
+def _bag_outputs(outputs: Any, **a: Any) -> Any:
+    output, offset2bag, bag_size, max_indices = outputs
+    bags = output.shape[0]
+    return output, offset2bag * (bags > 0), bag_size[:bags], max_indices[:bags]
+
+
+@corrects("aten::_embedding_bag_backward", "aten::_embedding_bag_dense_backward")
+def _bag_backward(kernel: Kernel, **a: Any) -> Any:
+    a = dense(a)
+    if a["grad"].numel() == 0:
+        return a["grad"].new_zeros(a["num_weights"], a["grad"].shape[1])
+    if not a["scale_grad_by_freq"] or a["mode"] == MAX or a.get("sparse"):
+        return kernel(**a)
+    counts = torch.bincount(a["indices"], minlength=a["num_weights"]).clamp(min=1)
+    return kernel(**a | {"scale_grad_by_freq": False}) / counts[:, None]
+
+
+@corrects("aten::native_group_norm", "aten::native_group_norm_backward")
+def _ignores_the_strides_of_parameters(kernel: Kernel, **a: Any) -> Any:
+    return kernel(**a | dense({name: a[name] for name in ("weight", "bias") if name in a}))
+
+
+@corrects("aten::_embedding_bag_per_sample_weights_backward", "aten::_ctc_loss_backward")
+def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
+    return kernel(**dense(a))
+
+
+@corrects("aten::_ctc_loss")
+def _ignores_the_stride_of_joined_targets(kernel: Kernel, **a: Any) -> Any:
+    return kernel(**a | {"targets": a["targets"].contiguous()})
+
+
+@canonicalises("aten::_ctc_loss")
+def _ctc_outputs(outputs: Any, **a: Any) -> Any:
+    loss, log_alpha = outputs
+    frames, labels = (
+        torch.as_tensor(a[name], device=loss.device).reshape(-1, 1, 1)
+        for name in ("input_lengths", "target_lengths")
+    )
+    frame, state = (torch.arange(size, device=loss.device) for size in log_alpha.shape[1:])
+    return loss, torch.where((frame[:, None] < frames) & (state <= 2 * labels), log_alpha, 0)
+
+
+@corrects("aten::_segment_reduce_backward")
+def _segment_backward(kernel: Kernel, **a: Any) -> Any:
+    if a["reduce"] in ("sum", "mean", "prod"):
+        return kernel(**a)
+    gains, losses = a["grad"].clamp(min=0), (-a["grad"]).clamp(min=0)
+    return kernel(**a | {"grad": gains}) - kernel(**a | {"grad": losses})
+
+
+@corrects("aten::_pdist_backward")
+def _pdist_backward(kernel: Kernel, **a: Any) -> Any:
+    return kernel(**a) if a["self"].numel() else torch.zeros_like(a["self"])
+
+
+@corrects("aten::_scaled_dot_product_flash_attention_for_cpu")
+def _attention(kernel: Kernel, **a: Any) -> Any:
+    output, logsumexp = kernel(**dense(a))
+    return torch.empty_like(a["query"]).copy_(output), logsumexp
+
+
+corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")(_ignores_strides)
+
+
+@canonicalises(
+    "aten::empty_permuted", "aten::empty_like", "aten::new_empty", "aten::new_empty_strided"
+)
+def _uninitialised(outputs: Tensor, **a: Any) -> Tensor:
+    return torch.zeros_like(outputs)
+
+
+@canonicalises("aten::kthvalue", "aten::mode", "aten::median", "aten::nanmedian")
+def _any_index_of_a_tie(outputs: Any, **a: Any) -> Any:
+    if isinstance(outputs, Tensor) or a["self"].ndim == 0:
+        return outputs
+    index = outputs[1] if a["keepdim"] else outputs[1].unsqueeze(a["dim"])
+    return outputs[0], a["self"].gather(a["dim"], index)
+
+
+@corrects("aten::gelu")
+def _gelu(kernel: Kernel, **a: Any) -> Tensor:
+    return torch.where(a["self"] == torch.inf, a["self"], kernel(**a))
+
+
+def _nearest_backward(forward: Kernel, kernel: Kernel, **a: Any) -> Tensor:
+    """The backward kernels do not always use the pixels that the forward kernels read."""
+    result, grad = kernel(**a), a["grad_output"]
+    places = torch.arange(result.numel(), dtype=torch.float64, device=grad.device).view(
+        result.shape
+    )
+    scales = [value for name, value in a.items() if name.startswith("scales")]
+    sources = forward(places, a["output_size"], *scales).long().flatten()
+    total = places.new_zeros(result.numel()).index_add(0, sources, grad.double().flatten())
+    return result.copy_(total.view(result.shape))
+
+
+for _axes in (1, 2, 3):
+    _forward = getattr(torch.ops.aten, f"upsample_nearest{_axes}d").default
+    corrects(f"aten::upsample_nearest{_axes}d_backward")(
+        functools.partial(_nearest_backward, _forward)
+    )
+
+
+@corrects("aten::hardsigmoid_backward")
+def _hardsigmoid_backward(kernel: Kernel, **a: Any) -> Tensor:
+    """The kernel rounds 1/6 to float32, even for float64."""
+    result = kernel(**a)
+    return result / (6 * float(torch.tensor(1 / 6))) if result.dtype == torch.float64 else result
+
+
+@corrects("aten::_linalg_eigh")
+def _eigenvectors(kernel: Kernel, **a: Any) -> Any:
+    """A vector's sign is free. With the same choice, the gradients can be compared too."""
+    values, vectors = kernel(**a)
+    if not a["compute_v"] or vectors.is_complex():
+        return values, vectors
+    return values, vectors.mul_(orientation(vectors))
+
+
+@corrects("aten::_linalg_svd")
+def _singular_vectors(kernel: Kernel, **a: Any) -> Any:
+    u, values, vh = kernel(**a)
+    if a["compute_uv"] and not u.is_complex():
+        u_part, v_part = (t[..., : values.shape[-1]] for t in (u, vh.mT))
+        signs = orientation(v_part)
+        u_part.mul_(signs), v_part.mul_(signs)
+    return u, values, vh
+
+
+@canonicalises("aten::_linalg_svd")
+def _without_null_spaces(outputs: Any, **a: Any) -> Any:
+    u, values, vh = outputs
+    if not a["compute_uv"]:
+        return outputs
+    # The vectors of a singular value that is mere rounding are as free as the extra ones.
+    counts = values > 64 * torch.finfo(values.dtype).eps * values[..., :1]
+    u, v = (t[..., : values.shape[-1]] * counts[..., None, :] for t in (u, vh.mT))
+    return u, values, v.mT
+
+
+@corrects("aten::linalg_matrix_exp")
+def _matrix_exp(kernel: Kernel, **a: Any) -> Tensor:
+    """In 16 bits, the kernel can give NaN for a finite result."""
+    return kernel(self=upcast(a["self"])).to(a["self"].dtype)
+
+
+@canonicalises("aten::linalg_cholesky_ex", "aten::linalg_inv_ex")
+def _without_failures(outputs: Any, **a: Any) -> Any:
+    result, info = outputs
+    return result.masked_fill(info[..., None, None] != 0, 0), info

@@ -1,0 +1,64 @@
+"""Ops whose metas in torch are right but for the strides of the result."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from metas.outputs import Meta
+from metas.registry import meta
+
+_FAULT = "wrong strides"
+
+
+def _laid_out_like(pattern: Tensor, output: Tensor) -> Tensor:
+    return torch.empty_like(pattern, dtype=output.dtype)
+
+
+@meta("aten.floor_divide.default", "aten.div.Tensor_mode", wraps=True, replaces=_FAULT)
+@meta("aten.copysign.Tensor", "aten.heaviside.default", wraps=True, replaces=_FAULT)
+@meta("aten.logaddexp", "aten.native_dropout_backward", wraps=True, replaces=_FAULT)
+@meta("aten.hardsigmoid_backward", "aten.hardswish_backward", wraps=True, replaces=_FAULT)
+@meta("aten.hardtanh_backward", "aten.softplus_backward", wraps=True, replaces=_FAULT)
+def as_a_product(torchs: Meta, a: Any, b: Any, *args: Any, **kwargs: Any) -> Tensor:
+    output = torchs(a, b, *args, **kwargs)
+    return _laid_out_like(a * b if isinstance(a, Tensor) else output, output)
+
+
+@meta("aten.elu_backward", wraps=True, replaces=_FAULT)
+def elu_backward(torchs: Meta, grad_output: Tensor, *options: Any) -> Tensor:
+    output = torchs(grad_output, *options)
+    return _laid_out_like(grad_output * options[-1], output)
+
+
+@meta("aten.uniform", wraps=True, replaces=_FAULT)
+def uniform(torchs: Meta, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _laid_out_like(self, torchs(self, *args, **kwargs))
+
+
+@meta("aten.max_unpool2d", wraps=True, replaces=_FAULT)
+def max_unpool2d(torchs: Meta, self: Tensor, *options: Any) -> Tensor:
+    return torch.empty_like(torchs(self, *options), memory_format=suggest_memory_format(self))
+
+
+@meta(
+    "aten.replication_pad2d_backward",
+    "aten.replication_pad3d_backward",
+    wraps=True,
+    replaces=_FAULT,
+)
+@meta(
+    "aten.reflection_pad2d_backward", "aten.reflection_pad3d_backward", wraps=True, replaces=_FAULT
+)
+def pad_backward(torchs: Meta, grad_output: Tensor, self: Tensor, padding: Any) -> Tensor:
+    output = torchs(grad_output, self, padding)
+    return torch.empty_like(output, memory_format=suggest_memory_format(self))
+
+
+@meta("aten.normal.float_Tensor", "aten.any.dims", wraps=True, replaces=_FAULT)
+@meta("aten.baddbmm.default", "aten.glu_backward", wraps=True, replaces=_FAULT)
+@meta("aten._log_softmax_backward_data", wraps=True, replaces=_FAULT)
+def contiguous(torchs: Meta, *args: Any, **kwargs: Any) -> Tensor:
+    output = torchs(*args, **kwargs)
+    return output.new_empty(output.shape)

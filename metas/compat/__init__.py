@@ -1,0 +1,1 @@
+"""Every use of torch's private state, and every version switch."""

@@ -1,0 +1,61 @@
+"""Questions to torch's dispatcher, and calls that pass parts of it by."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._ops import OpOverload, OpOverloadPacket
+
+
+def op_names() -> list[str]:
+    return torch._C._dispatch_get_all_op_names()
+
+
+def is_dispatched(op: OpOverload) -> bool:
+    """False for the overloads that only TorchScript knows, such as `add.int`."""
+    return torch._C._dispatch_has_kernel(op.name())
+
+
+def has_kernel(op: OpOverload, key: str) -> bool:
+    return is_dispatched(op) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
+def is_composite(op: OpOverload) -> bool:
+    return has_kernel(op, "CompositeImplicitAutograd")
+
+
+def overload_for(packet: OpOverloadPacket, args: Any, kwargs: Any) -> OpOverload:
+    return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
+
+
+def below_autograd(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*args, **kwargs)
+
+
+def without_autocast(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._DisableAutocast():
+        return function(*args, **kwargs)
+
+
+def redispatch(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run a kernel from a dispatch mode. A plain call would drop the kernel's own conjugations."""
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Conjugate, False),
+        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Negative, False),
+    ):
+        return op(*args, **kwargs)
+
+
+def is_copy_on_write(tensor: torch.Tensor) -> bool:
+    return torch._C._is_cow_tensor(tensor)  # type: ignore[attr-defined]
+
+
+def set_version_counter(tensor: torch.Tensor, version: int) -> None:
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+def batch_norm_reserve(*arguments: Any) -> torch.Tensor:
+    """Only cuDNN has a reserve, of a size that torch alone can tell."""
+    return torch._decomp.decompositions._get_batch_norm_reserve_tensor(*arguments)

@@ -1,0 +1,43 @@
+"""Learning that a module has been imported, without importing it."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from metas.compat.patching import Undo
+
+
+@dataclasses.dataclass(eq=False)
+class _Watcher:
+    name: str
+    callback: Callable[[], None]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self.name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_then_call(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                self.callback()
+
+        spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
+        return spec
+
+    def remove(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+
+def after_import(name: str, callback: Callable[[], None]) -> Undo:
+    watcher = _Watcher(name, callback)
+    sys.meta_path.insert(0, watcher)
+    return watcher.remove

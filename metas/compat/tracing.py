@@ -1,0 +1,96 @@
+"""The state of the trace in progress: its modes, its symbols and its table."""
+
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from metas.compat.patching import patched
+
+_MODES = torch._C._TorchDispatchModeKey
+_table = contextvars.ContextVar[Mapping[Any, Any] | None]("table", default=None)
+
+
+class OwnEntry:
+    """The base of the entries that `decomps` makes. A table that holds one counts as ours."""
+
+
+@contextlib.contextmanager
+def using_table(table: Mapping[Any, Any] | None) -> Iterator[None]:
+    token = _table.set(table)
+    try:
+        yield
+    finally:
+        _table.reset(token)
+
+
+def active_table() -> Mapping[Any, Any]:
+    """The table of the aot_autograd, export or make_fx trace in progress; else an empty one."""
+    if (table := _table.get()) is not None:
+        return table
+    mode: Any = torch._C._get_dispatch_mode(_MODES.PROXY)
+    if mode is None:
+        return {}
+    older = getattr(torch.fx.experimental.proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})
+    return getattr(mode, "decomposition_table", older)
+
+
+def uses_our_table(*_args: Any, **_kwargs: Any) -> bool:
+    return any(isinstance(entry, OwnEntry) for entry in active_table().values())
+
+
+def active_fake_mode() -> FakeTensorMode | None:
+    return torch._C._get_dispatch_mode(_MODES.FAKE)  # type: ignore[return-value]
+
+
+def is_tracing() -> bool:
+    return torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+
+
+def python_dispatcher_if_fake() -> contextlib.AbstractContextManager[Any]:
+    """make_fx leaves that dispatcher off for static shapes, but an unbacked size needs it."""
+    is_needed = active_fake_mode() is not None
+    return torch._C._EnablePythonDispatcher() if is_needed else contextlib.nullcontext()
+
+
+def new_unbacked_size() -> torch.SymInt | None:
+    """A size that only the data can tell, or None where there is no way to express one.
+
+    A composite op may drop the output that has this size, as `ctc_loss` does; torch must not
+    take that for a lost symbol.
+    """
+    mode = active_fake_mode()
+    if mode is None or mode.shape_env is None:
+        return None
+    size = mode.shape_env.create_unbacked_symint()
+    mode.shape_env.ignorable_fresh_unbacked_symbols.append(size.node.expr)
+    torch.fx.experimental.symbolic_shapes._constrain_range_for_size(size)
+    return size
+
+
+def allow_scalar_outputs(mode: FakeTensorMode | None) -> contextlib.AbstractContextManager[Any]:
+    """Let a decomposition read a size from a tensor, or loop, whatever the front end's settings."""
+    if mode is None:
+        return contextlib.nullcontext()
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    if mode.shape_env is None:  # it must outlive the block, as the symbols do
+        mode.shape_env = ShapeEnv()
+    return patched(mode, allow_scalar_outputs=True)
+
+
+@contextlib.contextmanager
+def isolated_compiler() -> Iterator[Callable[..., Any]]:
+    """A `torch.compile` that is free of caches, and of the user's limit of recompiles."""
+    option = "isolate_recompiles"
+    extra: Any = {option: True} if option in inspect.signature(torch.compile).parameters else {}
+    limits: Any = {"recompile_limit": 1 << 16, "accumulated_recompile_limit": 1 << 16}
+    with (
+        torch._dynamo.config.patch(allow_rnn=True, suppress_errors=False, **limits),
+        torch._functorch.config.patch(donated_buffer=False, enable_autograd_cache=False),
+    ):
+        yield lambda model, **options: torch.compile(model, **options, **extra)

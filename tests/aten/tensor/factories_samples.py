@@ -1,0 +1,42 @@
+import torch
+
+from tests.sampling import call, samples, table_of
+
+for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_window"):
+    for overload, rest in {
+        "default": (),
+        "periodic": (False,),
+        "beta": (True, 3.5),
+        "periodic_alpha": (True, 0.6),
+        "periodic_alpha_beta": (False, 0.6, 0.3),
+    }.items():
+
+        @samples(f"aten.{name}.{overload}")
+        def windows(m, rest=rest):
+            dtype = torch.float64 if m.dtype == torch.float64 else None
+            return [call(n, *rest, dtype=dtype, device=m.device) for n in (m.d, 1)]
+
+
+@samples("aten.fft_fftfreq", "aten.fft_rfftfreq")
+def frequencies(m):
+    return [call(n, 0.5, device=m.device) for n in (m.d + 1, 4)]
+
+
+for overload in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+
+    @samples(f"aten.linspace.{overload}")
+    def tensor_ends(m, overload=overload):
+        kinds = zip(overload.split("_"), (1.75, 4.5), strict=True)
+        ends = (m.tensor(x, torch.float32) if kind == "Tensor" else x for kind, x in kinds)
+        yield call(*ends, m.d, dtype=m.dtype, device=m.device)
+
+
+table_of(
+    {
+        "new_empty_strided": lambda m: [call(m(2), [m.a, m.b], [1, m.a])],
+        "_efficientzerotensor": lambda m: [call([m.a, m.b], dtype=m.dtype, device=m.device)],
+        "linspace.default": lambda m: [
+            call(1.9, 4.9, n, dtype=m.dtype, device=m.device) for n in (m.d, 1, 3)
+        ],
+    }
+)
