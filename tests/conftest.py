@@ -16,6 +16,16 @@ def pytest_addoption(parser):
     )
 
 
+def is_quick(config):
+    return not any(map(config.getoption, ["--all", "--family", "--exhaustive"]))
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tier does not even import a slow module, which can take seconds."""
+    if is_quick(config) and collection_path.match("test_*.py"):
+        return "\npytestmark = pytest.mark.slow\n" in collection_path.read_text("utf-8") or None
+
+
 def families_of(item):
     """The names that `--family` finds a test by: its folders, its op's module and its marks."""
     from decomps.core import registry
@@ -40,7 +50,7 @@ def pytest_collection_modifyitems(config, items):
         if unknown := wanted - known:
             raise pytest.UsageError(f"no family {min(unknown)}; choose from {sorted(known)}")
         chosen = [item for item in items if families[item] & wanted]
-    elif config.getoption("--all") or config.getoption("--exhaustive"):
+    elif not is_quick(config):
         return
     else:
         chosen = [item for item in items if not item.get_closest_marker("slow")]

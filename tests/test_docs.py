@@ -22,6 +22,7 @@ def as_python(kind, text):
     return "\n".join(["import subprocess", *calls])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
@@ -42,6 +43,7 @@ def test_the_list_of_ops_is_current():
     assert list_ops.PAGE.read_text() == list_ops.render(), "run python tools/list_ops.py"
 
 
+@pytest.mark.slow
 def test_the_demo_shows_both_tables():
     output = run_python("import runpy; runpy.run_path('tools/demo.py', run_name='__main__')").stdout
     ours = re.findall(r"decomps.table\(\) gradient error (\S+) +ops left: none", output)

@@ -109,6 +109,7 @@ def test_refuses_what_eager_refuses(op):
                 registry.entries()[op](*args, **kwargs)
 
 
+@pytest.mark.slow
 @every_op
 @on_the_pinned_torch
 def test_the_graph_keeps_to_its_budget(op):

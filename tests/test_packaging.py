@@ -1,9 +1,12 @@
 import os
 import zipfile
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

@@ -37,6 +37,7 @@ def spoiled(op):
     return {**table, op: wrong}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_our_table_is_right(dynamic):
     report = decomps.check(Block(), torch.randn(3, 5, 8), dynamic=dynamic)
@@ -60,6 +61,7 @@ def test_torchs_attention_entry_is_blamed_alone_and_its_script_reproduces_it():
     run_python(f"import sys; sys.argv[1:] = ['decomps:table']; exec({script!r})")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "op",
     [
@@ -205,6 +207,7 @@ def test_jagged_products_have_flops():
     assert counter.get_total_flops() == 3 * (2 * 7 * 3)
 
 
+@pytest.mark.slow
 def test_a_model_from_a_file_that_is_no_module(tmp_path):
     (tmp_path / "model.py").write_text("import torch\ndef model(x):\n    return torch.pdist(x)\n")
     model = runpy.run_path(str(tmp_path / "model.py"))["model"]

@@ -59,5 +59,6 @@ def on_each_rank(rank, store):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_ddp_and_dtensor_gradients_agree_with_eager(tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (tmp_path / "store",), nprocs=2)

@@ -224,6 +224,7 @@ def test_audit_survives_a_crash(tmp_path):
     assert "http" not in page.read_text()
 
 
+@pytest.mark.slow
 def test_the_library_does_not_import_the_command_line_s_libraries():
     code = f"""
         import subprocess, sys

@@ -146,6 +146,7 @@ def test_install_and_uninstall():
     assert decomposition_table == before
 
 
+@pytest.mark.slow
 def test_install_leaves_inductor_and_forward_mode_working():
     code = """
         import torch, decomps

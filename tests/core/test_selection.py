@@ -20,6 +20,7 @@ aten = torch.ops.aten
 CORE_WITH_ENTRIES = sorted(filter(is_core, registry.entries()), key=str)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", CORE_WITH_ENTRIES, ids=str)
 def test_with_nothing_supported_no_entry_leads_back_to_itself(op):
     call = valid_calls(op, Maker())[0]

@@ -18,6 +18,7 @@ needs_wheel = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for thi
 NO_WHEEL = "import sys; sys.modules['fbgemm_gpu'] = None\n"
 
 
+@pytest.mark.slow
 @needs_wheel
 @pytest.mark.parametrize(
     "order",
@@ -70,6 +71,7 @@ assert not leftovers(*graphs)
         assert history == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_gradcheck_through_our_kernels():
     assert (
         run_python(
@@ -79,16 +81,19 @@ def test_gradcheck_through_our_kernels():
     )
 
 
+@pytest.mark.slow
 def test_opcheck_on_our_kernels():
     run_python(NO_WHEEL + "from tests.fbgemm import derivatives; derivatives.opcheck_all()")
 
 
+@pytest.mark.slow
 @needs_wheel
 def test_opcheck_on_the_wheel_s_kernels():
     """Only the ops that FBGEMM differentiates: eager is not ours to change."""
     derivatives.opcheck_all(lambda op: has_kernel(op, "Autograd") or is_composite(op))
 
 
+@pytest.mark.slow
 @needs_wheel
 def test_a_lowered_program_needs_neither_fbgemm_nor_this_project(tmp_path):
     model, other = Recommender(), batch((1, 4, 0, 5))
@@ -116,6 +121,7 @@ def test_an_op_that_cannot_be_lowered_is_named():
         decomps.lower(program)
 
 
+@pytest.mark.slow
 def test_a_broken_wheel_gets_one_warning(tmp_path):
     (tmp_path / "fbgemm_gpu.py").write_text("raise OSError('undefined symbol: _ZN2at')")
     code = """

@@ -9,6 +9,8 @@ import transformers as hf
 import decomps
 from tests.helpers import compiled, leftovers
 
+pytestmark = pytest.mark.slow
+
 SIZES = {
     "hidden_size": 16,
     "num_hidden_layers": 1,

@@ -62,6 +62,7 @@ STEPS = {
 every_step = pytest.mark.parametrize(("step", "inputs"), STEPS.values(), ids=STEPS)
 
 
+@pytest.mark.slow
 @every_step
 @pytest.mark.parametrize("fullgraph", [True, False])
 def test_one_compilation_serves_every_size(step, inputs, fullgraph):
@@ -84,6 +85,7 @@ def test_export(step, inputs):
     torch.testing.assert_close(program.module()(*other), step(*other), **LOOSE)
 
 
+@pytest.mark.slow
 @every_step
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
 def test_make_fx(step, inputs, mode):

@@ -19,6 +19,7 @@ def segments(dtype=torch.float32):
     return torch.randn(4000, 64, dtype=dtype), torch.full((400,), 10)
 
 
+@pytest.mark.slow
 def test_it_is_found_without_an_import_and_reports_bad_input():
     """In a process of its own: a check that fails in a parallel loop would end it."""
     code = """
@@ -75,6 +76,7 @@ def test_bad_options_are_named(settings, message):
         torch.compile(pooled, backend="decomps", **settings)(*segments())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_a_jagged_size_from_data_breaks_no_graph(fullgraph):
     def step(dense, offsets):
@@ -90,6 +92,7 @@ def test_a_jagged_size_from_data_breaks_no_graph(fullgraph):
     assert not torch._dynamo.utils.counters["graph_break"]
 
 
+@pytest.mark.slow
 def test_ctc_with_joined_targets_breaks_no_graph():
     def step(logits, *rest):
         return F.ctc_loss(logits.log_softmax(-1), *rest, reduction="none", zero_infinity=True)

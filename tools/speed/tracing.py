@@ -33,12 +33,12 @@ def trace(table: Mapping[Any, Any]) -> tuple[float, int]:
 def main() -> None:
     tables = {"torch": dict(core_aten_decompositions().items()), "decomps": decomps.table()}
     turns = [[trace(table) for table in tables.values()] for _ in range(1 + _TURNS)][1:]
-    per_node = []
+    totals = []
     for name, runs in zip(tables, zip(*turns, strict=True), strict=True):
-        seconds, nodes = statistics.median(seconds for seconds, _ in runs), runs[0][1]
-        per_node.append(1e3 * seconds / nodes)
-        print(f"{name}: {seconds:.2f} s for {nodes} nodes, {per_node[-1]:.2f} ms each")
-    print(f"ours over torch's, per node: {per_node[1] / per_node[0]:.2f}")
+        totals.append((statistics.median(seconds for seconds, _ in runs), runs[0][1]))
+        print(f"{name}: {totals[-1][0]:.2f} s for {totals[-1][1]} nodes")
+    seconds, nodes = (ours / stock for stock, ours in zip(*totals, strict=True))
+    print(f"ours over torch's: {seconds:.2f} times the seconds, {nodes:.2f} times the nodes")
 
 
 if __name__ == "__main__":

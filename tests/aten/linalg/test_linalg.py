@@ -131,6 +131,7 @@ def residual_ratios(name, size, dtype, unroll=None):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 @pytest.mark.parametrize(("size", "unroll"), [(2, None), (3, None), (4, None), (8, 8), (21, None)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -139,6 +140,7 @@ def test_residuals_are_within_ten_times_lapack_s(name, size, unroll, dtype):
     assert {key: ratio for key, ratio in ratios.items() if not ratio <= 10} == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rank-deficient", "repeated", "huge", "tiny"])
 @pytest.mark.parametrize("wide", [False, True])
 def test_the_shortest_solution(kind, wide):
@@ -181,6 +183,7 @@ def test_pivots_and_info_are_lapack_s(size):
         assert torch.equal(lowered(op, a).info, op(a).info)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [3, 6])
 @pytest.mark.parametrize(
     ("op", "fill", "message"),
@@ -235,6 +238,7 @@ def ctc(a):
 LOOPING = [linalg.inv, linalg.det, linalg.cholesky, linalg.qr, linalg.eigvalsh, linalg.svdvals, ctc]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", LOOPING)
 def test_loops_and_unrolling(op):
     def trace(size, **options):
@@ -271,6 +275,7 @@ def test_a_bad_limit_is_refused(limit, error):
         decomps.table(unroll=limit)
 
 
+@pytest.mark.slow
 def test_a_gaussian_process_trains_with_symbolic_sizes():
     def likelihood(x, y, scale):
         kernel = (-((x - x.T) * scale).square()).exp() + 0.1 * torch.eye(x.shape[0])

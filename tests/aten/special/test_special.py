@@ -30,6 +30,7 @@ def arguments_of(function):
     return [t.float() for t in draw(3, torch.finfo(torch.float32))]
 
 
+@pytest.mark.slow
 @every_function
 @both_dtypes
 def test_errors_are_within_four_times_eager_s_or_four_ulp(function, dtype, exhaustive):
@@ -37,6 +38,7 @@ def test_errors_are_within_four_times_eager_s_or_four_ulp(function, dtype, exhau
     assert {region: each for region, each in found.items() if not each.is_allowed} == {}
 
 
+@pytest.mark.slow
 @every_function
 @both_dtypes
 def test_poles_and_non_finite_inputs(function, dtype):
@@ -48,6 +50,7 @@ def test_poles_and_non_finite_inputs(function, dtype):
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
+@pytest.mark.slow
 @every_function
 def test_float32_needs_no_float64(function):
     graph = graphs.trace(function.op, arguments_of(function), decomps.table())
