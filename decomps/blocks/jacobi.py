@@ -12,13 +12,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, scalar
-from decomps.blocks.loops import (
-    State,
-    Step,
-    decline_unless_loopable,
-    is_unrolled,
-    while_loop,
-)
+from decomps.blocks.loops import State, Step, decline_unless_loopable, is_unrolled, while_loop
 from decomps.blocks.matrices import diagonal, row_and_column
 
 _MOST_SWEEPS = 80

@@ -27,9 +27,8 @@ def jagged_to_padded_dense(
     )
 
 
-@decomposition(
-    "fbgemm.dense_to_jagged_forward", "fbgemm.jagged_to_padded_dense_backward", upcast=False
-)
+@decomposition("fbgemm.dense_to_jagged_forward", upcast=False)
+@decomposition("fbgemm.jagged_to_padded_dense_backward", upcast=False)
 def dense_to_jagged(dense: Tensor, x_offsets: Offsets, total_L: Size | None = None) -> Tensor:
     """The leading part of each padded row; 0 where a jagged row is longer."""
     return to_jagged(dense, x_offsets, total_rows(x_offsets[-1], total_L))

@@ -1,5 +1,7 @@
 """Selecting, slicing and permuting the rows of jagged tensors. All copy runs of values."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -27,11 +29,8 @@ def _selected_sources(
     return run_sources(take_rows(offsets, indices), taken, total_rows(taken, selected), whole)
 
 
-@decomposition(
-    "fbgemm.jagged_index_select_2d_forward",
-    "fbgemm.jagged_index_select_2d_forward_v2",
-    upcast=False,
-)
+@decomposition("fbgemm.jagged_index_select_2d_forward", upcast=False)
+@decomposition("fbgemm.jagged_index_select_2d_forward_v2", upcast=False)
 def index_select(
     values: Tensor,
     indices: Tensor,
@@ -64,17 +63,9 @@ def index_add_v2(
 
 
 @decomposition("fbgemm.jagged_index_add_2d_forward")
-def index_add(
-    values: Tensor,
-    indices: Tensor,
-    input_offsets: Tensor,
-    output_offsets: Tensor,
-    num_dense_input_rows: int,
-    num_output_rows: int,
-) -> Tensor:
+def index_add(*args: Any) -> Tensor:
     """As the second version, with the two counts the other way round."""
-    rows = (num_output_rows, num_dense_input_rows)
-    return index_add_v2(values, indices, input_offsets, output_offsets, *rows)
+    return index_add_v2(*args[:4], *args[:3:-1])
 
 
 def _copy_runs(
@@ -179,15 +170,9 @@ def permute_2d(
 
 
 @decomposition("fbgemm.permute_1D_sparse_data", upcast=False)
-def permute_1d(
-    permute: Tensor,
-    lengths: Tensor,
-    values: Tensor,
-    weights: Tensor | None = None,
-    permuted_lengths_sum: Size | None = None,
-) -> tuple[Tensor | None, ...]:
+def permute_1d(permute: Tensor, lengths: Tensor, *data: Any) -> tuple[Tensor | None, ...]:
     """The rows that `permute` names."""
     columns = lengths.reshape(lengths.numel(), 1)
-    permuted, *rest = permute_2d(permute, columns, values, weights, permuted_lengths_sum)
+    permuted, *rest = permute_2d(permute, columns, *data)
     assert permuted is not None
     return permuted.flatten(), *rest

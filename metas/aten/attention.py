@@ -1,5 +1,7 @@
 """The fused attention kernel for CPUs."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -52,14 +54,10 @@ def flash_attention_backward(
     key: Tensor,
     value: Tensor,
     out: Tensor,
-    logsumexp: Tensor,
-    dropout_p: float,
-    is_causal: bool,
-    *,
-    attn_mask: Tensor | None = None,
-    scale: float | None = None,
+    *_: Any,
+    **options: Any,
 ) -> tuple[Tensor, ...]:
-    _check(query, key, value, attn_mask)
+    _check(query, key, value, options.get("attn_mask"))
     checks.same_dtype(query=query, grad_out=grad_out, out=out)
     checks.shape("grad_out", grad_out, query.shape)
     checks.shape("out", out, query.shape)

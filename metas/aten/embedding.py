@@ -1,6 +1,7 @@
 """Embeddings and embedding bags."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -114,29 +115,14 @@ def embedding_bag(
 
 
 @meta("aten._embedding_bag_backward", replaces="accepts float indices")
-def embedding_bag_backward(
-    grad: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    offset2bag: Tensor,
-    bag_size: Tensor,
-    maximum_indices: Tensor,
-    num_weights: Size,
-    scale_grad_by_freq: bool,
-    mode: int,
-    sparse: bool,
-    per_sample_weights: Tensor | None,
-    padding_idx: int = -1,
-) -> Tensor:
+def embedding_bag_backward(grad: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
     _index_dtype(indices, offsets)
-    options = (num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx)
+    offset2bag, bag_size, winners, num_weights, by_frequency, mode, sparse, *others = rest
+    options = (num_weights, by_frequency, mode, *others)
     if sparse:
-        return torch.ops.aten._embedding_bag_sparse_backward(
-            grad, indices, offsets, offset2bag, bag_size, *options
-        )
-    return embedding_bag_dense_backward(
-        grad, indices, offset2bag, bag_size, maximum_indices, *options
-    )
+        backward = torch.ops.aten._embedding_bag_sparse_backward
+        return backward(grad, indices, offsets, offset2bag, bag_size, *options)
+    return embedding_bag_dense_backward(grad, indices, offset2bag, bag_size, winners, *options)
 
 
 @meta("aten._embedding_bag_dense_backward", replaces="accepts bad ranks, modes and index dtypes")

@@ -1,6 +1,7 @@
 """Histograms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -27,28 +28,14 @@ def _check_histogram(
 
 
 @meta("aten._histogramdd_bin_edges")
-def bin_edges(
-    self: Tensor,
-    bins: Sequence[int],
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
-) -> list[Tensor]:
-    _check_histogram(self, bins, range, None)
+def bin_edges(self: Tensor, bins: Sequence[int], **options: Any) -> list[Tensor]:
+    _check_histogram(self, bins, options.get("range"), None)
     return [self.new_empty(count + 1) for count in bins]
 
 
 @meta("aten._histogramdd_from_bin_cts")
-def histogram_by_counts(
-    self: Tensor,
-    bins: Sequence[Size],
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
-) -> Tensor:
-    _check_histogram(self, bins, range, weight)
+def histogram_by_counts(self: Tensor, bins: Sequence[Size], **options: Any) -> Tensor:
+    _check_histogram(self, bins, options.get("range"), options.get("weight"))
     return self.new_empty(bins)
 
 
@@ -63,14 +50,9 @@ def histogram_by_edges(
 
 
 @meta("aten.histogram.bin_ct", "aten.histogram.bins_tensor")
-def histogram(
-    self: Tensor,
-    bins: Tensor | int = 100,
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
-) -> tuple[Tensor, Tensor]:
+def histogram(self: Tensor, bins: Tensor | int = 100, **options: Any) -> tuple[Tensor, Tensor]:
     points = self.new_empty((self.numel(), 1))
-    edges = [bins] if isinstance(bins, Tensor) else bin_edges(points, [bins], range=range)
-    return histogram_by_edges(points, edges, weight=weight), self.new_empty(edges[0].shape)
+    edges = [bins] if isinstance(bins, Tensor) else bin_edges(points, [bins], **options)
+    return histogram_by_edges(points, edges, weight=options.get("weight")), self.new_empty(
+        edges[0].shape
+    )

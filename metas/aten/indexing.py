@@ -41,11 +41,8 @@ def index_put(
     return torchs(self, indices, values, accumulate)
 
 
-@meta(
-    "aten.index_fill.int_Tensor",
-    "aten.index_fill.int_Scalar",
-    replaces="refuses a value of another dtype",
-)
+@meta("aten.index_fill.int_Tensor", replaces="refuses a value of another dtype")
+@meta("aten.index_fill.int_Scalar", replaces="refuses a value of another dtype")
 def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
     if isinstance(value, Tensor):
         checks.rank("value", value, 0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ def _check_reduction(reduction: int) -> None:
     checks.one_of("reduction", reduction, (NONE, MEAN, SUM))
 
 
-def _pointwise_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+@meta("aten.mse_loss", replaces=_LOOSE)
+def pointwise_loss(self: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     _check_reduction(reduction)
     checks.broadcast(self=self.shape, target=target.shape)
     losses = self * target
@@ -32,7 +34,8 @@ def _pointwise_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     return losses if reduction == NONE else losses.new_empty(())
 
 
-def _pointwise_gradient(grad_output: Tensor, self: Tensor, target: Tensor) -> Tensor:
+@meta("aten.mse_loss_backward", "aten.smooth_l1_loss_backward", replaces=_WRONG_GRADIENT)
+def pointwise_gradient(grad_output: Tensor, self: Tensor, target: Tensor, *_: float) -> Tensor:
     checks.dtype("self", self, checks.FLOATS)
     sizes = checks.broadcast(grad_output=grad_output.shape, self=self.shape, target=target.shape)
     if len(sizes) == self.ndim and checks.guard_or_false(self.numel() == math.prod(sizes)):
@@ -40,23 +43,18 @@ def _pointwise_gradient(grad_output: Tensor, self: Tensor, target: Tensor) -> Te
     return torch.empty_like(self * target * grad_output, dtype=self.dtype)
 
 
-@meta("aten.mse_loss", replaces=_LOOSE)
-def mse_loss(self: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
-    return _pointwise_loss(self, target, reduction)
-
-
 @meta("aten.smooth_l1_loss", replaces="accepts a negative beta")
 def smooth_l1_loss(
     self: Tensor, target: Tensor, reduction: int = MEAN, beta: float = 1.0
 ) -> Tensor:
     require(beta >= 0, "beta must not be negative, got {}", beta)
-    return _pointwise_loss(self, target, reduction)
+    return pointwise_loss(self, target, reduction)
 
 
 @meta("aten.huber_loss", replaces="promotes the dtype, where the kernel keeps that of self")
 def huber_loss(self: Tensor, target: Tensor, reduction: int = MEAN, delta: float = 1.0) -> Tensor:
     require(delta > 0, "delta must be positive, got {}", delta)
-    losses = _pointwise_loss(self, target, reduction)
+    losses = pointwise_loss(self, target, reduction)
     checks.dtype("self", self, checks.FLOATS)
     if (
         reduction == NONE
@@ -67,25 +65,13 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int = MEAN, delta: float
     return torch.empty_like(losses, dtype=self.dtype)
 
 
-@meta("aten.mse_loss_backward", replaces=_WRONG_GRADIENT)
-def mse_loss_backward(grad_output: Tensor, self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return _pointwise_gradient(grad_output, self, target)
-
-
-@meta("aten.smooth_l1_loss_backward", replaces=_WRONG_GRADIENT)
-def smooth_l1_loss_backward(
-    grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float
-) -> Tensor:
-    return _pointwise_gradient(grad_output, self, target)
-
-
 @meta("aten.huber_loss_backward", replaces=_WRONG_GRADIENT)
 def huber_loss_backward(
     grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
 ) -> Tensor:
     if not versions.HUBER_BACKWARD_PROMOTES:
         checks.same_dtype(self=self, target=target, grad_output=grad_output)
-    return _pointwise_gradient(grad_output, self, target)
+    return pointwise_gradient(grad_output, self, target)
 
 
 def _check_classes(self: Tensor, weight: Tensor | None, reduction: int) -> tuple[Size, ...]:
@@ -123,19 +109,6 @@ def _check_nll2d(
     return _check_classes(self, weight, reduction)
 
 
-def _nll_gradient(
-    grad_output: Tensor, self: Tensor, total_weight: Tensor, loss_shape: tuple[Size, ...]
-) -> Tensor:
-    checks.same_dtype(self=self, grad_output=grad_output)
-    require(total_weight.numel() == 1, "total_weight must have one element")
-    if loss_shape:
-        checks.shape("grad_output", grad_output, loss_shape)
-    else:
-        checks.rank("grad_output", grad_output, 0, 1)
-        require(grad_output.numel() == 1, "grad_output must have one element")
-    return self.new_empty(self.shape)
-
-
 @meta("aten.nll_loss_forward", replaces="wrong for uint8 targets and 1-D inputs; " + _LOOSE)
 def nll_loss_forward(
     self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
@@ -153,31 +126,20 @@ def nll_loss2d_forward(
 
 
 @meta("aten.nll_loss_backward", replaces=_LOOSE)
+@meta("aten.nll_loss2d_backward", fixed={"is_map": True}, replaces=_LOOSE)
 def nll_loss_backward(
-    grad_output: Tensor,
-    self: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignore_index: int,
-    total_weight: Tensor,
+    grad_output: Tensor, self: Tensor, target: Tensor, *options: Any, is_map: bool = False
 ) -> Tensor:
-    loss_shape = _check_nll(self, target, weight, reduction)
-    return _nll_gradient(grad_output, self, total_weight, loss_shape)
-
-
-@meta("aten.nll_loss2d_backward", replaces=_LOOSE)
-def nll_loss2d_backward(
-    grad_output: Tensor,
-    self: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignore_index: int,
-    total_weight: Tensor,
-) -> Tensor:
-    _nll_gradient(grad_output, self, total_weight, _check_nll2d(self, target, weight, reduction))
-    return torch.empty_like(self)
+    weight, reduction, _, total_weight = options
+    loss_shape = (_check_nll2d if is_map else _check_nll)(self, target, weight, reduction)
+    checks.same_dtype(self=self, grad_output=grad_output)
+    require(total_weight.numel() == 1, "total_weight must have one element")
+    if loss_shape:
+        checks.shape("grad_output", grad_output, loss_shape)
+    else:
+        checks.rank("grad_output", grad_output, 0, 1)
+        require(grad_output.numel() == 1, "grad_output must have one element")
+    return torch.empty_like(self) if is_map else self.new_empty(self.shape)
 
 
 def _check_multilabel(self: Tensor, target: Tensor) -> None:

@@ -1,5 +1,7 @@
 """Reductions over consecutive segments."""
 
+from typing import Any
+
 from torch import Tensor
 
 from metas import checks
@@ -49,17 +51,9 @@ def segment_reduce(
 
 @meta("aten._segment_reduce_backward", replaces="checks nothing")
 def segment_reduce_backward(
-    grad: Tensor,
-    output: Tensor,
-    data: Tensor,
-    reduce: str,
-    *,
-    lengths: Tensor | None = None,
-    offsets: Tensor | None = None,
-    axis: int = 0,
-    initial: float | None = None,
+    grad: Tensor, output: Tensor, data: Tensor, reduce: str, *, axis: int = 0, **options: Any
 ) -> Tensor:
-    sizes = _reduced_shape(data, reduce, lengths, offsets, axis)
+    sizes = _reduced_shape(data, reduce, options.get("lengths"), options.get("offsets"), axis)
     checks.shape("grad", grad, sizes)
     checks.shape("output", output, sizes)
     checks.same_dtype(data=data, grad=grad, output=output)

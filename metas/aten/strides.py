@@ -42,15 +42,10 @@ def max_unpool2d(torchs: Meta, self: Tensor, *options: Any) -> Tensor:
     return torch.empty_like(torchs(self, *options), memory_format=suggest_memory_format(self))
 
 
-@meta(
-    "aten.replication_pad2d_backward",
-    "aten.replication_pad3d_backward",
-    wraps=True,
-    replaces=_FAULT,
-)
-@meta(
-    "aten.reflection_pad2d_backward", "aten.reflection_pad3d_backward", wraps=True, replaces=_FAULT
-)
+@meta("aten.replication_pad2d_backward", wraps=True, replaces=_FAULT)
+@meta("aten.replication_pad3d_backward", wraps=True, replaces=_FAULT)
+@meta("aten.reflection_pad2d_backward", wraps=True, replaces=_FAULT)
+@meta("aten.reflection_pad3d_backward", wraps=True, replaces=_FAULT)
 def pad_backward(torchs: Meta, grad_output: Tensor, self: Tensor, padding: Any) -> Tensor:
     output = torchs(grad_output, self, padding)
     return torch.empty_like(output, memory_format=suggest_memory_format(self))

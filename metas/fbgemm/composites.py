@@ -33,9 +33,8 @@ def jagged_2d_to_dense(values: Tensor, offsets: Tensor, max_sequence_length: Siz
     return jagged_to_padded_dense(values, [offsets], [max_sequence_length])
 
 
-@composite(
-    "fbgemm.stacked_jagged_1d_to_dense", "fbgemm.stacked_jagged_2d_to_dense", replaces=_REASON
-)
+@composite("fbgemm.stacked_jagged_1d_to_dense", replaces=_REASON)
+@composite("fbgemm.stacked_jagged_2d_to_dense", replaces=_REASON)
 def stacked_jagged_to_dense(
     values: Tensor,
     lengths: Tensor,

@@ -1,5 +1,7 @@
 """Selecting, slicing and permuting the rows of jagged tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,8 +11,6 @@ from metas.checks import Size, require
 from metas.fbgemm.jagged import LOOSE
 from metas.outputs import unbacked_size
 from metas.registry import meta
-
-Permuted = tuple[Tensor, Tensor, Tensor | None]
 
 
 def _check_selection(values: Tensor, indices: Tensor, selected: Tensor, whole: Tensor) -> None:
@@ -50,16 +50,8 @@ def index_add_v2(
 
 
 @meta("fbgemm.jagged_index_add_2d_forward", replaces=LOOSE)
-def index_add(
-    values: Tensor,
-    indices: Tensor,
-    input_offsets: Tensor,
-    output_offsets: Tensor,
-    num_dense_input_rows: int,
-    num_output_rows: int,
-) -> Tensor:
-    rows = (num_output_rows, num_dense_input_rows)
-    return index_add_v2(values, indices, input_offsets, output_offsets, *rows)
+def index_add(*args: Any) -> Tensor:
+    return index_add_v2(*args[:4], *args[:3:-1])  # the two counts come the other way round
 
 
 def _check_flat(values: Tensor, **per_row: Tensor) -> None:
@@ -136,9 +128,19 @@ def keyed_index_select(
     return [values.new_empty(total), lengths.new_empty(rows), weights.new_empty(total)]
 
 
-def _permuted(
-    permute: Tensor, lengths: Tensor, values: Tensor, weights: Tensor | None, total: Size | None
-) -> Permuted:
+@meta("fbgemm.permute_1D_sparse_data", fixed={"is_flat": True}, replaces=LOOSE)
+@meta("fbgemm.permute_2D_sparse_data", replaces=LOOSE)
+def permute_sparse_data(
+    permute: Tensor,
+    lengths: Tensor,
+    values: Tensor,
+    weights: Tensor | None = None,
+    total: Size | None = None,
+    *,
+    is_flat: bool = False,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    if not is_flat:
+        checks.rank("lengths", lengths, 2)
     checks.rank("permute", permute, 1)
     checks.dtype("permute", permute, (torch.int32,))
     checks.dtype("lengths", lengths, checks.INDICES)
@@ -147,29 +149,7 @@ def _permuted(
     if weights is not None:
         checks.shape("weights", weights, (values.numel(), *weights.shape[1:]))
         weights = weights.new_empty((total, *weights.shape[1:]))
-    permuted_lengths = lengths.new_empty((permute.shape[0], *lengths.shape[1:]))
+    permuted_lengths = lengths.new_empty(
+        (permute.shape[0], *(() if is_flat else lengths.shape[1:]))
+    )
     return permuted_lengths, values.new_empty(total), weights
-
-
-@meta("fbgemm.permute_1D_sparse_data", replaces=LOOSE)
-def permute_1d(
-    permute: Tensor,
-    lengths: Tensor,
-    values: Tensor,
-    weights: Tensor | None = None,
-    permuted_lengths_sum: Size | None = None,
-) -> Permuted:
-    flat = lengths.new_empty(lengths.numel())
-    return _permuted(permute, flat, values, weights, permuted_lengths_sum)
-
-
-@meta("fbgemm.permute_2D_sparse_data", replaces=LOOSE)
-def permute_2d(
-    permute: Tensor,
-    lengths: Tensor,
-    values: Tensor,
-    weights: Tensor | None = None,
-    permuted_lengths_sum: Size | None = None,
-) -> Permuted:
-    checks.rank("lengths", lengths, 2)
-    return _permuted(permute, lengths, values, weights, permuted_lengths_sum)

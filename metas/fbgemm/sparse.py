@@ -13,9 +13,8 @@ from metas.fbgemm.jagged import LOOSE
 from metas.registry import meta
 
 
-@meta(
-    "fbgemm.asynchronous_inclusive_cumsum", "fbgemm.asynchronous_exclusive_cumsum", replaces=LOOSE
-)
+@meta("fbgemm.asynchronous_inclusive_cumsum", replaces=LOOSE)
+@meta("fbgemm.asynchronous_exclusive_cumsum", replaces=LOOSE)
 def cumsum(t_in: Tensor) -> Tensor:
     return t_in.new_empty(t_in.shape)
 

@@ -5,9 +5,7 @@ from torch import Tensor
 
 from decomps.blocks import jacobi
 from decomps.blocks.indexing import scalar
-from decomps.blocks.loops import (
-    decline_unless_loopable,
-)
+from decomps.blocks.loops import decline_unless_loopable
 from decomps.blocks.matrices import (
     binary_scale,
     column_norms,

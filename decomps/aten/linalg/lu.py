@@ -6,20 +6,8 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
-from decomps.blocks.loops import (
-    State,
-    Step,
-    decline_unless_loopable,
-    for_loop,
-    slice_at,
-)
-from decomps.blocks.matrices import (
-    diagonal,
-    first_failure,
-    identity,
-    row_and_column,
-    with_batch_of,
-)
+from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
+from decomps.blocks.matrices import diagonal, first_failure, identity, row_and_column, with_batch_of
 from decomps.blocks.values import outside, raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, require

@@ -6,13 +6,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
-from decomps.blocks.loops import (
-    State,
-    Step,
-    decline_unless_loopable,
-    for_loop,
-    slice_at,
-)
+from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import binary_scale, identity, real_part, row_and_column
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES

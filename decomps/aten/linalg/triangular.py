@@ -5,13 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from decomps.blocks.loops import (
-    State,
-    Step,
-    decline_unless_loopable,
-    for_loop,
-    slice_at,
-)
+from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import (
     adjoint,
     diagonal,

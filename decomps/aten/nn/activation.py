@@ -65,45 +65,30 @@ def elu_backward(
     return grad_output * torch.where(is_positive, scale, slope)
 
 
-@decomposition(
-    "aten.glu.default",
-    "aten.hardshrink.default",
-    "aten.hardsigmoid.default",
-    "aten.hardsigmoid_backward",
-    "aten.hardswish.default",
-    "aten.hardswish_backward",
-    "aten.hardtanh_backward",
-    "aten.leaky_relu_backward",
-    "aten.log_sigmoid_forward",
-    "aten.logit_backward",
-    "aten.mish.default",
-    "aten.softplus",
-    "aten.softplus_backward",
-    dtypes=FLOATS,
-    upcast=False,
-    replaces=TAKES_INTEGERS,
-)
-@decomposition(
-    "aten.sigmoid_backward",
-    "aten.silu.default",
-    "aten.tanh_backward",
-    dtypes=INEXACT,
-    upcast=False,
-    replaces=TAKES_INTEGERS,
-)
+@decomposition("aten.glu.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardshrink.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardsigmoid.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardsigmoid_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardswish.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardswish_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.hardtanh_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.leaky_relu_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.log_sigmoid_forward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.logit_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.mish.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.softplus", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.softplus_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.sigmoid_backward", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.silu.default", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.tanh_backward", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 def floats_only(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
     return by_torchs_entry(*args, **kwargs)
 
 
-@decomposition(
-    "aten.gelu_backward",
-    "aten.glu_backward",
-    "aten.log_sigmoid_backward",
-    dtypes=FLOATS,
-    upcast=False,
-    replaces=LOOSE,
-)
+@decomposition("aten.gelu_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten.glu_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten.log_sigmoid_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
 def same_dtype_backward(grad_output: Tensor, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Torch's entry, for a gradient in the dtype of self."""
     checks.same_dtype(self=self, grad_output=grad_output)

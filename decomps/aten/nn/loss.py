@@ -125,18 +125,9 @@ def target_gradients(
 
 
 @decomposition("aten.nll_loss_backward", "aten.nll_loss2d_backward", replaces=_LEAKS)
-def nll_loss_backward(
-    grad_output: Tensor,
-    self: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    reduction: int,
-    ignore_index: int,
-    total_weight: Tensor,
-) -> Tensor:
+def nll_loss_backward(grad_output: Tensor, self: Tensor, *options: Any) -> Tensor:
     """-weight[t] at each counted sample's class, and exactly 0 elsewhere."""
-    options = (weight, reduction, ignore_index, total_weight)
-    scores, classes, grad = target_gradients(grad_output, self, target, *options)
+    scores, classes, grad = target_gradients(grad_output, self, *options)
     is_target = classes[:, None] == trailing(arange(scores.shape[1], self), scores.ndim - 1)
     return torch.where(is_target, grad[:, None], 0).view(self.shape)
 

@@ -11,11 +11,7 @@ from decomps.blocks.delegating import LOOSE, by_torchs_entry
 from decomps.blocks.indexing import along, scalar
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import (
-    FLOATS,
-    Size,
-    guard_or_false,
-)
+from metas.checks import FLOATS, Size, guard_or_false
 from metas.outputs import on_cpu
 
 Optional = Tensor | None
@@ -39,13 +35,8 @@ def log_softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
-@decomposition(
-    "aten._softmax_backward_data",
-    "aten._log_softmax_backward_data",
-    dtypes=FLOATS,
-    upcast=False,
-    replaces=LOOSE,
-)
+@decomposition("aten._softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten._log_softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=LOOSE)
 def softmax_backward(grad_output: Tensor, output: Tensor, *options: Any) -> Tensor:
     """y (g - sum(g y)); for the logarithm, g - exp(y) sum(g)."""
     checks.same_dtype(grad_output=grad_output, output=output)
@@ -232,13 +223,8 @@ def group_norm_backward(
     return tuple(t if wanted else None for t, wanted in zip(grads, output_mask, strict=True))
 
 
-@decomposition(
-    "aten.native_layer_norm_backward",
-    "aten.native_batch_norm_backward",
-    dtypes=FLOATS,
-    upcast=False,
-    replaces=LOOSE,
-)
+@decomposition("aten.native_layer_norm_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten.native_batch_norm_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
 def norm_backward(grad_out: Tensor, input: Tensor, *options: Any) -> tuple[Optional, ...]:
     """Torch's entry, for a gradient with the dtype and the shape of the input."""
     checks.same_dtype(input=input, grad_out=grad_out)

@@ -12,11 +12,8 @@ from metas import checks
 from metas.checks import INEXACT, Size
 
 
-@decomposition(
-    "aten.replication_pad1d_backward",
-    "aten.replication_pad2d_backward",
-    "aten.replication_pad3d_backward",
-)
+@decomposition("aten.replication_pad1d_backward", "aten.replication_pad2d_backward")
+@decomposition("aten.replication_pad3d_backward")
 def replication_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence[Size]) -> Tensor:
     """Each border also gets the gradient of its copies. Negative padding crops."""
     for back, before in enumerate(padding[::2], 1):

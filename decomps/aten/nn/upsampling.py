@@ -16,16 +16,11 @@ from metas.aten.upsampling import FAULT
 from metas.checks import FULL_FLOATS, Size, guard_or_false
 
 
-@decomposition(
-    "aten.upsample_nearest1d",
-    "aten.upsample_nearest2d",
-    "aten.upsample_nearest3d",
-    "aten._upsample_nearest_exact1d",
-    "aten._upsample_nearest_exact2d",
-    "aten._upsample_nearest_exact3d",
-    use_meta=False,
-    replaces=FAULT,
-)
+@decomposition("aten.upsample_nearest1d", "aten.upsample_nearest2d", use_meta=False, replaces=FAULT)
+@decomposition("aten.upsample_nearest3d", use_meta=False, replaces=FAULT)
+@decomposition("aten._upsample_nearest_exact1d", use_meta=False, replaces=FAULT)
+@decomposition("aten._upsample_nearest_exact2d", use_meta=False, replaces=FAULT)
+@decomposition("aten._upsample_nearest_exact3d", use_meta=False, replaces=FAULT)
 def nearest(*args: Any) -> Tensor:
     """Output i reads input floor(i s), or if exact floor((i + 1/2) s), with s in float32."""
     return by_composite(*args)

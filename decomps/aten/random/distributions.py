@@ -13,15 +13,7 @@ from decomps.blocks.values import raise_if_any
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import (
-    FLOATS,
-    HALVES,
-    INEXACT,
-    NON_COMPLEX,
-    REALS,
-    Size,
-    require,
-)
+from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, require
 
 aten = torch.ops.aten
 
@@ -148,12 +140,8 @@ def normal_like(self: Tensor, mean: float = 0, std: float = 1, *, generator: Non
     return _shifted_normal(self, self.shape, mean, std)
 
 
-@decomposition(
-    "aten.normal.Tensor_float",
-    "aten.normal.float_Tensor",
-    "aten.normal.Tensor_Tensor",
-    dtypes=FLOATS,
-)
+@decomposition("aten.normal.Tensor_float", "aten.normal.float_Tensor", dtypes=FLOATS)
+@decomposition("aten.normal.Tensor_Tensor", dtypes=FLOATS)
 def normal(mean: Tensor | float, std: Tensor | float = 1.0, *, generator: None = None) -> Tensor:
     """mean + std z, broadcast."""
     tensors = [t for t in (mean, std) if isinstance(t, Tensor)]

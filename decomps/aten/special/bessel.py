@@ -61,18 +61,18 @@ def modified_i(self: Tensor, *, order: int) -> Tensor:
 @decomposition(
     "aten.special_scaled_modified_bessel_k0",
     dtypes=SPECIAL_DTYPES,
-    fixed={"order": 0, "is_scaled": True},
+    fixed={"order": 0, "scaled": True},
 )
 @decomposition(
     "aten.special_scaled_modified_bessel_k1",
     dtypes=SPECIAL_DTYPES,
-    fixed={"order": 1, "is_scaled": True},
+    fixed={"order": 1, "scaled": True},
 )
-def modified_k(self: Tensor, *, order: int, is_scaled: bool = False) -> Tensor:
+def modified_k(self: Tensor, *, order: int, scaled: bool = False) -> Tensor:
     """K(x), or exp(x) K(x)."""
     x = as_float(self)
     near, far = _near_origin("k", order, x, 1.0), fitted(f"k{order}_far", 1 / x) / x.sqrt()
-    if is_scaled:
+    if scaled:
         return torch.where(x < 1, near * x.exp(), far)
     return torch.where(x < 1, near, far * (-x).exp())
 

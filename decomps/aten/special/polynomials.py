@@ -10,16 +10,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from decomps.blocks.loops import (
-    State,
-    decline_unless_loopable,
-    for_loop,
-    is_unrolled,
-    while_loop,
-)
+from decomps.blocks.loops import State, decline_unless_loopable, for_loop, is_unrolled, while_loop
 from decomps.blocks.precision import real_operands
 from decomps.core.registry import decomposition
-from metas.checks import SPECIAL_DTYPES
+from metas.checks import SPECIAL_DTYPES, current_op
 
 Operand: TypeAlias = Tensor | float
 Rule = Callable[..., State]
@@ -82,26 +76,19 @@ def _chebyshev_step(k: Any, x: Tensor, last: Tensor, before: Tensor, rise: Tenso
     return torch.where(x < 0.5, 2 * x * last - before, last + rise + 0 * before), rise
 
 
-@decomposition("aten.special_chebyshev_polynomial_t", dtypes=SPECIAL_DTYPES, fixed={"kind": "t"})
-@decomposition("aten.special_chebyshev_polynomial_u", dtypes=SPECIAL_DTYPES, fixed={"kind": "u"})
-@decomposition("aten.special_chebyshev_polynomial_v", dtypes=SPECIAL_DTYPES, fixed={"kind": "v"})
-@decomposition("aten.special_chebyshev_polynomial_w", dtypes=SPECIAL_DTYPES, fixed={"kind": "w"})
-@decomposition(
-    "aten.special_shifted_chebyshev_polynomial_t", dtypes=SPECIAL_DTYPES, fixed={"kind": "t*"}
-)
-@decomposition(
-    "aten.special_shifted_chebyshev_polynomial_u", dtypes=SPECIAL_DTYPES, fixed={"kind": "u*"}
-)
-@decomposition(
-    "aten.special_shifted_chebyshev_polynomial_v", dtypes=SPECIAL_DTYPES, fixed={"kind": "v*"}
-)
-@decomposition(
-    "aten.special_shifted_chebyshev_polynomial_w", dtypes=SPECIAL_DTYPES, fixed={"kind": "w*"}
-)
-def chebyshev(x: Operand, n: Operand, *, kind: str) -> Tensor:
-    """P_(k+1) = 2 x P_k - P_(k-1). The shifted kinds, marked *, take 2 x - 1 for x."""
+@decomposition("aten.special_chebyshev_polynomial_t", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_chebyshev_polynomial_u", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_chebyshev_polynomial_v", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_chebyshev_polynomial_w", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_shifted_chebyshev_polynomial_t", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_shifted_chebyshev_polynomial_u", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_shifted_chebyshev_polynomial_v", dtypes=SPECIAL_DTYPES)
+@decomposition("aten.special_shifted_chebyshev_polynomial_w", dtypes=SPECIAL_DTYPES)
+def chebyshev(x: Operand, n: Operand) -> Tensor:
+    """P_(k+1) = 2 x P_k - P_(k-1). The shifted polynomials take 2 x - 1 for x."""
     x, n, steps = _operands(x, n)
-    x, kind = 2 * x - 1 if "*" in kind else x, kind[0]
+    name = current_op()._opname
+    x, kind = 2 * x - 1 if "shifted" in name else x, name[-1]
     is_closed = (n >= 0) & ((x.abs() == 1) | ((x.abs() < 1) & (n > 8)))
     size, sign = x.abs(), torch.where(x < 0, -1, torch.ones_like(x))
     slope, shift = {"t": (1, 0), "u": (2, 0), "v": (2, -1), "w": (2, 1)}[kind]

@@ -10,13 +10,7 @@ from torch import Tensor
 from decomps.blocks.factories import evenly_spaced
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
-from metas.checks import (
-    COMPLEXES,
-    FLOATS,
-    INTEGERS,
-    Size,
-    require,
-)
+from metas.checks import COMPLEXES, FLOATS, INTEGERS, Size, require
 
 aten = torch.ops.aten
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,14 +12,7 @@ from decomps.blocks.indexing import add_rows, count, or_spare, pad, scalar
 from decomps.blocks.sorting import search
 from decomps.blocks.values import raise_if_any, read_size
 from decomps.core.registry import decomposition
-from metas.checks import (
-    FLOATS,
-    FULL_FLOATS,
-    INTEGERS,
-    Size,
-    guard_or_false,
-    require,
-)
+from metas.checks import FLOATS, FULL_FLOATS, INTEGERS, Size, guard_or_false, require
 
 
 @decomposition("aten.bincount", upcast=False, dtypes=INTEGERS)
@@ -100,17 +94,10 @@ def histogram_by_edges(
 
 @decomposition("aten._histogramdd_from_bin_cts", dtypes=FULL_FLOATS)
 def histogram_by_counts(
-    self: Tensor,
-    bins: Sequence[int],
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
+    self: Tensor, bins: Sequence[int], *, range: Sequence[float] | None = None, **weighting: Any
 ) -> Tensor:
     """The histogram over equal bins."""
-    return histogram_by_edges(
-        self, bin_edges(self, bins, range=range), weight=weight, density=density
-    )
+    return histogram_by_edges(self, bin_edges(self, bins, range=range), **weighting)
 
 
 @decomposition("aten.histogram.bin_ct", "aten.histogram.bins_tensor", dtypes=FULL_FLOATS)

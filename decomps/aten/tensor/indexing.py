@@ -14,13 +14,7 @@ from decomps.blocks.selecting import true_positions
 from decomps.blocks.values import outside, raise_if_any, read_size, require_in_range
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import (
-    INDICES,
-    REALS,
-    Size,
-    guard_or_false,
-    require,
-)
+from metas.checks import INDICES, REALS, Size, guard_or_false, require
 
 aten = torch.ops.aten
 _ACCEPTS = "accepts negative indices, and sources of another shape or dtype"

@@ -9,20 +9,13 @@ from torch import Tensor
 
 from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
 from decomps.blocks.indexing import floor_div
-from decomps.blocks.loops import (
-    while_loop,
-)
+from decomps.blocks.loops import while_loop
 from decomps.blocks.precision import as_float, float_operands, promoted, upcast
 from decomps.blocks.signs import is_negative, with_sign_of
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import (
-    FLOATS,
-    INEXACT,
-    INTEGERS,
-    NON_COMPLEX,
-)
+from metas.checks import FLOATS, INEXACT, INTEGERS, NON_COMPLEX
 
 aten = torch.ops.aten
 Operand = Tensor | float
@@ -181,12 +174,10 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
     return torch.where((x == goal) | goal.isnan(), goal, moved)
 
 
-@decomposition(
-    "aten.frac.default", "aten.logaddexp2", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS
-)
-@decomposition(
-    "aten.logaddexp", "aten.addcdiv.default", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS
-)
+@decomposition("aten.frac.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.logaddexp2", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.logaddexp", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition("aten.addcdiv.default", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 def floats_only(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
     return by_torchs_entry(*args, **kwargs)

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import along, arange
-from decomps.blocks.loops import (
-    State,
-)
+from decomps.blocks.loops import State
 from decomps.blocks.precision import upcast
 from decomps.blocks.scans import scan
 from decomps.core.registry import decomposition

@@ -10,12 +10,7 @@ from decomps.blocks.indexing import arange, count, floor_div
 from decomps.blocks.sorting import search, stable_order, starts_run
 from decomps.blocks.values import require_in_range
 from decomps.core.registry import decomposition
-from metas.checks import (
-    NON_COMPLEX,
-    REALS,
-    guard_or_false,
-    require,
-)
+from metas.checks import NON_COMPLEX, REALS, guard_or_false, require
 
 aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]

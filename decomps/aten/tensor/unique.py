@@ -4,19 +4,12 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, count
-from decomps.blocks.loops import (
-    Step,
-    for_loop,
-    slice_at,
-)
+from decomps.blocks.loops import Step, for_loop, slice_at
 from decomps.blocks.selecting import true_positions
 from decomps.blocks.sorting import stable_order, starts_run
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
-from metas.checks import (
-    NON_COMPLEX,
-    guard_or_false,
-)
+from metas.checks import NON_COMPLEX, guard_or_false
 from metas.outputs import on_cpu
 
 Triple = tuple[Tensor, Tensor, Tensor]

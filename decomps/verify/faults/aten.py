@@ -96,9 +96,8 @@ def _attention(kernel: Kernel, **a: Any) -> Any:
 corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")(_ignores_strides)
 
 
-@canonicalises(
-    "aten::empty_permuted", "aten::empty_like", "aten::new_empty", "aten::new_empty_strided"
-)
+@canonicalises("aten::empty_permuted", "aten::empty_like", "aten::new_empty")
+@canonicalises("aten::new_empty_strided")
 def _uninitialised(outputs: Tensor, **a: Any) -> Tensor:
     return torch.zeros_like(outputs)
 

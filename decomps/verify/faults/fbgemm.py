@@ -39,21 +39,12 @@ def _stacked(_kernel: Kernel, **a: Any) -> list[Tensor]:
     return [t.squeeze(2) for t in torch.ops.fbgemm.stacked_jagged_2d_to_dense(*columns.values())]
 
 
-@corrects(
-    "fbgemm::jagged_to_padded_dense_forward",
-    "fbgemm::jagged_to_padded_dense_backward",
-    "fbgemm::jagged_dense_elementwise_mul_backward",
-    "fbgemm::dense_to_jagged_forward",
-    "fbgemm::permute_2D_sparse_data_input1D",
-    "fbgemm::jagged_index_select_2d_forward",
-    "fbgemm::jagged_index_select_2d_forward_v2",
-    "fbgemm::jagged_index_add_2d_forward",
-    "fbgemm::jagged_index_add_2d_forward_v2",
-    "fbgemm::segment_sum_csr",
-    "fbgemm::permute_pooled_embs",
-    "fbgemm::pack_segments",
-    "fbgemm::pack_segments_v2",
-)
+@corrects("fbgemm::jagged_to_padded_dense_forward", "fbgemm::jagged_to_padded_dense_backward")
+@corrects("fbgemm::jagged_dense_elementwise_mul_backward", "fbgemm::dense_to_jagged_forward")
+@corrects("fbgemm::permute_2D_sparse_data_input1D", "fbgemm::jagged_index_select_2d_forward")
+@corrects("fbgemm::jagged_index_select_2d_forward_v2", "fbgemm::jagged_index_add_2d_forward")
+@corrects("fbgemm::jagged_index_add_2d_forward_v2", "fbgemm::segment_sum_csr")
+@corrects("fbgemm::permute_pooled_embs", "fbgemm::pack_segments", "fbgemm::pack_segments_v2")
 def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a))
 
@@ -70,11 +61,9 @@ def _keyed_select_by_a_loop(kernel: Kernel, **a: Any) -> Any:
     return [a["values"][places], a["lengths"][rows], *weights]
 
 
-@corrects(
-    "fbgemm::jagged_dense_elementwise_add_jagged_output",
-    "fbgemm::jagged_dense_dense_elementwise_add_jagged_output_forward",
-    "fbgemm::jagged_dense_elementwise_mul_forward",
-)
+@corrects("fbgemm::jagged_dense_elementwise_add_jagged_output")
+@corrects("fbgemm::jagged_dense_dense_elementwise_add_jagged_output_forward")
+@corrects("fbgemm::jagged_dense_elementwise_mul_forward")
 def _views_its_dense_operands(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a) | {"x_values": a["x_values"]})
 

@@ -101,8 +101,4 @@ def bad_probabilities(m):
     yield "self", call(m.tensor([-0.5]), m.tensor([1]))
 
 
-table_of(
-    {
-        "binary_cross_entropy_with_logits": lambda m: [call(*pair(m))],
-    }
-)
+table_of({"binary_cross_entropy_with_logits": lambda m: [call(*pair(m))]})

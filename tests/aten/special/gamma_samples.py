@@ -5,8 +5,4 @@ opinfo("lgamma", "aten.lgamma")
 opinfo("digamma", "aten.digamma")
 
 
-table_of(
-    {
-        "lgamma digamma": lambda m: [*positive(m), call(m(m.a, low=-3.8, high=-3.2))],
-    }
-)
+table_of({"lgamma digamma": lambda m: [*positive(m), call(m(m.a, low=-3.8, high=-3.2))]})

@@ -9,8 +9,4 @@ def incomplete_gamma(m):
     yield call(m(low=1), m(m.b, low=0.5))
 
 
-table_of(
-    {
-        "igamma igammac": incomplete_gamma,
-    }
-)
+table_of({"igamma igammac": incomplete_gamma})
