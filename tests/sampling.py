@@ -138,13 +138,11 @@ class _Recording(Reference):
         super().__init__()
         self.op, self.calls = op, []
 
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+    def run_op(self, func, args, kwargs):
         copies = (
-            tree_map_only(torch.Tensor, exact_copy, (args, kwargs or {}))
-            if func is self.op
-            else None
+            tree_map_only(torch.Tensor, exact_copy, (args, kwargs)) if func is self.op else None
         )
-        result = super().__torch_dispatch__(func, types, args, kwargs)
+        result = super().run_op(func, args, kwargs)
         if copies:
             self.calls.append(Call(func, *copies))
         return result

@@ -45,8 +45,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Outputs and all gradients agree with eager."""
-        return self.error is None and not self.differences
+        """Outputs and all gradients agree with eager, and no entry is wrong."""
+        return self.error is None and not self.differences and not self.faults
 
     @property
     def culprits(self) -> list[OpOverload]:
@@ -77,12 +77,12 @@ class Report:
     def _headlines(self) -> list[str]:
         if self.error:
             return [f"FAILED: the lowered step does not run: {self.error}", *self.notes]
-        verdict = (
-            "OK: the lowered step agrees with"
-            if self.ok
-            else "WRONG: the lowered step differs from"
-        )
-        return [f"{verdict} eager.", *self.notes]
+        verdict = "OK: the lowered step agrees with eager."
+        if self.differences:
+            verdict = "WRONG: the lowered step differs from eager."
+        elif self.faults:
+            verdict = "WRONG: an entry differs from its kernel, though this step hardly shows it."
+        return [verdict, *self.notes]
 
     def _sections(self) -> list[Section]:
         left = [(e.op, e.phase, e.count, e.reason, e.source or "") for e in self.leftovers]

@@ -1,29 +1,11 @@
-"""What a run of a model produces, under names that users know, and how two runs differ."""
+"""What a run of a model produces, under names that users know."""
 
-import cmath
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from decomps.verify import comparison
-
-# Relative to a tensor's largest value, and, for gradients, to the largest of all gradients: one
-# that is zero in theory holds nothing but rounding errors.
-TOLERANCES = {
-    torch.float64: (1e-7, 1e-10),
-    torch.float32: (1e-3, 1e-5),
-    torch.float16: (2e-2, 2e-3),
-    torch.bfloat16: (4e-2, 1e-2),
-}
-
-
-@dataclasses.dataclass
-class Results:
-    values: dict[str, Any]
-    gradients: dict[str, Tensor | None]
 
 
 def named_leaves(value: Any, name: str, seen: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -56,29 +38,3 @@ def autograd_leaves(roots: list[Tensor]) -> list[Tensor]:
                 seen.add(earlier)
                 pending.append(earlier)
     return leaves
-
-
-def differences(got: Results, want: Results, precision: torch.dtype) -> dict[str, str]:
-    relative, shared = TOLERANCES[precision]
-    sizes = (comparison.largest(g) for g in want.gradients.values() if g is not None)
-    noise = shared * max(sizes, default=0.0)
-    found = {n: _difference(got.values.get(n), v, relative, 0) for n, v in want.values.items()}
-    for name, gradient in want.gradients.items():
-        if gradient is not None:
-            problem = _difference(got.gradients.get(name), gradient, relative, noise)
-            found[f"gradient of {name}"] = problem
-    return {name: problem for name, problem in found.items() if problem}
-
-
-def _difference(got: Any, want: Any, relative: float, noise: float) -> str | None:
-    if got is None:
-        return "missing"
-    if not (isinstance(want, Tensor) and isinstance(got, Tensor)):
-        same = got == want or (
-            isinstance(want, float) and cmath.isclose(got, want, rel_tol=relative)
-        )
-        return None if same else f"{got!r}, where eager gives {want!r}"
-    layout = comparison.layout_difference(got, want, strides=False)
-    return layout or comparison.difference_beyond(
-        got, want, relative * comparison.largest(want) + noise
-    )

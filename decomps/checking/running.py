@@ -12,10 +12,12 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from decomps.checking.results import Results, autograd_leaves, named_leaves
+from decomps.checking.results import autograd_leaves, named_leaves
 from decomps.checking.state import Journal, same_random_numbers
+from decomps.verify import reference
 from decomps.verify.calls import cotangents_for, exact_copy, is_inexact
-from decomps.verify.reference import Kernels
+from decomps.verify.comparison import Results
+from decomps.verify.rounding import EAGER, Rounding
 from metas.compat.tracing import isolated_compiler
 
 Phase = Literal["forward", "backward"]
@@ -35,10 +37,14 @@ class Step:
             self.journal.note_module(model)
             self.names = {id(t): n for n, t in (*model.named_parameters(), *model.named_buffers())}
 
-    def in_eager(self, corrected: bool = False) -> Results:
+    def in_eager(self) -> Results:
         """This also finds the model's state and weights, so it must be the first run."""
-        with Kernels(corrected):
+        with reference.Kernels():
             return self.run(self.model, is_eager=True)
+
+    def as_reference(self, rounding: Rounding = EAGER, choices: Any = None) -> Results:
+        with reference.corrected(rounding, choices):
+            return self.run(self.model)
 
     def run(self, function: Callable[..., Any], is_eager: bool = False) -> Results:
         args, kwargs = tree_map_only(Tensor, functools.cache(self._copy), (self.args, self.kwargs))
@@ -62,7 +68,7 @@ class Step:
             state = self._named(self.journal.written, "state")
             after = {f"{name} afterwards": t for name, t in (state | inputs).items()}
             values = tree_map_only(Tensor, lambda t: t.detach().clone(), outputs | after)
-            return Results(values, gradients)
+            return values | {f"gradient of {n}": g for n, g in gradients.items() if g is not None}
         finally:
             self.journal.restore()
 
@@ -89,43 +95,43 @@ class Step:
 
 
 class Compilation:
-    """A step through torch.compile and aot_autograd. Graphs run as they are, within `around`."""
+    """A step through torch.compile and aot_autograd, whose graphs run as they are."""
 
-    def __init__(
-        self,
-        step: Step,
-        table: Mapping[Any, Any],
-        dynamic: bool,
-        around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
-    ) -> None:
-        self.step, self.table, self.dynamic, self.around = step, table, dynamic, around
+    def __init__(self, step: Step, table: Mapping[Any, Any], dynamic: bool) -> None:
+        self.step, self.table, self.dynamic = step, table, dynamic
         self.graphs: list[tuple[Phase, GraphModule]] = []
         self.graph_break: str | None = None
+        self._compiled: Callable[..., Any] | None = None
+        self._mode: Any = None
 
-    def run(self) -> Results:
-        refusals = (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError)
+    def run(self, mode: Any = None) -> Results:
+        """The graphs run within the dispatch mode. A second run does not compile again."""
+        self._mode = mode
         try:
-            return self._run(fullgraph=True)
-        except refusals as error:
+            return self._run()
+        except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
             self.graph_break = str(error).strip().splitlines()[0]
-        return self._run(fullgraph=False)
-
-    def _run(self, fullgraph: bool) -> Results:
         self.graphs.clear()
-        backend = aot_autograd(
-            fw_compiler=functools.partial(self._compile, "forward"),
-            bw_compiler=functools.partial(self._compile, "backward"),
-            decompositions=self.table,
-        )
-        with isolated_compiler() as compile:
-            options = {"backend": backend, "fullgraph": fullgraph, "dynamic": self.dynamic}
-            return self.step.run(compile(self.step.model, **options))
+        self._compiled = None
+        return self._run()
 
-    def _compile(self, phase: Phase, graph: GraphModule, _inputs: Any) -> Any:
+    def _run(self) -> Results:
+        with isolated_compiler() as compile:
+            if self._compiled is None:
+                backend = aot_autograd(
+                    fw_compiler=functools.partial(self._keep, "forward"),
+                    bw_compiler=functools.partial(self._keep, "backward"),
+                    decompositions=self.table,
+                )
+                options = {"fullgraph": self.graph_break is None, "dynamic": self.dynamic}
+                self._compiled = compile(self.step.model, backend=backend, **options)
+            return self.step.run(self._compiled)
+
+    def _keep(self, phase: Phase, graph: GraphModule, _inputs: Any) -> Any:
         self.graphs.append((phase, graph))
 
         def run(*inputs: Any) -> Any:
-            with self.around():
+            with self._mode or contextlib.nullcontext():
                 return graph.forward(*inputs)
 
         return make_boxed_func(run)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions
 from torch._ops import OpOverload
 
-from decomps.checking.blame import Fault
 from decomps.core.entry import Entry
 from decomps.verify import entries
+from decomps.verify.entries import Fault
 
 _SMALL = 128
 

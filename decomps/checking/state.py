@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 
 from decomps.verify.calls import tensors_in
+from decomps.verify.modes import OpMode
 from metas import schemas
 from metas.compat import dispatcher
 
@@ -22,7 +23,7 @@ def _storage(tensor: Tensor) -> StorageWeakRef | None:
     return StorageWeakRef(tensor.untyped_storage()) if is_plain else None
 
 
-class Journal(TorchDispatchMode):
+class Journal(OpMode):
     """Notes the modules that a run calls and the older tensors that it writes to.
 
     This finds the state of a function that closes over a model, as well as that of a module.
@@ -54,19 +55,16 @@ class Journal(TorchDispatchMode):
         with nn.modules.module.register_module_forward_pre_hook(self.note_module), self:
             yield
 
-    def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def run_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         # The batch norms update their running statistics without saying so in their schemas.
-        if func._schema.is_mutable or "batch_norm" in func._opname:
-            named = schemas.bind(func, args, kwargs)
-            for a in func._schema.arguments:
+        if op._schema.is_mutable or "batch_norm" in op._opname:
+            named = schemas.bind(op, args, kwargs)
+            for a in op._schema.arguments:
                 if a.is_write or a.name.startswith("running_"):
                     for tensor in tensors_in(named[a.name]):
                         self._note_write(tensor)
-        result = dispatcher.redispatch(func, *args, **kwargs)
-        if func._opname == "lift_fresh" or not any(r.alias_info for r in func._schema.returns):
+        result = dispatcher.redispatch(op, *args, **kwargs)
+        if op._opname == "lift_fresh" or not any(r.alias_info for r in op._schema.returns):
             self.note_fresh(tensors_in(result))
         return result
 

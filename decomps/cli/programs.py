@@ -1,5 +1,6 @@
 """`decomps check` and `decomps lower`."""
 
+import functools
 import sys
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def check(
     if scripts is not None:
         _write_scripts(scripts, report.scripts)
     is_unlowered = any(each.reason != "kept" for each in report.leftovers)
-    sys.exit(1 if not report.ok or report.culprits or is_unlowered else 0)
+    sys.exit(1 if not report.ok or is_unlowered else 0)
 
 
 def _write_scripts(folder: Path, scripts: dict[Any, str]) -> None:
@@ -134,7 +135,7 @@ def lower(
             )
         except ValueError as error:
             raise Misuse(error) from error
-        expected = _run(program, args, kwargs, Misuse)
+        original, _ = _step(program, args, kwargs, Misuse)
         try:
             with replacing(output) as draft:
                 try:
@@ -147,7 +148,7 @@ def lower(
                     raise
                 except Exception as error:
                     raise _NotWritten(f"lowering failed: {first_line(error)}") from error
-                _verify(reloaded, _run(reloaded, args, kwargs, _NotWritten), expected)
+                _verify(reloaded, _step(reloaded, args, kwargs, _NotWritten)[1], original, table)
         except _NotWritten as error:
             problem = str(error)
 
@@ -165,22 +166,24 @@ def lower(
     sys.exit(1 if problem or leftovers else 0)
 
 
-def _run(program: Any, args: Any, kwargs: Any, failure: type[Exception]) -> Any:
+def _step(program: Any, args: Any, kwargs: Any, failure: type[Exception]) -> tuple[Any, Any]:
     from decomps.checking.running import Step
 
     try:
-        return Step(program.module(), args, kwargs, backward=False).in_eager()
+        step = Step(program.module(), args, kwargs, backward=False)
+        return step, step.in_eager()
     except Exception as error:
         raise failure(f"the program fails on its example inputs: {first_line(error)}") from error
 
 
-def _verify(program: Any, got: Any, expected: Any) -> None:
-    from decomps.checking.results import differences
+def _verify(program: Any, got: Any, original: Any, table: Any) -> None:
     from decomps.verify import calls, comparison
 
     nodes = list(op_nodes(program.graph_module))
     precision = comparison.coarsest(calls.tensors_in([node.meta.get("val") for _, node in nodes]))
     is_random = any(calls.is_random(op) for op, _ in nodes)
-    for name, problem in differences(got, expected, precision).items():
-        if name.startswith("output") and not (is_random and "values differ" in problem):
+    rerun = functools.partial(original.as_reference, choices=table)
+    want = {name: value for name, value in rerun().items() if name.startswith("output")}
+    for name, problem in comparison.differences([got], want, rerun, precision)[0].items():
+        if not (is_random and "values differ" in problem):
             raise _NotWritten(f"the lowered program differs: {name}: {problem}")

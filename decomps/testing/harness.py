@@ -1,8 +1,6 @@
 """What every entry is held to."""
 
-import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -20,14 +18,17 @@ from decomps.core.target import is_core
 from decomps.frontends import aot
 from decomps.testing import tracing
 from decomps.testing.modes import Lowered
-from decomps.verify import comparison
+from decomps.verify import comparison, reference
 from decomps.verify.calls import Call, exact_copy, gradients, is_inexact, is_random, tensors_in
-from decomps.verify.reference import Kernels, defined_part
+from decomps.verify.distributions import distribution_difference
+from decomps.verify.entries import named_outputs
+from decomps.verify.layouts import form_difference
+from decomps.verify.rounding import EAGER, Rounding
 from metas import schemas
-from metas.checks import HALVES
 from metas.compat import dispatcher
 
 Outcome = Literal["matched", "refused", "declined"]
+_MOST_DRAWS = 12
 
 
 class Step(NamedTuple):
@@ -47,10 +48,12 @@ def _copies(call: Call, wanted: Sequence[bool], on_write: bool = False) -> list[
     return [t.requires_grad_(flag) for t, flag in zip(copies, wanted, strict=True)]
 
 
-def _eager_step(call: Call, wanted: Sequence[bool]) -> Step:
+def _eager_step(
+    call: Call, wanted: Sequence[bool], rounding: Rounding = EAGER, choices: Any = None
+) -> Step:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*an autograd kernel was not registered")
-        with Kernels():
+        with reference.corrected(rounding, choices):
             return _step(call, _copies(call, wanted))
 
 
@@ -104,18 +107,21 @@ class Harness:
                 _check_refusal(call, table, error)
             return "refused"
         wanted = _differentiable(call) if self.gradients else plain
-        judge = _Judge(call, wanted)
+        judge = _Judge(call, wanted, table)
 
-        with recording_declines() as declined:
+        with recording_declines() as declined, reference.recording_doubts() as doubts:
             inputs = _copies(call, wanted, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
                 got = _step(call, inputs)
+            judge.is_random = any(map(is_random, [call.op, *mode.executed]))
             judge.step(got, "")
             is_sparse = any(g is not None and g.is_sparse for g in got.gradients)
             if not declined and not is_sparse:
                 _check_untouched(call, inputs)
                 _check_core(call, (o for o in mode.executed if not _is_eager_only(o)))
             judge.meta()
+            if judge.is_random:
+                judge.distribution()
             if self.trace:
                 inputs = _copies(call, wanted)
                 traced = tracing.Traced(call, table)
@@ -124,6 +130,8 @@ class Harness:
                 _check_core(call, (op for op in ops if op not in declined and not is_sparse))
                 _fail_on(traced.mutation(), call, "the graph is not functional")
                 _fail_on(traced.specialisation(inputs), call, "a symbolic size became fixed")
+        for doubt in doubts:
+            warnings.warn(f"{call}: not verified: {doubt}", stacklevel=2)
         return "declined" if declined or is_sparse else "matched"
 
 
@@ -154,34 +162,48 @@ def _table_for(op: Callable[..., Any]) -> selection.Table:
 class _Judge:
     """Eager's results for one call, and the comparison of other results with them."""
 
-    def __init__(self, call: Call, wanted: Sequence[bool]) -> None:
-        self.call = call
-        self.eager = _eager_step(call, wanted)
-        self.precision = comparison.coarsest([*call.tensors, *tensors_in(self.eager.outputs)])
-        self.wanted = wanted
-
-    @functools.cached_property
-    def exact(self) -> Step | None:
-        """Eager in the widest dtype that the kernel takes."""
-        for dtype in (torch.float64, torch.float32):
-            with contextlib.suppress(RuntimeError):
-                return _eager_step(self.call.widened(dtype), self.wanted)
-        return None
+    def __init__(self, call: Call, wanted: Sequence[bool], table: Mapping[Any, Any]) -> None:
+        self.call, self.wanted, self.table = call, wanted, table
+        self.eager = _eager_step(call, wanted, choices=table)
+        self.is_random = False
 
     def step(self, got: Step, route: str) -> None:
         self._layouts(got.outputs, f"{route}output")
-        if is_random(self.call.op):
+        if self.is_random:
             return
-        eager = self._results(self.eager)
-        for name, result in self._results(got).items():
-            judge = self._gradient if name.startswith("gradient") else self._values
-            _fail_on(judge(name, result, eager[name]), self.call, route + name)
+        for i, (ours, eager) in enumerate(zip(got.gradients, self.eager.gradients, strict=True)):
+            # We give derivatives to FBGEMM's leaf ops, which eager does not.
+            if eager is None and ours is not None and ours.any() and not _is_fbgemm(self.call):
+                _fail_on("eager has none", self.call, f"{route}gradient {i}")
 
-    def _results(self, step: Step) -> dict[str, Any]:
-        call = self.call
-        outputs = tree_leaves(defined_part(call.op, call.args, call.kwargs, step.outputs))
-        named = {f"output {i}": output for i, output in enumerate(outputs)}
-        return named | {f"gradient {i}": gradient for i, gradient in enumerate(step.gradients)}
+        def expected(step: Step) -> dict[str, Any]:
+            reference.align(self.call, step.outputs, got.outputs)
+            return self._named(step)
+
+        results, want = self._named(got), expected(self.eager)
+        (problems,) = comparison.differences(
+            [results],
+            {n: t for n, t in want.items() if results[n] is not None or t is None or t.any()},
+            lambda rounding: expected(_eager_step(self.call, self.wanted, rounding, self.table)),
+            comparison.coarsest([*self.call.tensors, *tensors_in(self.eager.outputs)]),
+            self.call.tensors,
+        )
+        for name, problem in problems.items():
+            _fail_on(problem, self.call, route + name)
+
+    def _named(self, step: Step) -> dict[str, Any]:
+        gradients = {f"gradient {i}": gradient for i, gradient in enumerate(step.gradients)}
+        return named_outputs(self.call, step.outputs) | gradients
+
+    def distribution(self) -> None:
+        def draw(mode: Any) -> Any:
+            inputs = [exact_copy(t) for t in self.call.tensors]
+            with mode:
+                return self.call(*inputs)
+
+        lowered, eager = Lowered(self.table), reference.Reference()
+        problem = distribution_difference(lambda: draw(lowered), lambda: draw(eager), _MOST_DRAWS)
+        _fail_on(problem, self.call, "random")
 
     def meta(self) -> None:
         self._layouts(tracing.on_fake(self.call), "meta: output")
@@ -191,30 +213,7 @@ class _Judge:
         if len(got) != len(want):
             _fail_on(f"{len(got)} results, where eager gives {len(want)}", self.call, subject)
         for i, (g, w) in enumerate(zip(got, want, strict=True)):
-            if isinstance(g, Tensor) and isinstance(w, Tensor):
-                _fail_on(comparison.layout_difference(g, w), self.call, f"{subject} {i}")
-            elif isinstance(g, Tensor) or isinstance(w, Tensor):
-                _fail_on(f"{type(g)}, where eager gives {type(w)}", self.call, f"{subject} {i}")
-
-    def _gradient(self, name: str, got: Any, want: Any) -> str | None:
-        if got is None:
-            return None if want is None or not want.any() else "missing"
-        if want is None:
-            # We give derivatives to FBGEMM's leaf ops, which eager does not.
-            return "eager has none" if got.any() and not _is_fbgemm(self.call) else None
-        layout = comparison.layout_difference(got, want, strides=False)
-        return layout or self._values(name, got, want)
-
-    def _values(self, name: str, got: Any, want: Any) -> str | None:
-        if not isinstance(want, Tensor):
-            return None if got == want else f"{got!r}, where eager gives {want!r}"
-        problem = comparison.value_difference(got, want, self.precision)
-        # Where eager's own rounding errors may be the cause, float64 decides.
-        if self.precision in HALVES or (problem and self.precision == torch.float32):
-            exact = self.exact and self._results(self.exact)[name]
-            if exact is not None and exact.shape == want.shape:
-                return comparison.accuracy_difference(got, want, exact, self.precision)
-        return problem
+            _fail_on(form_difference(g, w, strides=True), self.call, f"{subject} {i}")
 
 
 def _is_eager_only(op: OpOverload) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from decomps.verify.modes import OpMode
 from metas.compat import dispatcher, tracing
 
 
-class Lowered(TorchDispatchMode):
+class Lowered(OpMode):
     """Run each op through its entry, as a tracer would, and note the ops that are left."""
 
     def __init__(self, table: Mapping[Any, Callable[..., Any]]) -> None:
@@ -27,15 +27,12 @@ class Lowered(TorchDispatchMode):
         super().__exit__(*details)
         self._scopes.pop().__exit__(*details)
 
-    def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def run_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         with self:
-            result = self.table[func](*args, **kwargs) if func in self.table else NotImplemented
+            result = self.table[op](*args, **kwargs) if op in self.table else NotImplemented
             if result is NotImplemented:
-                result = func.decompose(*args, **kwargs)
+                result = op.decompose(*args, **kwargs)
         if result is NotImplemented:
-            self.executed.add(func)
-            return dispatcher.redispatch(func, *args, **kwargs)
+            self.executed.add(op)
+            return dispatcher.redispatch(op, *args, **kwargs)
         return result

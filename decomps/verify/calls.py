@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from metas.checks import HALVES
+from metas.checks import INEXACT
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -25,22 +25,24 @@ def is_random(op: Any) -> bool:
     return tagged and "for_cpu" not in str(op)
 
 
-def exact_copy(tensor: Tensor) -> Tensor:
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its storage holds its values as they are."""
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    is_lazy = tensor._is_zerotensor() or tensor.is_conj() or tensor.is_neg()
+    return type(tensor) in (Tensor, torch.nn.Parameter) and is_dense and not is_lazy
+
+
+def storage_of(tensor: Tensor) -> Tensor:
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+
+
+def exact_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """A copy with the same strides and offset, which `clone` does not promise."""
     tensor = tensor.detach()
-    is_plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
-    if (
-        not is_plain
-        or tensor._is_zerotensor()
-        or tensor.is_conj()
-        or tensor.is_neg()
-        or tensor.is_quantized
-    ):
-        return tensor.clone()
-    whole = tensor.as_strided(
-        (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0
-    )
-    return whole.clone().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    if not is_plain(tensor):
+        return tensor.to(dtype) if dtype and dtype != tensor.dtype else tensor.clone()
+    whole = storage_of(tensor).to(dtype or tensor.dtype, copy=True)
+    return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,16 +66,13 @@ class Call:
         return self.op(*call.args, **call.kwargs)
 
     def widened(self, dtype: torch.dtype) -> "Call":
-        """The same call with `dtype` in place of every narrower real type."""
+        """The same call on copies, with `dtype` in place of every narrower floating type."""
 
         def convert(value: Any) -> Any:
-            if isinstance(value, Tensor) and value.dtype in (*HALVES, torch.float32):
-                return value.to(dtype)
-            return (
-                dtype
-                if isinstance(value, torch.dtype) and value in (*HALVES, torch.float32)
-                else value
-            )
+            if isinstance(value, Tensor):
+                return exact_copy(value, convert(value.dtype))
+            is_floating = isinstance(value, torch.dtype) and value in INEXACT
+            return torch.promote_types(value, dtype) if is_floating else value
 
         return Call(self.op, *tree_map(convert, (self.args, self.kwargs)))
 

@@ -1,105 +1,153 @@
-"""When two results count as the same. Each function returns what differs, or None."""
+"""The one judge of whether two results agree; docs/verification.md explains the rule.
 
-from collections.abc import Iterable
+An element may be off by a few roundings of its own size. Beyond that, it may be off by a small
+multiple of what eager itself is off by, which further runs of the reference measure.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from decomps.verify.calls import is_inexact
+from decomps.verify.calls import is_inexact, tensors_in
+from decomps.verify.layouts import form_difference
+from decomps.verify.rounding import PROBES, Rounding
 
-# Relative to each value, and to the largest value (or to 1, if that is more).
-TOLERANCES = {
-    torch.float64: (1e-9, 1e-10),
-    torch.float32: (1e-4, 1e-5),
-    torch.float16: (1e-2, 4e-3),
-    torch.bfloat16: (4e-2, 3e-2),
-}
+Results = Mapping[str, Any]
+
+# In binades: how far above an element lie those whose errors count for it too, and the gap in
+# magnitudes that sets masked values apart from the others.
+_REACH, _GAP = 4, 8
 
 
 def coarsest(tensors: Iterable[Tensor]) -> torch.dtype:
     """The least precise floating-point type among `tensors`."""
-    dtypes = {t.dtype.to_real() for t in tensors if is_inexact(t)} & TOLERANCES.keys()
+    dtypes = {t.dtype.to_real() for t in tensors if is_inexact(t)}
     return max(dtypes, key=lambda d: torch.finfo(d).eps, default=torch.float64)
 
 
-def layout_difference(got: Tensor, want: Tensor, strides: bool = True) -> str | None:
-    """A size that depends on data matches any size. Strides matter only where they are used."""
-    known = [isinstance(size, int) for size in got.shape]
-    if got.ndim != want.ndim or any(
-        k and a != b for k, a, b in zip(known, got.shape, want.shape, strict=True)
-    ):
-        return f"shape {tuple(got.shape)}, where eager gives {tuple(want.shape)}"
-    if got.dtype != want.dtype:
-        return f"dtype {got.dtype}, where eager gives {want.dtype}"
-    if strides and all(known) and want.numel() and want.layout == torch.strided:
-        # The scatters keep the gaps of a strided input; only the order of dimensions matters.
-        dense = (torch.empty_like(t, device="meta").stride() for t in (got, want))
-        has_gaps = torch.empty_like(want, device="meta").stride() != want.stride()
-        pairs = zip(
-            want.shape, *(dense if has_gaps else (got.stride(), want.stride())), strict=True
-        )
-        if any(size > 1 and a != b for size, a, b in pairs):
-            return f"strides {got.stride()}, where eager gives {want.stride()}"
-    return None
+def _multiple(dtype: torch.dtype) -> int:
+    """How many roundings, or times eager's error, pass. In 16 bits, few leave any digit."""
+    return 32 if dtype.itemsize > 2 else 4
 
 
-def as_real(tensor: Tensor) -> Tensor:
-    if tensor._is_zerotensor():  # it has no memory to read
-        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
-    tensor = getattr(tensor, "to_local", tensor.detach)().detach().to_dense().cpu()
+def as_real(value: Any) -> Tensor:
+    """A dense real tensor on the CPU, in at least 32 bits if it is floating."""
+    if not isinstance(value, Tensor):
+        kinds = {float: torch.float64, complex: torch.complex128}
+        value = torch.tensor(value, dtype=kinds.get(type(value)))
+    if value._is_zerotensor():  # it has no memory to read
+        value = torch.zeros(value.shape, dtype=value.dtype)
+    tensor = getattr(value, "to_local", value.detach)().detach().to_dense().cpu()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    return tensor.double() if tensor.is_floating_point() else tensor
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
 
 
-def largest(tensor: Tensor) -> float:
-    """The largest finite magnitude."""
-    values = as_real(tensor).double()
-    return float(values.nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0.0
-
-
-def _identical(got: Tensor, want: Tensor) -> Tensor:
+def identical(got: Tensor, want: Tensor) -> Tensor:
     return (got == want) | (got.isnan() & want.isnan())
 
 
-def _worst(wrong: Tensor, got: Tensor, want: Tensor) -> str | None:
-    if not wrong.any():
-        return None
-    error = (got.double() - want.double()).abs().nan_to_num(torch.inf)
-    at = int(torch.where(wrong, error, -1).argmax())
-    index = tuple(int(i) for i in torch.unravel_index(torch.tensor(at), wrong.shape or (1,)))
-    return (
-        f"{int(wrong.sum())} of {wrong.numel()} values differ; at {index}: "
-        f"{got.flatten()[at].item()!r}, where eager gives {want.flatten()[at].item()!r}"
-    )
+def _binades(values: Tensor) -> Tensor:
+    """Each element's exponent, from 1 up; 0 for zeros and for what is not finite."""
+    exponent = torch.frexp(values).exponent + 1100
+    return exponent.masked_fill_((values == 0) | ~values.isfinite(), 0).long()
 
 
-def value_difference(
-    got: Tensor, want: Tensor, precision: torch.dtype, floor: float = 1.0
-) -> str | None:
-    """Integers, infinities and NaNs must be identical; other values close, for `precision`."""
-    relative, absolute = TOLERANCES[precision]
-    allowed = relative * as_real(want).double().abs() + absolute * max(largest(want), floor)
-    return difference_beyond(got, want, allowed)
+def _ordinary_binade(values: Tensor) -> int:
+    """The lower quartile of the magnitudes, or the top of those that lie far below it."""
+    sample = values.flatten()[:: max(values.numel() // 65521, 1) | 1]
+    binades = _binades(sample if sample.any() else values.flatten())
+    binades = binades[binades > 0].sort().values
+    lower = binades[: len(binades) // 4 + 1]
+    below_gaps = lower[:-1][lower.diff() >= _GAP]
+    return int((below_gaps if len(below_gaps) else lower)[-1]) if len(lower) else 0
 
 
-def accuracy_difference(
-    got: Tensor, eager: Tensor, exact: Tensor, precision: torch.dtype
-) -> str | None:
-    """No further from `exact` than eager is at worst, plus 2 eps of the largest value."""
-    rounded = as_real(exact.to(eager.dtype))
-    got, eager, exact = as_real(got), as_real(eager), as_real(exact)
-    right = _identical(got, eager) | _identical(got, rounded)
-    if exact.is_floating_point():
-        margin = 2 * torch.finfo(precision).eps * max(largest(exact), 1.0)
-        right |= (got - exact).abs() <= largest(eager - exact) + margin
-    return _worst(~right, got, eager)
+class _Suspects:
+    """The elements of one result that nothing has excused so far."""
+
+    def __init__(self, got: Any, want: Any, precision: torch.dtype, context: Sequence[Any]) -> None:
+        own = want.dtype.to_real() if isinstance(want, Tensor) else precision
+        self.shape = as_real(want).shape
+        self.got, self.want = as_real(got).flatten(), as_real(want).flatten()
+        self.multiple = _multiple(precision)
+        self.wrong = ~identical(self.got, self.want)
+        self.relative = self.floor = 0.0
+        if self.want.is_floating_point() and self.wrong.any():
+            limits = torch.finfo(own)
+            self.ordinary = _ordinary_binade(self.want)
+            # Where eager gives nothing but zeros, the tensors around them set the scale.
+            others = (_ordinary_binade(as_real(t)) for t in tensors_in(context) if is_inexact(t))
+            binade = self.ordinary or max(others, default=0)
+            self.relative = _multiple(own) * limits.eps / (1 if own.itemsize > 2 else 2)
+            self.floor = self.relative * (math.ldexp(1, binade - 1101) + limits.tiny)
+            self.floor += min(limits.tiny, 1e-30)  # kernels may flush what is subnormal
+            self._excuse(self.want, 0.0)
+
+    def _excuse(self, centre: Tensor, more: Tensor | float) -> None:
+        allowed = centre.abs().mul_(self.relative).add_(self.floor).add_(more)
+        self.wrong &= ~(((self.got - centre).abs_() <= allowed) & centre.isfinite())
+
+    def consider(self, probe: Any) -> None:
+        """Excuse what is as near to eager as `probe`, which is as right as eager is."""
+        if (probe := as_real(probe).flatten()).shape != self.want.shape:
+            return
+        self.wrong &= ~identical(self.got, probe)
+        if self.want.is_floating_point():
+            binades, error = _binades(self.want), (probe - self.want).abs_().nan_to_num_(0, 0, 0)
+            worst = error.new_zeros(2200).scatter_reduce_(0, binades, error, "amax").cummax(0)[0]
+            allowed = self.multiple * worst[binades.clamp_(min=self.ordinary).add_(_REACH)]
+            self._excuse(self.want, allowed)
+            if not self.want.isfinite().all():  # eager may overflow where the probe does not
+                self._excuse(probe, allowed)
+
+    def __str__(self) -> str:
+        error = (self.got.double() - self.want.double()).abs().nan_to_num(math.inf)
+        at = torch.where(self.wrong, error, -1).argmax()
+        index = tuple(int(i) for i in torch.unravel_index(at, self.shape or (1,)))
+        return (
+            f"{int(self.wrong.sum())} of {self.wrong.numel()} values differ; at {index}: "
+            f"{self.got[at].item()!r}, where eager gives {self.want[at].item()!r}"
+        )
 
 
-def difference_beyond(got: Tensor, want: Tensor, allowed: Tensor | float) -> str | None:
-    """As `value_difference`, with an absolute bound."""
-    got, want = as_real(got), as_real(want)
-    right = _identical(got, want)
-    if want.is_floating_point():
-        right |= want.isfinite() & ((got - want).abs() <= allowed)
-    return _worst(~right, got, want)
+def differences(
+    candidates: Sequence[Results],
+    want: Results,
+    rerun: Callable[[Rounding], Results],
+    precision: torch.dtype,
+    inputs: Sequence[Tensor] = (),
+    runs_every_probe: bool = False,
+) -> list[dict[str, str]]:
+    """For each candidate: which of the results in `want` it gets wrong, and how.
+
+    `rerun` computes `want` again with other roundings, for as long as anything is in doubt.
+    `precision` is the coarsest dtype of the computation.
+    """
+    found: list[dict[str, Any]] = [{} for _ in candidates]
+    context = [*inputs, *want.values()]
+    for problems, got in zip(found, candidates, strict=True):
+        for name, value in want.items():
+            if value is None:
+                continue
+            if problem := form_difference(got.get(name), value):
+                problems[name] = problem
+            elif (suspects := _Suspects(got[name], value, precision, context)).wrong.any():
+                problems[name] = suspects
+    for rounding in PROBES:
+        doubts = [(p, name) for p in found for name in p if isinstance(p[name], _Suspects)]
+        if not (doubts or runs_every_probe):
+            break
+        try:
+            probe = rerun(rounding)
+        except Exception:  # the last bit of an input can matter, as in a singular matrix
+            continue
+        for problems, name in doubts:
+            if probe.get(name) is not None:
+                problems[name].consider(probe[name])
+                if not problems[name].wrong.any():
+                    del problems[name]
+    return [{name: str(problem) for name, problem in problems.items()} for problems in found]

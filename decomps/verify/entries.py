@@ -1,7 +1,8 @@
-"""One entry against its kernel, on given arguments, at whatever scale they have."""
+"""Entries against their kernels, on the arguments that reach them."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -9,12 +10,17 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
-from decomps.verify import comparison
-from decomps.verify.calls import Call, exact_copy, is_inexact, is_random
-from decomps.verify.reference import defined_part, run_kernel
+from decomps.verify import comparison, reference
+from decomps.verify.calls import Call, exact_copy, is_random, tensors_in
+from decomps.verify.distributions import distribution_difference
+from decomps.verify.layouts import form_difference
+from decomps.verify.modes import OpMode
+from decomps.verify.rounding import EAGER, Rounding
+from metas.checks import HALVES
+from metas.compat import dispatcher
 
 Entry = Callable[..., Any]
-_NEGLIGIBLE = 1e-4
+_MOST_DRAWS = 200
 
 
 def assert_entry_matches_kernel(op: OpOverload, entry: Entry, /, *args: Any, **kwargs: Any) -> None:
@@ -24,85 +30,136 @@ def assert_entry_matches_kernel(op: OpOverload, entry: Entry, /, *args: Any, **k
         raise AssertionError(f"{call}: {problem}")
 
 
-def _outputs(call: Call, function: Entry) -> list[Any]:
-    """On copies, with the random state left alone."""
-    with torch.random.fork_rng(devices=[]) if is_random(call.op) else contextlib.nullcontext():
-        result = Call(function, call.args, call.kwargs)(*map(exact_copy, call.tensors))
-    return result if result is NotImplemented else tree_leaves(result)
+def _on_copies(call: Call) -> Call:
+    return call.with_tensors([exact_copy(t) for t in call.tensors])
 
 
-def _kernel(call: Call) -> Entry:
-    op = call.op
-    assert isinstance(op, OpOverload)
-    return lambda *args, **kwargs: run_kernel(op, args, kwargs)
-
-
-def _defined(call: Call, outputs: list[Any]) -> list[Any]:
-    whole = outputs[0] if len(outputs) == 1 else outputs
-    return tree_leaves(defined_part(call.op, call.args, call.kwargs, whole))
+def named_outputs(call: Call, outputs: Any) -> dict[str, Any]:
+    leaves = tree_leaves(reference.defined_part(call, outputs))
+    return {f"output {i}": output for i, output in enumerate(leaves)}
 
 
 def fault(call: Call, entry: Entry, within: Any = None) -> str | None:
     """What is wrong with `entry` on this call, if anything. It runs `within` a dispatch mode."""
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        with within or contextlib.nullcontext():
-            return entry(*args, **kwargs)
+    def run_entry(mode: Any = None) -> Any:
+        copy = _on_copies(call)
+        with mode or contextlib.nullcontext():
+            return dispatcher.redispatch(entry, *copy.args, **copy.kwargs)
 
-    try:
-        want = _outputs(call, _kernel(call))
-    except NotImplementedError:  # there is no kernel to compare with
-        return None
-    try:
-        got = _outputs(call, run)
-    except Exception as error:
-        return f"raises {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    def run_kernel(rounding: Rounding = EAGER) -> Any:
+        return reference.run_kernel(_on_copies(call), rounding)
+
+    with torch.random.fork_rng(enabled=is_random(call.op)):
+        try:
+            want = run_kernel()
+        except NotImplementedError:  # there is no kernel to compare with
+            return None
+        try:
+            got = run_entry(within)
+        except Exception as error:
+            return f"raises {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     if got is NotImplemented:
         return None
+    if problem := _form_fault(tree_leaves(got), tree_leaves(want)):
+        return problem
+    if is_random(call.op):
+        return _dropout_fault(call, got) or distribution_difference(
+            run_entry, run_kernel, _MOST_DRAWS
+        )
+
+    def expected(outputs: Any) -> dict[str, Any]:
+        reference.align(call, outputs, got)
+        named = named_outputs(call, outputs).items()
+        return {name: t for name, t in named if not isinstance(t, Tensor) or t.numel()}
+
+    precision = comparison.coarsest([*call.tensors, *tensors_in(want)])
+    (problems,) = comparison.differences(
+        [named_outputs(call, got)],
+        expected(want),
+        lambda rounding: expected(run_kernel(rounding)),
+        precision,
+        call.tensors,
+    )
+    for name, problem in problems.items():
+        return f"{name}: {problem}"
+    return _fault_in_float32(call, entry, within) if precision in HALVES else None
+
+
+def _form_fault(got: list[Any], want: list[Any]) -> str | None:
     if len(got) != len(want):
         return f"{len(got)} outputs, where the kernel gives {len(want)}"
     for i, (g, w) in enumerate(zip(got, want, strict=True)):
-        if isinstance(w, Tensor) and w.numel():
-            if not isinstance(g, Tensor):
-                return f"output {i}: {g!r}, where the kernel gives a tensor"
-            if problem := comparison.layout_difference(g, w, strides=False):
-                return f"output {i}: {problem}"
-    if is_random(call.op):
-        return _dropout_fault(call, got)
-    for i, (g, w) in enumerate(zip(_defined(call, got), _defined(call, want), strict=True)):
-        if isinstance(w, Tensor) and w.numel():
-            problem = _beyond_rounding(g, w)
-            if problem and not (is_inexact(w) and _is_rounding(call, run, i, g, w)):
-                return f"output {i}: {problem}"
+        if isinstance(w, Tensor) and w.numel() and (problem := form_difference(g, w)):
+            return f"output {i}: {problem}"
     return None
 
 
-def _beyond_rounding(got: Tensor, want: Tensor) -> str | None:
-    share = max(2 * torch.finfo(comparison.coarsest([want])).eps, _NEGLIGIBLE)
-    return comparison.difference_beyond(got, want, share * comparison.largest(want))
+def _fault_in_float32(call: Call, entry: Entry, within: Any) -> str | None:
+    """Rounding to 16 bits hides a formula that is off by a percent."""
+    wide = call.widened(torch.float32)
+    if comparison.coarsest(tensors_in(_result_or_none(wide))) != torch.float32:
+        return None
+    problem = fault(wide, entry, within)
+    is_about_values = problem and "values differ" in problem
+    return f"with the arguments in float32, {problem}" if is_about_values else None
 
 
-def _dropout_fault(call: Call, got: list[Tensor]) -> str | None:
-    """Random values cannot be compared, but dropout's output follows from its mask."""
+def _result_or_none(call: Call) -> Any:
+    with contextlib.suppress(RuntimeError):  # the op may be for 16 bits only
+        return reference.run_kernel(_on_copies(call))
+
+
+def _dropout_fault(call: Call, got: Any) -> str | None:
+    """Dropout's output follows from its own mask."""
     if call.op is not torch.ops.aten.native_dropout.default or call.args[2] is False:
         return None
     (output, mask), (input, p) = got, call.args[:2]
-    problem = _beyond_rounding(output, input * mask / (1 - p)) if p < 1 else None
-    return problem and f"output 0: {problem}"
+    want = {"output 0": input * mask * (1 / (1 - p) if p < 1 else 0)}
+    precision = comparison.coarsest([input])
+    (problems,) = comparison.differences([{"output 0": output}], want, lambda _: {}, precision)
+    return "; ".join(map(": ".join, problems.items())) or None
 
 
-def _is_rounding(call: Call, entry: Entry, i: int, got: Tensor, want: Tensor) -> bool:
-    """Whether a difference comes from cancellation: it is moderate, and gone in float64."""
-    scale = max(comparison.largest(t) for t in [want, *call.tensors] if is_inexact(t))
-    relative, _ = comparison.TOLERANCES[comparison.coarsest([want, *call.tensors])]
-    wide = call.widened(torch.float64)
-    try:
-        exact, precise = (_defined(wide, _outputs(wide, f))[i] for f in (_kernel(call), entry))
-    except Exception:  # either may lack float64
-        return not comparison.difference_beyond(got, want, relative * comparison.largest(want))
-    gap, kernel_error = comparison.largest(got - want), comparison.largest(want - exact)
-    residue = max(_NEGLIGIBLE * comparison.largest(exact), 1e-3 * gap, 1e-14 * scale)
-    return not (
-        comparison.difference_beyond(precise, exact, residue)
-        or comparison.difference_beyond(got, exact, 4 * kernel_error + relative * scale)
-    )
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    call: Call
+    problem: str
+
+
+class Audit(OpMode):
+    """Checks each op's entry against its kernel, and goes on with the kernel's result.
+
+    The ops that an entry calls are treated alike. So no fault travels: not to the ops downstream,
+    nor to an entry that calls a faulty one.
+    """
+
+    def __init__(self, table: Mapping[Any, Any]) -> None:
+        super().__init__()
+        self.table = table
+        self.faults: dict[OpOverload, Fault] = {}
+        self.random_entries: set[OpOverload] = set()
+        self._open: set[OpOverload] = set()
+
+    def run_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        if op in self.table:
+            self.judge(Call(op, args, kwargs))
+        else:
+            with self:  # a composite may reach ops that have entries
+                if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        return dispatcher.redispatch(op, *args, **kwargs)
+
+    def judge(self, call: Call) -> None:
+        op = call.op
+        assert isinstance(op, OpOverload)
+        if op in self._open or op in self.faults:
+            return
+        if is_random(op) and not dispatcher.is_composite(op):
+            self.random_entries.add(op)
+        self._open.add(op)
+        try:
+            if problem := fault(call, self.table[op], within=self):
+                self.faults[op] = Fault(_on_copies(call), problem)
+        finally:
+            self._open.remove(op)

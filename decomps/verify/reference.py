@@ -1,77 +1,144 @@
-"""The right answer: eager's kernels, less their known faults and their undefined outputs."""
+"""The right answer: eager's kernels, less their known faults and what they leave open."""
 
 import contextlib
-from collections.abc import Callable
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from torch import Tensor
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from decomps.verify.calls import Call, tensors_in
+from decomps.verify.modes import OpMode
+from decomps.verify.rounding import EAGER, Rounding
 from metas import schemas
 from metas.compat.dispatcher import redispatch
 
 F = TypeVar("F", bound=Callable[..., Any])
+Rules = dict[str, Callable[..., Any]]
 
 # Keyed by the name of the packet, as an op may be defined late, or not at all.
-_corrections: dict[str, Callable[..., Any]] = {}
-_canonical_forms: dict[str, Callable[..., Any]] = {}
+_corrections: Rules = {}
+_canonical_forms: Rules = {}
+_alignments: Rules = {}
+_rounding = contextvars.ContextVar("rounding", default=EAGER)
+_doubts = contextvars.ContextVar[set[str] | None]("doubts", default=None)
 
 
-def _keyed(table: dict[str, Callable[..., Any]], names: tuple[str, ...]) -> Callable[[F], F]:
+def _rule(rules: Rules, *names: str) -> Callable[[F], F]:
     def decorate(function: F) -> F:
-        table.update(dict.fromkeys(names, function))
+        rules.update(dict.fromkeys(names, function))
         return function
 
     return decorate
 
 
-def corrects(*names: str) -> Callable[[F], F]:
-    """Register `function(kernel, **arguments)`, which gives what a faulty kernel should."""
-    return _keyed(_corrections, names)
+corrects = functools.partial(_rule, _corrections)
+"""Register `function(kernel, **arguments)`, which gives what a faulty kernel should."""
+canonicalises = functools.partial(_rule, _canonical_forms)
+"""Register `function(outputs, **arguments)`, which erases what the op leaves undefined."""
+aligns = functools.partial(_rule, _alignments)
+"""Register `function(outputs, chosen, **arguments)` for an op with several right results. It
+overwrites the kernel's `outputs` with the right result that is nearest to `chosen`."""
 
 
-def canonicalises(*names: str) -> Callable[[F], F]:
-    """Register `function(outputs, **arguments)`, which erases what the op leaves undefined."""
-    return _keyed(_canonical_forms, names)
+@contextlib.contextmanager
+def recording_doubts() -> Iterator[set[str]]:
+    """Collect what no reference could verify within the block."""
+    doubts: set[str] = set()
+    token = _doubts.set(doubts)
+    try:
+        yield doubts
+    finally:
+        _doubts.reset(token)
 
 
-def run_kernel(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def doubt(reason: str) -> bool:
+    """For a correction that cannot be made. Tells whether to add the kernel's likely error."""
+    if (doubts := _doubts.get()) is not None:
+        doubts.add(reason)
+    return _rounding.get().jitter is not None
+
+
+def _corrected(call: Call) -> Any:
+    op: Any = call.op
+    args, kwargs = call.args, call.kwargs
     if op.namespace == "fbgemm" and not op._schema.is_mutable:  # many ignore the strides of indices
         args, kwargs = tree_map_only(
             Tensor, lambda t: t if t.is_floating_point() else t.contiguous(), (args, kwargs)
         )
     correction = _corrections.get(op._schema.name)
-    if correction is None:
-        return redispatch(op, *args, **kwargs)
+    if correction is None or any(a.is_out for a in op._schema.arguments):
+        return op(*args, **kwargs)
 
     def kernel(**arguments: Any) -> Any:
         schema = op._schema.arguments
         positional = [arguments[a.name] for a in schema if not a.kwarg_only]
         return op(*positional, **{a.name: arguments[a.name] for a in schema if a.kwarg_only})
 
-    return redispatch(correction, kernel, **schemas.bind(op, args, kwargs))
+    return correction(kernel, **schemas.bind(op, args, kwargs))
 
 
-def defined_part(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any) -> Any:
+def run_kernel(call: Call, rounding: Rounding = EAGER) -> Any:
+    token = _rounding.set(rounding)
+    try:
+        return redispatch(rounding.run, call, _corrected)
+    finally:
+        _rounding.reset(token)
+
+
+def has_several_results(op: Any) -> bool:
+    return isinstance(op, OpOverload) and op._schema.name in _alignments
+
+
+def align(call: Call, outputs: Any, chosen: Any) -> None:
+    """Where the op has several right results, make `outputs` the one that is nearest `chosen`."""
+    op: Any = call.op
+    own, theirs = tensors_in(outputs), tensors_in(chosen)
+    forms = [[(t.shape, t.dtype) for t in tensors] for tensors in (own, theirs)]
+    if has_several_results(op) and forms[0] == forms[1]:
+        own, theirs = ([t.detach() for t in tensors] for tensors in (own, theirs))
+        arguments = tree_map_only(Tensor, Tensor.detach, schemas.bind(op, call.args, call.kwargs))
+        redispatch(_alignments[op._schema.name], own, theirs, **arguments)
+
+
+def defined_part(call: Call, outputs: Any) -> Any:
+    op = call.op
     if isinstance(op, OpOverload) and (form := _canonical_forms.get(op._schema.name)):
-        return form(outputs, **schemas.bind(op, args, kwargs))
+        return form(outputs, **schemas.bind(op, call.args, call.kwargs))
     return outputs
 
 
-class Reference(TorchDispatchMode):
-    """Eager execution with the corrections applied, in the backward pass too."""
+class Reference(OpMode):
+    """Eager execution with the corrections applied, in the backward pass too.
 
-    def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return run_kernel(func, args, kwargs or {})
+    Among several right results it takes the one nearest to that of the entry in `choices`, so that
+    all that follows from the choice can be compared.
+    """
+
+    def __init__(
+        self, rounding: Rounding = EAGER, choices: Mapping[Any, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.rounding, self.choices = rounding, choices or {}
+
+    def run_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        call = Call(op, args, kwargs)
+        if self.rounding != EAGER and any(hasattr(t, "to_local") for t in call.tensors):
+            return NotImplemented  # a DTensor comes back as its local ops, which can be rounded
+        outputs = run_kernel(call, self.rounding)
+        if has_several_results(op) and op in self.choices:
+            with contextlib.suppress(Exception):  # an entry that raises is reported elsewhere
+                align(call, outputs, redispatch(self.choices[op], *args, **kwargs))
+        return outputs
 
 
 class Kernels(TorchFunctionMode):
-    """Eager execution, corrected or not, that other dispatch modes can watch without harm."""
+    """Eager execution, under `reference` if given, that other dispatch modes can watch."""
 
     # These, or their corrections, get their gradients from the ops that they call,
     # which any dispatch mode would hide.
@@ -82,25 +149,24 @@ class Kernels(TorchFunctionMode):
         "fbgemm.stacked_jagged_2d_to_dense",
     )
 
-    def __init__(self, corrected: bool = True) -> None:
+    def __init__(self, reference: Reference | None = None) -> None:
         super().__init__()
-        self.corrected = corrected
-        self._stack = contextlib.ExitStack()
-
-    def __enter__(self) -> "Kernels":
-        if self.corrected:
-            self._stack.enter_context(Reference())
-        return super().__enter__()
-
-    def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)
-        self._stack.close()
+        self.reference = reference
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         packet = getattr(func, "overloadpacket", func)
         if not isinstance(packet, OpOverloadPacket) or str(packet) not in self._TRANSPARENT:
             return func(*args, **kwargs or {})
         with _disable_current_modes():
-            if self.corrected:
-                return run_kernel(packet.default, args, kwargs or {})
+            if self.reference:
+                return run_kernel(Call(packet.default, args, kwargs or {}))
             return func(*args, **kwargs or {})
+
+
+@contextlib.contextmanager
+def corrected(
+    rounding: Rounding = EAGER, choices: Mapping[Any, Any] | None = None
+) -> Iterator[None]:
+    """Run the block as the reference."""
+    with Reference(rounding, choices) as reference, Kernels(reference):
+        yield

@@ -9,9 +9,9 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import decomps
-from decomps.checking.blame import Audit
 from decomps.testing.modes import Lowered
 from decomps.verify.calls import Call, gradients
+from decomps.verify.entries import Audit
 from metas.compat import dispatcher
 
 pytestmark = pytest.mark.slow

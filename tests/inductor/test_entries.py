@@ -1,14 +1,17 @@
 """The samples of the portable entries, with their options and edge cases, through the backend."""
 
+import contextlib
+import functools
+
 import pytest
 import torch
-from torch.utils._pytree import tree_map
 
 from decomps.core import registry
 from decomps.inductor import policy
 from decomps.verify import comparison
-from decomps.verify.calls import tensors_in
-from decomps.verify.reference import Kernels, defined_part
+from decomps.verify.entries import named_outputs
+from decomps.verify.reference import corrected
+from decomps.verify.rounding import EAGER
 from tests.sampling import Maker, valid_calls
 
 pytestmark = pytest.mark.slow
@@ -18,22 +21,15 @@ VARIANTS = [{"layout": "transposed", "non_finite": True}, {}, {"sizes": (2, 0, 1
 VARIANTS += [{"dtype": torch.float64, "layout": "strided"}, {"dtype": torch.bfloat16}]
 
 
-def rounded_like(narrow, wide):
-    return wide.to(narrow.dtype) if isinstance(wide, torch.Tensor) else wide
+def expected(call, rounding=EAGER):
+    with corrected(rounding):
+        return named_outputs(call, call(*call.tensors))
 
 
 def accepted(calls):
     for each in calls:
-        try:
-            with Kernels():
-                want = each(*each.tensors)
-        except (RuntimeError, IndexError):  # these variants are not valid for every op
-            continue
-        if comparison.coarsest(each.tensors) == torch.bfloat16:  # the kernels round far more
-            wide = each.widened(torch.float32)
-            with Kernels():
-                want = tree_map(rounded_like, want, wide(*wide.tensors))
-        yield each, want
+        with contextlib.suppress(RuntimeError, IndexError):  # not every op takes every variant
+            yield each, expected(each)
 
 
 def chosen(op, variant, count):
@@ -59,9 +55,8 @@ def test_samples(op, exhaustive):
         )
         results = compiled([list(each.tensors) for each in calls])
         for (each, want), got in zip(pairs, results, strict=True):
-            both = (tensors_in(defined_part(op, each.args, each.kwargs, r)) for r in (got, want))
-            for g, w in zip(*both, strict=True):
-                precision = comparison.coarsest(each.tensors)
-                problem = comparison.layout_difference(g, w, strides=False)
-                problem = problem or comparison.value_difference(g, w, precision)
-                assert not problem, f"{each} for {variant}: {problem}"
+            rerun, precision = functools.partial(expected, each), comparison.coarsest(each.tensors)
+            found = comparison.differences(
+                [named_outputs(each, got)], want, rerun, precision, each.tensors
+            )
+            assert found == [{}], f"{each} for {variant}"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from decomps.inductor import policy
-from decomps.verify.reference import Kernels
+from decomps.verify.reference import corrected
 from tools.speed import stopwatch
 from tools.speed.policy import CASES, forcing
 
@@ -27,7 +27,7 @@ def _two_threads():
 
 
 def assert_right(case, run, step):
-    with Kernels():
+    with corrected():
         expected = stopwatch.train(*step)
     with forcing(case, "ours"):
         stopwatch.assert_agree(stopwatch.train(run, step.inputs), expected, share=1e-4)

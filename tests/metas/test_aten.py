@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from decomps.core import registry
 from decomps.testing.tracing import on_fake
-from decomps.verify import comparison
+from decomps.verify import layouts
 from decomps.verify.calls import Call, tensors_in
 from metas import registry as meta_registry
 from metas import schemas
@@ -93,7 +93,7 @@ def test_metas_of_ops_without_an_entry_describe_their_kernels(name):
                 on_fake(each)
         else:
             pairs = zip(tensors_in(on_fake(each)), tensors_in(want), strict=True)
-            assert not any(comparison.layout_difference(*pair) for pair in pairs), each
+            assert not any(layouts.layout_difference(*pair) for pair in pairs), each
 
 
 def test_every_meta_has_samples():

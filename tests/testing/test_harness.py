@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import decomps
 from decomps.testing import Harness, assert_matches_eager
 from decomps.testing.modes import Lowered
-from decomps.verify.reference import Kernels
+from decomps.verify.reference import corrected
 
 aten = torch.ops.aten
 
@@ -123,7 +123,7 @@ def test_any_spelling_of_an_op_or_a_function_is_checked(op):
 def test_a_kernel_s_own_conjugations_count():
     a = torch.randn(5, 3, dtype=torch.complex128)
     want = torch.linalg.pinv(a)
-    for mode in (Kernels(), Lowered({})):
+    for mode in (corrected(), Lowered({})):
         with mode:
             got = torch.linalg.pinv(a)
         torch.testing.assert_close(got, want)

@@ -1,6 +1,5 @@
 """Where ATen's kernels are wrong or leave outputs undefined; see docs/differences.md."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from decomps.blocks.matrices import orientation
-from decomps.blocks.precision import upcast
 from decomps.verify.reference import canonicalises, corrects
 from metas.aten.embedding import MAX
 
@@ -54,6 +51,7 @@ def _ignores_the_strides_of_parameters(kernel: Kernel, **a: Any) -> Any:
 
 
 @corrects("aten::_embedding_bag_per_sample_weights_backward", "aten::_ctc_loss_backward")
+@corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")
 def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a))
 
@@ -93,21 +91,10 @@ def _attention(kernel: Kernel, **a: Any) -> Any:
     return torch.empty_like(a["query"]).copy_(output), logsumexp
 
 
-corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")(_ignores_strides)
-
-
 @canonicalises("aten::empty_permuted", "aten::empty_like", "aten::new_empty")
 @canonicalises("aten::new_empty_strided")
 def _uninitialised(outputs: Tensor, **a: Any) -> Tensor:
     return torch.zeros_like(outputs)
-
-
-@canonicalises("aten::kthvalue", "aten::mode", "aten::median", "aten::nanmedian")
-def _any_index_of_a_tie(outputs: Any, **a: Any) -> Any:
-    if isinstance(outputs, Tensor) or a["self"].ndim == 0:
-        return outputs
-    index = outputs[1] if a["keepdim"] else outputs[1].unsqueeze(a["dim"])
-    return outputs[0], a["self"].gather(a["dim"], index)
 
 
 @corrects("aten::gelu")
@@ -115,23 +102,19 @@ def _gelu(kernel: Kernel, **a: Any) -> Tensor:
     return torch.where(a["self"] == torch.inf, a["self"], kernel(**a))
 
 
-def _nearest_backward(forward: Kernel, kernel: Kernel, **a: Any) -> Tensor:
+@corrects("aten::upsample_nearest1d_backward", "aten::upsample_nearest2d_backward")
+@corrects("aten::upsample_nearest3d_backward")
+def _nearest_backward(kernel: Kernel, **a: Any) -> Tensor:
     """The backward kernels do not always use the pixels that the forward kernels read."""
     result, grad = kernel(**a), a["grad_output"]
     places = torch.arange(result.numel(), dtype=torch.float64, device=grad.device).view(
         result.shape
     )
+    forward = getattr(torch.ops.aten, f"upsample_nearest{grad.ndim - 2}d").default
     scales = [value for name, value in a.items() if name.startswith("scales")]
     sources = forward(places, a["output_size"], *scales).long().flatten()
     total = places.new_zeros(result.numel()).index_add(0, sources, grad.double().flatten())
     return result.copy_(total.view(result.shape))
-
-
-for _axes in (1, 2, 3):
-    _forward = getattr(torch.ops.aten, f"upsample_nearest{_axes}d").default
-    corrects(f"aten::upsample_nearest{_axes}d_backward")(
-        functools.partial(_nearest_backward, _forward)
-    )
 
 
 @corrects("aten::hardsigmoid_backward")
@@ -141,40 +124,12 @@ def _hardsigmoid_backward(kernel: Kernel, **a: Any) -> Tensor:
     return result / (6 * float(torch.tensor(1 / 6))) if result.dtype == torch.float64 else result
 
 
-@corrects("aten::_linalg_eigh")
-def _eigenvectors(kernel: Kernel, **a: Any) -> Any:
-    """A vector's sign is free. With the same choice, the gradients can be compared too."""
-    values, vectors = kernel(**a)
-    if not a["compute_v"] or vectors.is_complex():
-        return values, vectors
-    return values, vectors.mul_(orientation(vectors))
-
-
-@corrects("aten::_linalg_svd")
-def _singular_vectors(kernel: Kernel, **a: Any) -> Any:
-    u, values, vh = kernel(**a)
-    if a["compute_uv"] and not u.is_complex():
-        u_part, v_part = (t[..., : values.shape[-1]] for t in (u, vh.mT))
-        signs = orientation(v_part)
-        u_part.mul_(signs), v_part.mul_(signs)
-    return u, values, vh
-
-
-@canonicalises("aten::_linalg_svd")
-def _without_null_spaces(outputs: Any, **a: Any) -> Any:
-    u, values, vh = outputs
-    if not a["compute_uv"]:
-        return outputs
-    # The vectors of a singular value that is mere rounding are as free as the extra ones.
-    counts = values > 64 * torch.finfo(values.dtype).eps * values[..., :1]
-    u, v = (t[..., : values.shape[-1]] * counts[..., None, :] for t in (u, vh.mT))
-    return u, values, v.mT
-
-
 @corrects("aten::linalg_matrix_exp")
 def _matrix_exp(kernel: Kernel, **a: Any) -> Tensor:
     """In 16 bits, the kernel can give NaN for a finite result."""
-    return kernel(self=upcast(a["self"])).to(a["self"].dtype)
+    return kernel(self=a["self"].to(torch.promote_types(a["self"].dtype, torch.float32))).to(
+        a["self"].dtype
+    )
 
 
 @canonicalises("aten::linalg_cholesky_ex", "aten::linalg_inv_ex")

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.core import registry
 from decomps.verify.faults.aten import Kernel
-from decomps.verify.reference import corrects
+from decomps.verify.reference import corrects, doubt
+from metas.checks import FULL_FLOATS
 
 
 @corrects("aten::polygamma")
@@ -22,6 +22,18 @@ def _trigamma(kernel: Kernel, **a: Any) -> Tensor:
     return result.copy_(torch.where(x.isinf(), result, torch.where(x < 0.5, reflected, mirrored)))
 
 
+@corrects(
+    "aten::special_chebyshev_polynomial_t",
+    "aten::special_chebyshev_polynomial_u",
+    "aten::special_chebyshev_polynomial_v",
+    "aten::special_chebyshev_polynomial_w",
+    "aten::special_shifted_chebyshev_polynomial_t",
+    "aten::special_shifted_chebyshev_polynomial_u",
+    "aten::special_shifted_chebyshev_polynomial_v",
+    "aten::special_shifted_chebyshev_polynomial_w",
+    "aten::special_laguerre_polynomial_l",
+    "aten::special_legendre_polynomial_p",
+)
 def _polynomial(kernel: Kernel, **a: Any) -> Tensor:
     """Before 2.14, a NaN can give uninitialised memory."""
     result = kernel(**a)
@@ -29,23 +41,47 @@ def _polynomial(kernel: Kernel, **a: Any) -> Tensor:
     return result.masked_fill_(x.isnan() & (n >= 2) & n.isfinite(), torch.nan)
 
 
-for _name in [
-    *(f"{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"),
-    "laguerre_polynomial_l",
-    "legendre_polynomial_p",
-]:
-    corrects(f"aten::special_{_name}")(_polynomial)
+_MOST_POINTS = 4096
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _by_mpmath(name: str, *point: float) -> float:
+    import mpmath  # torch needs it too, through sympy
+
+    with mpmath.workdps(30):
+        if name == "igamma":
+            return float(mpmath.gammainc(point[0], 0, point[1], regularized=True))
+        if name == "igammac":
+            return float(mpmath.gammainc(*point, regularized=True))
+        if name == "airy_ai":
+            return float(mpmath.airyai(*point))
+        return float(getattr(mpmath, f"bessel{name[-2]}")(int(name[-1]), *point))
 
 
 def _short_of_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
-    """In float64, these kernels can vouch for the leading digits only. Ours give the others."""
+    """These kernels can be trusted for their poles, their limits and four digits."""
     result = kernel(**a)
-    if result.dtype != torch.float64:
+    if result.dtype not in FULL_FLOATS:
         return result
-    ours = registry.entries()[getattr(torch.ops.aten, name).default](*a.values())
-    return result.copy_(torch.where(ours.isclose(result, rtol=1e-4, atol=1e-5), ours, result))
+    points = torch.stack([t.double().expand(result.shape) for t in a.values()], -1)
+    is_regular = result.isfinite() & (points.isfinite() & (points != 0)).all(-1)
+    distinct, place = points[is_regular].unique(dim=0, return_inverse=True)
+    reason = f"more than {_MOST_POINTS} points"
+    if len(distinct) <= _MOST_POINTS:
+        try:
+            values = [_by_mpmath(name, *point) for point in distinct.tolist()]
+            return result.masked_scatter_(is_regular, result.new_tensor(values)[place])
+        except Exception as error:  # its series do not converge everywhere
+            reason = f"arguments that mpmath refuses ({type(error).__name__})"
+    if doubt(f"{name} has {reason}, and its kernel has only four sure digits"):
+        result.mul_(1 + 3e-6).add_(3e-7)
+    return result
 
 
-_BESSEL = [f"special_bessel_{kind}{order}" for kind in "jy" for order in (0, 1)]
-for _name in [*_BESSEL, "special_airy_ai", "igamma", "igammac"]:
-    corrects(f"aten::{_name}")(functools.partial(_short_of_digits, _name))
+corrects("aten::special_bessel_j0")(functools.partial(_short_of_digits, "bessel_j0"))
+corrects("aten::special_bessel_j1")(functools.partial(_short_of_digits, "bessel_j1"))
+corrects("aten::special_bessel_y0")(functools.partial(_short_of_digits, "bessel_y0"))
+corrects("aten::special_bessel_y1")(functools.partial(_short_of_digits, "bessel_y1"))
+corrects("aten::special_airy_ai")(functools.partial(_short_of_digits, "airy_ai"))
+corrects("aten::igamma")(functools.partial(_short_of_digits, "igamma"))
+corrects("aten::igammac")(functools.partial(_short_of_digits, "igammac"))

@@ -12,6 +12,7 @@ import decomps
 from decomps.blocks import fits
 from decomps.core import graphs
 from decomps.testing.modes import Lowered
+from decomps.verify.reference import corrected
 from tests.helpers import leftovers
 from tools.special import errors, fit
 
@@ -44,7 +45,7 @@ def test_errors_are_within_four_times_eager_s_or_four_ulp(function, dtype, exhau
 def test_poles_and_non_finite_inputs(function, dtype):
     grid = itertools.product(EDGES, repeat=len(arguments_of(function)))
     arguments = torch.tensor([*grid], dtype=dtype).T
-    with decomps.verify.reference.Kernels():
+    with corrected():
         want = function.op(*arguments)
     got = lowered(function.op, *arguments)
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-6, equal_nan=True)

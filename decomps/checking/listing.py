@@ -1,0 +1,55 @@
+"""The ops of a lowered step, for its report."""
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from decomps.checking.report import Leftover, Report
+from decomps.checking.running import Phase
+from decomps.core import selection
+from decomps.core.entry import Reasons
+from decomps.core.graphs import op_nodes
+from decomps.core.target import is_collective
+
+
+def list_ops(
+    graphs: Sequence[tuple[Phase, GraphModule]],
+    table: Mapping[Any, Any],
+    declined: Reasons,
+    report: Report,
+) -> None:
+    calls = collections.defaultdict(list)
+    for phase, graph in graphs:
+        for op, node in op_nodes(graph):
+            calls[phase, op].append(node)
+        report.has_loops |= any(
+            "while_loop" in str(n.target)
+            for g in graph.modules()
+            if isinstance(g, GraphModule)
+            for n in g.graph.nodes
+        )
+    reasons = selection.why_left((op for _, op in calls), table, declined)
+    for (phase, op), nodes in sorted(
+        calls.items(), key=lambda c: (c[0][0] != "forward", str(c[0][1]))
+    ):
+        tally = report.collectives if is_collective(op) else report.ops
+        tally[op] = tally.get(op, 0) + len(nodes)
+        if reason := reasons.get(op):
+            source = next(filter(None, map(_source_line, nodes)), None)
+            report.leftovers.append(Leftover(op, phase, len(nodes), source, reason))
+
+
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
+
+
+def _source_line(node: Node) -> str | None:
+    """The innermost frame that is the user's, else the innermost of all."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [f for f in frames if not any(Path(f[0]).is_relative_to(root) for root in _LIBRARIES)]
+    return ":".join((own or frames)[-1]) if frames else None
