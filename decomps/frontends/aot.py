@@ -1,14 +1,16 @@
 """Tables for aot_autograd and make_fx, and our entries in torch's global table."""
 
+import functools
 import threading
+from typing import Any
 
 from torch.fx import GraphModule
 
 import metas.registry
 from decomps.core import registry, selection
-from decomps.core.entry import Entry
+from decomps.core.entry import Entry, Function
 from decomps.passes import scalar_ops
-from metas.compat import aot, registration, tracing
+from metas.compat import aot, dispatcher, registration, tracing
 from metas.compat.patching import Undo, in_turn
 from metas.schemas import Ops
 
@@ -27,7 +29,23 @@ def table(
     `unroll`, no entry emits a loop: static sizes up to it are unrolled, and others are declined.
     """
     apply_patches()
-    return selection.table_for(selection.parse_target(keep, lower, supported, unroll))
+    entries = selection.table_for(selection.parse_target(keep, lower, supported, unroll))
+    return entries | {
+        op: _in_autocast(op, entry)
+        for op, entry in entries.items()
+        if dispatcher.leaves_autocast_to_its_parts(op) and not getattr(entry, "is_builtin", False)
+    }
+
+
+def _in_autocast(op: Any, entry: Function) -> Function:
+    """Export breaks composites down below autocast, where eager does so above it."""
+
+    @functools.wraps(entry)
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        with dispatcher.autocast_of_the_caller(op):
+            return entry(*args, **kwargs)
+
+    return decompose
 
 
 def _after_scalar_pass(graph: GraphModule) -> None:
@@ -42,7 +60,7 @@ def apply_patches() -> None:
                 if patch.name not in _undos:
                     _undos[patch.name] = patch.apply()
             except (ImportError, AttributeError) as error:
-                name = f"{patch.module}.{patch.name}"
+                name = f"{patch.owner}.{patch.name}"
                 metas.registry.skip(name, "patch", f"{error}, so {patch.reason}")
 
 

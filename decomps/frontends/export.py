@@ -11,6 +11,8 @@ from decomps.core import selection
 from decomps.core.entry import recording_declines
 from decomps.core.graphs import op_nodes
 from decomps.frontends import aot
+from decomps.passes import retracing
+from decomps.passes.programs import Draft
 from metas.schemas import Ops
 
 
@@ -45,7 +47,10 @@ def lower_with(
     program: ExportedProgram, table: Mapping[Any, Any]
 ) -> tuple[ExportedProgram, dict[OpOverload, str]]:
     """The lowered program, and why each op stayed that the table did not mean to keep."""
+    draft = Draft(program)
+    retracing.lift_constants(draft)
+    retracing.separate_sizes(draft)
     with recording_declines() as declined:
-        lowered = program.run_decompositions(dict(table))
+        lowered = draft.finish().run_decompositions(dict(table))
     reasons = selection.why_left((op for op, _ in op_nodes(lowered.graph_module)), table, declined)
     return lowered, {op: reason for op, reason in reasons.items() if reason != "kept"}

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
 from torch._ops import OpOverload
@@ -19,6 +20,7 @@ from metas.compat.tracing import OwnEntry
 from metas.outputs import infer_outputs
 from metas.schemas import Ops
 
+aten = torch.ops.aten
 Function = Callable[..., Any]
 
 
@@ -64,6 +66,16 @@ class _Chooser(OwnEntry):
         return _attempt([self.stock], args, kwargs) if result is NotImplemented else result
 
 
+def _ours_with_ceil_mode(op: OpOverload, stock: Function | None) -> Function:
+    """Inductor divides the gradient of a window that overhangs by its whole size."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        is_faulty = schemas.bind(op, args, kwargs)["ceil_mode"]
+        return _attempt([registry.entries()[op] if is_faulty else stock], args, kwargs)
+
+    return decompose
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     table: dict[Any, Function]
@@ -97,6 +109,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     chosen = (measured & registry.entries().keys() | lowered) - own.keys() - target.keep
     for op in chosen:
         table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
+    for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
+        table[op] = _ours_with_ceil_mode(op, table.get(op))
     table.update(own)
     for op in target.keep:
         table.pop(op, None)

@@ -26,6 +26,7 @@ from decomps.verify.layouts import form_difference
 from decomps.verify.rounding import EAGER, Rounding
 from metas import schemas
 from metas.compat import dispatcher
+from metas.compat.tracing import using_table
 
 Outcome = Literal["matched", "refused", "declined"]
 _MOST_DRAWS = 12
@@ -206,7 +207,8 @@ class _Judge:
         _fail_on(problem, self.call, "random")
 
     def meta(self) -> None:
-        self._layouts(tracing.on_fake(self.call), "meta: output")
+        with using_table(self.table):
+            self._layouts(tracing.on_fake(self.call), "meta: output")
 
     def _layouts(self, outputs: Any, subject: str) -> None:
         got, want = tree_leaves(outputs), tree_leaves(self.eager.outputs)

@@ -20,6 +20,8 @@ Results = Mapping[str, Any]
 # In binades: how far above an element lie those whose errors count for it too, and the gap in
 # magnitudes that sets masked values apart from the others.
 _REACH, _GAP = 4, 8
+_ONE = 1101  # the binade of 1
+_MASKS = _ONE + 13  # that of 1e4, the smallest mask in use
 
 
 def coarsest(tensors: Iterable[Tensor]) -> torch.dtype:
@@ -29,8 +31,11 @@ def coarsest(tensors: Iterable[Tensor]) -> torch.dtype:
 
 
 def _multiple(dtype: torch.dtype) -> int:
-    """How many roundings, or times eager's error, pass. In 16 bits, few leave any digit."""
-    return 32 if dtype.itemsize > 2 else 4
+    """How many roundings, or times eager's error, pass.
+
+    In 16 bits, many would leave no digit. In float64, no wider run shows eager's whole error.
+    """
+    return {8: 512, 4: 32}.get(dtype.itemsize, 4)
 
 
 def as_real(value: Any) -> Tensor:
@@ -52,15 +57,22 @@ def identical(got: Tensor, want: Tensor) -> Tensor:
 
 def _binades(values: Tensor) -> Tensor:
     """Each element's exponent, from 1 up; 0 for zeros and for what is not finite."""
-    exponent = torch.frexp(values).exponent + 1100
+    exponent = torch.frexp(values).exponent + (_ONE - 1)
     return exponent.masked_fill_((values == 0) | ~values.isfinite(), 0).long()
 
 
-def _ordinary_binade(values: Tensor) -> int:
-    """The lower quartile of the magnitudes, or the top of those that lie far below it."""
+def _ordinary_binade(values: Tensor, eps: float = 0.0) -> int:
+    """The lower quartile of the magnitudes, or the top of those that lie far below it.
+
+    Those that lie so far below as to be mere rounding errors do not count, unless the others are
+    as large as masks are.
+    """
     sample = values.flatten()[:: max(values.numel() // 65521, 1) | 1]
     binades = _binades(sample if sample.any() else values.flatten())
     binades = binades[binades > 0].sort().values
+    is_above_noise = (binades.diff() >= -math.log2(eps or 1e-300) - _GAP) & (binades[1:] < _MASKS)
+    if eps < 1e-6 and is_above_noise.any():
+        binades = binades[int(is_above_noise.nonzero()[-1]) + 1 :]
     lower = binades[: len(binades) // 4 + 1]
     below_gaps = lower[:-1][lower.diff() >= _GAP]
     return int((below_gaps if len(below_gaps) else lower)[-1]) if len(lower) else 0
@@ -78,12 +90,13 @@ class _Suspects:
         self.relative = self.floor = 0.0
         if self.want.is_floating_point() and self.wrong.any():
             limits = torch.finfo(own)
-            self.ordinary = _ordinary_binade(self.want)
+            self.ordinary = _ordinary_binade(self.want, limits.eps)
             # Where eager gives nothing but zeros, the tensors around them set the scale.
             others = (_ordinary_binade(as_real(t)) for t in tensors_in(context) if is_inexact(t))
             binade = self.ordinary or max(others, default=0)
+            self.scale, self.half_digits = math.ldexp(1, binade - _ONE), limits.eps**0.5
             self.relative = _multiple(own) * limits.eps / (1 if own.itemsize > 2 else 2)
-            self.floor = self.relative * (math.ldexp(1, binade - 1101) + limits.tiny)
+            self.floor = self.relative * (self.scale + limits.tiny)
             self.floor += min(limits.tiny, 1e-30)  # kernels may flush what is subnormal
             self._excuse(self.want, 0.0)
 
@@ -91,17 +104,22 @@ class _Suspects:
         allowed = centre.abs().mul_(self.relative).add_(self.floor).add_(more)
         self.wrong &= ~(((self.got - centre).abs_() <= allowed) & centre.isfinite())
 
-    def consider(self, probe: Any) -> None:
+    def consider(self, probe: Any, may_jump: bool) -> None:
         """Excuse what is as near to eager as `probe`, which is as right as eager is."""
         if (probe := as_real(probe).flatten()).shape != self.want.shape:
             return
-        self.wrong &= ~identical(self.got, probe)
+        if not may_jump:
+            self.wrong &= ~identical(self.got, probe)
         if self.want.is_floating_point():
             binades, error = _binades(self.want), (probe - self.want).abs_().nan_to_num_(0, 0, 0)
-            worst = error.new_zeros(2200).scatter_reduce_(0, binades, error, "amax").cummax(0)[0]
+            if may_jump:  # a change in the leading half of the digits is no rounding error
+                error[error > self.half_digits * self.want.abs().clamp(min=self.scale)] = 0
+            worst = (
+                error.new_zeros(2 * _ONE).scatter_reduce_(0, binades, error, "amax").cummax(0)[0]
+            )
             allowed = self.multiple * worst[binades.clamp_(min=self.ordinary).add_(_REACH)]
             self._excuse(self.want, allowed)
-            if not self.want.isfinite().all():  # eager may overflow where the probe does not
+            if not (may_jump or self.want.isfinite().all()):  # eager may overflow alone
                 self._excuse(probe, allowed)
 
     def __str__(self) -> str:
@@ -147,7 +165,7 @@ def differences(
             continue
         for problems, name in doubts:
             if probe.get(name) is not None:
-                problems[name].consider(probe[name])
+                problems[name].consider(probe[name], rounding.may_jump)
                 if not problems[name].wrong.any():
                     del problems[name]
     return [{name: str(problem) for name, problem in problems.items()} for problems in found]

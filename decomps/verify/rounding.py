@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.core.target import is_collective
 from decomps.verify.calls import Call, exact_copy, is_inexact, is_plain, is_random, storage_of
+from metas.checks import HALVES
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -22,22 +23,41 @@ class Rounding:
     """Each op computes in float64, and rounds once."""
     jitter: int | None = None
     """A seed for the last bit of each op's operands."""
+    may_jump: bool = False
+    """Ties and round numbers move too, so a result can jump, as those of `max` and `floor` do."""
 
     def run(self, call: Call, kernel: Callable[[Call], Any]) -> Any:
         op: Any = call.op
         tensors = call.tensors
         if self == EAGER or op.is_view or is_collective(op) or not all(map(is_plain, tensors)):
             return kernel(call)
-        if self.jitter is not None:
-            return kernel(_with_jitter(call, self.jitter))
-        is_narrow = any(is_inexact(t) and t.dtype.to_real() != torch.float64 for t in tensors)
-        if not is_narrow or op._schema.is_mutable or is_random(op):
-            return kernel(call)
-        return _rounded_once(call, kernel)
+        if op._schema.is_mutable or is_random(op):
+            return kernel(call if self.is_exact else _with_jitter(call, self))
+        if any(map(is_inexact, tensors)):
+            return self._run_on_floats(call, kernel)
+        result = kernel(call)
+        if isinstance(result, Tensor) and is_inexact(result):  # as sin of integers, or a window
+            with contextlib.suppress(RuntimeError, IndexError):
+                return result.copy_(self._run_on_floats(_as_floats(call, result.dtype), kernel))
+        return result
+
+    def _run_on_floats(self, call: Call, kernel: Callable[[Call], Any]) -> Any:
+        if not self.is_exact:
+            return kernel(_with_jitter(call, self))
+        dtypes = [call.kwargs.get("dtype"), *(t.dtype for t in call.tensors)]
+        is_narrow = any(dtype in (*HALVES, torch.float32, torch.complex64) for dtype in dtypes)
+        return _rounded_once(call, kernel) if is_narrow else kernel(call)
 
 
 EAGER = Rounding()
-PROBES = (Rounding(is_exact=True), *(Rounding(jitter=seed) for seed in range(8)))
+PROBES = (Rounding(is_exact=True), *(Rounding(False, seed, seed >= 6) for seed in range(9)))
+
+
+def _as_floats(call: Call, dtype: torch.dtype) -> Call:
+    call = call.with_tensors([t.to(dtype) for t in call.tensors])
+    arguments = call.op._schema.arguments  # type: ignore[attr-defined]
+    takes_dtype = any(a.name == "dtype" and a.kwarg_only for a in arguments)
+    return Call(call.op, call.args, call.kwargs | {"dtype": dtype}) if takes_dtype else call
 
 
 def _rounded_once(call: Call, kernel: Callable[[Call], Any]) -> Any:
@@ -53,11 +73,11 @@ def _rounded_once(call: Call, kernel: Callable[[Call], Any]) -> Any:
     return result
 
 
-def _with_jitter(call: Call, seed: int) -> Call:
+def _with_jitter(call: Call, rounding: Rounding) -> Call:
     def jittered(name: str, value: Any) -> Any:
         if name in written or name.startswith("running_"):  # batch norm writes to those unannounced
             return value
-        return tree_map_only(Tensor, lambda t: _jittered(t, seed), value)
+        return tree_map_only(Tensor, lambda t: _jittered(t, rounding), value)
 
     schema = call.op._schema.arguments  # type: ignore[attr-defined]
     written = {a.name for a in schema if a.is_write}
@@ -65,21 +85,20 @@ def _with_jitter(call: Call, seed: int) -> Call:
     return Call(call.op, args, {name: jittered(name, v) for name, v in call.kwargs.items()})
 
 
-def _jittered(tensor: Tensor, seed: int) -> Tensor:
-    """The last bit becomes a hash of the others, so ties, signs and symmetries survive.
-
-    A number of few digits, such as 2 or 0.5, is meant exactly, and stays.
-    """
-    if not is_inexact(tensor) or tensor.dtype.to_real().itemsize not in _BITS:
+def _jittered(tensor: Tensor, rounding: Rounding) -> Tensor:
+    """Unless it may jump, the last bit is a hash of the others, so ties and symmetries survive."""
+    if not is_inexact(tensor) or (size := tensor.dtype.to_real().itemsize) not in _BITS:
         return tensor
-    copy, real = exact_copy(tensor), tensor.dtype.to_real()
-    bits = storage_of(copy).view(_BITS[real.itemsize])
-    width, digits = (
-        torch.finfo(real).bits,
-        round(-torch.tensor(torch.finfo(real).eps).log2().item()),
-    )
-    factor = random.Random(seed).getrandbits(width - 1) | 1
-    upper = (bits & torch.iinfo(bits.dtype).max) >> 1
-    is_long = (bits & ((1 << (digits + 3) // 2) - 1)) != 0
-    bits ^= (((upper * factor) < 0).to(bits.dtype) ^ bits) & is_long
+    copy = exact_copy(tensor)
+    values = storage_of(copy).view(tensor.dtype.to_real())
+    bits, draws = values.view(_BITS[size]), random.Random(rounding.jitter)
+    moves = values.isfinite() & (values != 0)
+    if rounding.may_jump:
+        noise = torch.Generator().manual_seed(draws.getrandbits(32) + len(bits))
+        flips = torch.randint(2, bits.shape, generator=noise, dtype=bits.dtype).to(bits.device)
+    else:
+        moves &= (values.abs() > 4096) | ((8 * values).frac() != 0)
+        upper = (bits & torch.iinfo(bits.dtype).max) >> 1
+        flips = (upper * (draws.getrandbits(8 * size - 1) | 1) < 0) ^ bits
+    bits ^= flips & moves
     return copy

@@ -170,8 +170,8 @@ def multilabel_margin_loss_backward(
 @derivative(
     "aten.multilabel_margin_loss_forward",
     saves=("self", "target", "output"),
-    when=uses_our_table,
-    replaces="counts the labels that follow the terminating -1",
+    when=lambda self, *_: self.ndim < 2 or uses_our_table(),
+    replaces="counts the labels after the terminating -1; wrong shape for a single sample",
 )
 def multilabel_margin_gradient(grads: Sequence[Tensor], call: SimpleNamespace) -> dict[str, Tensor]:
     backward = torch.ops.aten.multilabel_margin_loss_backward

@@ -1,21 +1,32 @@
-"""Patches to aot_autograd, which export uses too. They act only on traces with a table of ours."""
+"""Patches to aot_autograd, which export uses too. They act only on the graphs of our tables."""
 
 import contextlib
 import dataclasses
 import functools
-import importlib
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from metas.compat.patching import Undo, assign
 from metas.compat.tracing import OwnEntry, active_table, using_table
 
+LINALG_ERROR = " [LinAlgError]"
+"""Ends the message of a run-time check for which eager raises that subclass of RuntimeError."""
+
+
+class _Wrapped(functools.partial[Any]):
+    def __hash__(self) -> int:
+        """An op takes its hash from its `_op`, and must still be found in torch's sets."""
+        return hash(self.args[0])
+
 
 @dataclasses.dataclass(frozen=True)
 class Patch:
-    module: str
+    owner: str
+    """A module, or an object as `module:name`."""
     name: str
     wrapper: Callable[..., Any]
     """Takes torch's function, and then that function's arguments."""
@@ -23,10 +34,10 @@ class Patch:
 
     def apply(self) -> Undo:
         """Raises ImportError or AttributeError if torch has moved the function."""
-        module = importlib.import_module(self.module)
-        original = getattr(module, self.name)
-        wrapped = functools.update_wrapper(functools.partial(self.wrapper, original), original)
-        return assign(vars(module), self.name, wrapped)
+        owner = pkgutil.resolve_name(self.owner)
+        original = getattr(owner, self.name)
+        wrapped = functools.update_wrapper(_Wrapped(self.wrapper, original), original)
+        return assign(vars(owner), self.name, wrapped)
 
 
 def _note_table(create: Any, stack: contextlib.ExitStack, *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +51,16 @@ def _effect_unless_lowered(effect_of: Any, op: Any) -> Any:
         active_table().get(op), OwnEntry
     )
     return None if is_lowered else effect_of(op)
+
+
+def _raise_linalg_error(check: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return check(*args, **kwargs)
+    except RuntimeError as error:
+        text, marker, _ = str(error).partition(LINALG_ERROR)
+        if marker:
+            raise torch.linalg.LinAlgError(text) from None  # type: ignore[attr-defined]
+        raise
 
 
 def patches(after_scalar_pass: Callable[[GraphModule], None]) -> list[Patch]:
@@ -65,5 +86,11 @@ def patches(after_scalar_pass: Callable[[GraphModule], None]) -> list[Patch]:
             "_apply_tensorify_python_scalars",
             tensorify_then,
             "this pass runs after the table, and emits ops that are not core",
+        ),
+        Patch(
+            "torch:ops.aten._assert_async.msg",
+            "_op",
+            _raise_linalg_error,
+            "a run-time check can only raise RuntimeError",
         ),
     ]

@@ -1,6 +1,8 @@
 """Questions to torch's dispatcher, and calls that pass parts of it by."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,6 +25,28 @@ def has_kernel(op: OpOverload, key: str) -> bool:
 
 def is_composite(op: OpOverload) -> bool:
     return has_kernel(op, "CompositeImplicitAutograd")
+
+
+@functools.cache
+def leaves_autocast_to_its_parts(op: OpOverload) -> bool:
+    """As `einsum` does, which is cast only because `bmm` is."""
+    keys = ("AutocastCPU", "AutocastCUDA")
+    return is_composite(op) and not all(has_kernel(op, key) for key in keys)
+
+
+@contextlib.contextmanager
+def autocast_of_the_caller(op: OpOverload) -> Iterator[None]:
+    """Below the dispatcher, autocast is off. Turn it on where it was, and has not yet cast `op`."""
+    devices = []
+    with contextlib.suppress(RuntimeError), torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    with contextlib.ExitStack() as stack:
+        for name in (f"Autocast{device.upper()}" for device in devices):
+            if not has_kernel(op, name):
+                stack.enter_context(
+                    torch._C._SetExcludeDispatchKeyGuard(getattr(DispatchKey, name), False)
+                )
+        yield
 
 
 def overload_for(packet: OpOverloadPacket, args: Any, kwargs: Any) -> OpOverload:

@@ -1,6 +1,7 @@
 """Each change to torch does its job, acts only where it should, and can be undone."""
 
 import inspect
+import pkgutil
 import sys
 import threading
 
@@ -23,12 +24,12 @@ PATCHES = aot.patches(lambda graph: None)
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
 def test_a_patch_finds_its_function_and_gives_it_back(patch):
     undo = patch.apply()
-    module = sys.modules[patch.module]
+    module = pkgutil.resolve_name(patch.owner)
     original = getattr(module, patch.name).__wrapped__
     undo()
     assert getattr(module, patch.name) is original
     first = {"create_aot_state": "stack", "_get_effect": "op"}.get(patch.name, "module")
-    assert next(iter(inspect.signature(original).parameters)) == first
+    assert patch.name == "_op" or next(iter(inspect.signature(original).parameters)) == first
 
 
 def test_a_patch_whose_function_has_moved_warns(monkeypatch):
@@ -104,13 +105,14 @@ def test_after_uninstall_torch_is_as_it_was():
         names = ["aot_autograd", "_aot_autograd.graph_compile"]
         modules = [sys.modules[f"torch._functorch.{name}"] for name in names]
         modules.append(sys.modules["torch._higher_order_ops.effects"])
+        check = torch.ops.aten._assert_async.msg
         ops = list(torch._decomp.meta_table)
 
         def state():
             tables = [torch._decomp.decomposition_table, torch._decomp.meta_table]
             tables += [op_implementations_dict, *map(vars, modules), *(o.py_kernels for o in ops)]
             allowed = set(torch._inductor.lowering.FALLBACK_ALLOW_LIST)
-            return [dict(table) for table in tables], list(sys.meta_path), allowed
+            return [dict(table) for table in tables], list(sys.meta_path), allowed, check._op
 
         before = state()
         import decomps, metas

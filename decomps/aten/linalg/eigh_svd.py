@@ -7,6 +7,7 @@ from decomps.blocks import jacobi
 from decomps.blocks.indexing import scalar
 from decomps.blocks.loops import decline_unless_loopable
 from decomps.blocks.matrices import (
+    adjoint,
     binary_scale,
     column_norms,
     diagonal,
@@ -15,9 +16,9 @@ from decomps.blocks.matrices import (
     row_and_column,
     with_batch_of,
 )
-from decomps.blocks.values import raise_if_any, read_size
+from decomps.blocks.values import linalg_error_if_any, read_size
 from decomps.core.registry import decomposition
-from metas.checks import FULL_FLOATS, guard_or_false
+from metas.checks import FULL_FLOATS, LAPACK_DTYPES, guard_or_false
 from metas.outputs import on_cpu
 
 aten = torch.ops.aten
@@ -25,7 +26,7 @@ Triple = tuple[Tensor, Tensor, Tensor]
 
 
 def _scaled(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    raise_if_any(~matrix.isfinite(), "failed to converge: the input has non-finite values")
+    linalg_error_if_any(~matrix.isfinite(), "failed to converge: the input has non-finite values")
     scale = binary_scale(matrix, -2, -1)
     return matrix / scale, scale[..., 0]
 
@@ -34,7 +35,9 @@ def _require_diagonal(matrix: Tensor, bound: Tensor) -> None:
     """What is left off the diagonal is dropped, so it must be mere rounding."""
     row, column = row_and_column(matrix)
     limit = 16 * torch.finfo(matrix.dtype).eps * bound
-    raise_if_any((row != column) & (matrix.abs() > limit), "the algorithm failed to converge")
+    linalg_error_if_any(
+        (row != column) & (matrix.abs() > limit), "the algorithm failed to converge"
+    )
 
 
 def _columns(matrix: Tensor, order: Tensor) -> Tensor:
@@ -61,7 +64,10 @@ def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Te
 
 def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:
     size = a.shape[-1]
-    scaled, scale = _scaled(a)
+    # As in LAPACK, an infinity gives NaN, so that a loss scaler can see the overflow.
+    overflows = a.isinf().any(-1, keepdim=True).any(-2, keepdim=True)
+    scaled, scale = _scaled(torch.where(a.isinf(), 0, a))
+    scale = torch.where(overflows[..., 0], torch.nan, scale)
     turned, *right = jacobi.orthogonalise(scaled, *[identity(a, size, size)] * compute_uv)
     values, order = column_norms(turned)[..., 0, :].sort(-1, descending=True)
     turned, lengths = _columns(turned, order), values[..., None, :]
@@ -74,7 +80,9 @@ def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:
     # Dividing the columns by their norms would give no basis where the rank falls short.
     left, r = aten.linalg_qr(turned, "complete" if full_matrices else "reduced")
     vectors = _columns(right[0], order)
-    return left, values * scale, torch.where(diagonal(r)[..., None, :] < 0, -vectors, vectors)
+    vectors = torch.where(diagonal(r)[..., None, :] < 0, -vectors, vectors)
+    left, vectors = (torch.where(overflows, torch.nan, t) for t in (left, vectors))
+    return left, values * scale, vectors
 
 
 @decomposition("aten._linalg_svd", dtypes=FULL_FLOATS)
@@ -108,36 +116,38 @@ def _inverses(values: Tensor, absolute: Tensor | float, relative: Tensor) -> Ten
 
 
 def _default_cutoff(a: Tensor) -> Tensor:
-    return torch.finfo(a.dtype).eps * scalar(torch.sym_max(*a.shape[-2:]), a)
+    return torch.finfo(a.dtype).eps * scalar(torch.sym_max(*a.shape[-2:]), a, a.dtype.to_real())
 
 
-@decomposition("aten.linalg_pinv.atol_rtol_tensor", dtypes=FULL_FLOATS)
+@decomposition("aten.linalg_pinv.atol_rtol_tensor", dtypes=LAPACK_DTYPES)
 def pinv(
     self: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian: bool = False
 ) -> Tensor:
-    """V S^-1 U^T, over the singular values above max(atol, rtol s_max)."""
+    """V S^-1 U^H, over the singular values above max(atol, rtol s_max)."""
     if rtol is None:
         rtol = _default_cutoff(self)
         rtol = rtol if atol is None else torch.where(atol > 0, 0, rtol)
     if hermitian:
         values, u = aten._linalg_eigh(self)
-        vh = u.mT
+        vh = adjoint(u)
     else:
         u, values, vh = aten._linalg_svd(self)
-    absolute = 0.0 if atol is None else atol.to(self.dtype)
-    return (vh.mT * _inverses(values, absolute, rtol.to(self.dtype))[..., None, :]) @ u.mT
+    absolute = 0.0 if atol is None else atol.to(values.dtype)
+    return (
+        adjoint(vh) * _inverses(values, absolute, rtol.to(values.dtype))[..., None, :]
+    ) @ adjoint(u)
 
 
 def _full_rank_solution(a: Tensor, b: Tensor) -> Tensor:
     is_wide = guard_or_false(a.shape[-2] < a.shape[-1])
-    q, r = aten.linalg_qr(a.mT if is_wide else a)
-    raise_if_any(diagonal(r) == 0, "the input matrix does not have full rank")
+    q, r = aten.linalg_qr(adjoint(a) if is_wide else a)
+    linalg_error_if_any(diagonal(r) == 0, "the input matrix does not have full rank")
     if is_wide:
-        return q @ aten.linalg_solve_triangular(r.mT, b, upper=False)
-    return aten.linalg_solve_triangular(r, q.mT @ b, upper=True)
+        return q @ aten.linalg_solve_triangular(adjoint(r), b, upper=False)
+    return aten.linalg_solve_triangular(r, adjoint(q) @ b, upper=True)
 
 
-@decomposition("aten.linalg_lstsq", dtypes=FULL_FLOATS)
+@decomposition("aten.linalg_lstsq", dtypes=LAPACK_DTYPES)
 def lstsq(
     self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> tuple[Tensor, ...]:
@@ -151,12 +161,15 @@ def lstsq(
         solution = _full_rank_solution(self, b)
     else:
         u, values, vh = aten._linalg_svd(with_batch_of(b, self))
-        cutoff = _default_cutoff(self) if rcond is None else scalar(rcond, self)
+        cutoff = _default_cutoff(self) if rcond is None else scalar(rcond, values)
         # LAPACK takes a negative cutoff for the unit roundoff.
         cutoff = torch.where(cutoff < 0, torch.finfo(self.dtype).eps / 2, cutoff)
         inverses = _inverses(values, 0.0, cutoff)
-        solution, rank = vh.mT @ (inverses[..., None] * (u.mT @ b)), (inverses != 0).sum(-1)
-    residuals = (b - self @ solution).square().sum(-2) if has_residuals else nothing
+        solution, rank = (
+            adjoint(vh) @ (inverses[..., None] * (adjoint(u) @ b)),
+            (inverses != 0).sum(-1),
+        )
+    residuals = (b - self @ solution).abs().square().sum(-2) if has_residuals else nothing
     if has_residuals and driver != "gels":  # there are none unless every rank is full
         is_full = (rank == self.shape[-1]).all()
         for dim, size in enumerate(residuals.shape):

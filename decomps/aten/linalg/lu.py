@@ -8,7 +8,7 @@ from torch import Tensor
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import diagonal, first_failure, identity, row_and_column, with_batch_of
-from decomps.blocks.values import outside, raise_if_any
+from decomps.blocks.values import linalg_error_if_any, outside, raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, require
 from metas.outputs import on_cpu
@@ -50,7 +50,7 @@ def lu_factor_ex(
     lu, pivots = for_loop(steps, functools.partial(_eliminate, pivot), [A, pivots])
     info = first_failure(diagonal(lu) == 0)
     if check_errors:
-        raise_if_any(info != 0, "the input matrix is singular")
+        linalg_error_if_any(info != 0, "the input matrix is singular")
     return lu, pivots + 1, info
 
 

@@ -15,7 +15,7 @@ from decomps.blocks.matrices import (
     row_and_column,
     with_batch_of,
 )
-from decomps.blocks.values import raise_if_any
+from decomps.blocks.values import linalg_error_if_any
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import LAPACK_DTYPES
@@ -33,7 +33,7 @@ def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
     else:
         cause = "the input matrix is singular"
     with checks.errors_naming(api_name):
-        raise_if_any(info != 0, cause)
+        linalg_error_if_any(info != 0, cause)
 
 
 def _substitute(upper: bool, unit: bool, step: Step, b: Tensor, a: Tensor) -> State:
@@ -90,7 +90,7 @@ def cholesky_ex(
     a, pivots = for_loop(a.shape[-1], _eliminate, [a, pivots])
     info = first_failure(~(pivots[..., 0, :] > 0))
     if check_errors:
-        raise_if_any(info != 0, "the input is not positive-definite")
+        linalg_error_if_any(info != 0, "the input is not positive-definite")
     return adjoint(a.tril()) if upper else a.tril(), info
 
 
@@ -111,7 +111,7 @@ def cholesky_solve(self: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
 @decomposition("aten.cholesky_inverse", dtypes=LAPACK_DTYPES)
 def cholesky_inverse(self: Tensor, upper: bool = False) -> Tensor:
     """L^-H L^-1, made exactly Hermitian."""
-    raise_if_any(diagonal(self) == 0, "the input matrix is singular")
+    linalg_error_if_any(diagonal(self) == 0, "the input matrix is singular")
     lower, size = adjoint(self) if upper else self, self.shape[-1]
     inverse = aten.linalg_solve_triangular(lower, identity(self, size, size), upper=False)
     product = adjoint(inverse) @ inverse

@@ -4,10 +4,12 @@ Query heads that share a key head are stacked along the queries, so keys are nev
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from decomps.blocks.extremes import peak_along
 from decomps.blocks.indexing import arange
 from decomps.core.registry import decomposition
 from metas import checks
@@ -61,7 +63,7 @@ def flash_attention(
     if guard_or_false(key.shape[2] == 0):
         return torch.zeros_like(query), query.new_zeros(query.shape[:3])
     scores = _scores(query, key, is_causal, attn_mask, scale)
-    peak = scores.amax(-1, keepdim=True)
+    peak = peak_along(scores, -1)
     is_masked = peak == -math.inf
     peak = torch.where(is_masked, 0, peak)
     weights = (scores - peak).exp()
@@ -85,7 +87,9 @@ def flash_attention_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """With P = exp(S - logsumexp): dV = P^T dO, and dS = P (dO V^T - rowsum(dO O))."""
 
-    # Not in the meta: torch's own table passes another shape, and its kernel accepts that.
+    if logsumexp.ndim == 4:  # a joint graph that torch's own table made has the weights here
+        options: Any = {"attn_mask": attn_mask, "scale": scale}
+        logsumexp = flash_attention(query, key, value, dropout_p, is_causal, **options)[1]
     checks.shape("logsumexp", logsumexp, query.shape[:3])
 
     def per_key(weights: Tensor, rows: Tensor) -> Tensor:

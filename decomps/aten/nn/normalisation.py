@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.extremes import peak_along
 from decomps.blocks.indexing import along, scalar
 from decomps.core.registry import decomposition
 from metas import checks
@@ -18,7 +19,7 @@ Optional = Tensor | None
 
 
 def _shifted(self: Tensor, dim: int) -> Tensor:
-    return self if guard_or_false(self.numel() == 0) else self - self.amax(dim, keepdim=True)
+    return self if guard_or_false(self.numel() == 0) else self - peak_along(self, dim)
 
 
 @decomposition("aten._softmax", dtypes=FLOATS)

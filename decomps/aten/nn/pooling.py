@@ -96,8 +96,9 @@ def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Tensor, axes: in
     return reduce_into(places, -1, indices, grad_output.flatten(-axes)).reshape(self.shape)
 
 
-@decomposition("aten.avg_pool3d_backward", dtypes=FLOATS)
-def avg_pool3d_backward(
+@decomposition("aten.avg_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten.avg_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
+def avg_pool_backward(
     grad_output: Tensor,
     self: Tensor,
     kernel_size: Sequence[int],
@@ -106,12 +107,14 @@ def avg_pool3d_backward(
     ceil_mode: bool,
     count_include_pad: bool,
     divisor_override: int | None,
+    *,
+    axes: int,
 ) -> Tensor:
     """Each window's gradient over its divisor, which never counts what lies beyond the padding."""
-    options = (_per_axis(values, 3) for values in (kernel_size, stride or kernel_size, padding))
+    options = (_per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
     filters = []
     for size, count, kernel, step, pad in zip(
-        self.shape[-3:], grad_output.shape[-3:], *options, strict=True
+        self.shape[-axes:], grad_output.shape[-axes:], *options, strict=True
     ):
         starts = arange(count, self) * step - pad
         ends = (starts + kernel).clamp(max=size + pad)
@@ -121,7 +124,7 @@ def avg_pool3d_backward(
         )
         filters.append(Filter(windows.spans(starts, ends, kernel, size), share[:, None]))
     grad = grad_output / divisor_override if divisor_override else grad_output
-    return windows.apply_transposed(grad, filters, self.shape[-3:])
+    return windows.apply_transposed(grad, filters, self.shape[-axes:])
 
 
 @decomposition("aten.max_unpool2d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 2})

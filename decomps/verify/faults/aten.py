@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.verify.reference import canonicalises, corrects
 from metas.aten.embedding import MAX
+from metas.checks import HALVES
 
 Kernel = Callable[..., Any]
 
@@ -51,7 +52,6 @@ def _ignores_the_strides_of_parameters(kernel: Kernel, **a: Any) -> Any:
 
 
 @corrects("aten::_embedding_bag_per_sample_weights_backward", "aten::_ctc_loss_backward")
-@corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")
 def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a))
 
@@ -91,6 +91,16 @@ def _attention(kernel: Kernel, **a: Any) -> Any:
     return torch.empty_like(a["query"]).copy_(output), logsumexp
 
 
+@corrects("aten::_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(kernel: Kernel, **a: Any) -> Any:
+    a = dense(a)
+    if a["logsumexp"].ndim == 4:  # the weights, from torch's own entry for the forward
+        forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        inputs = (a[name] for name in ("query", "key", "value", "dropout_p", "is_causal"))
+        a["logsumexp"] = forward(*inputs, attn_mask=a["attn_mask"], scale=a["scale"])[1]
+    return kernel(**a)
+
+
 @canonicalises("aten::empty_permuted", "aten::empty_like", "aten::new_empty")
 @canonicalises("aten::new_empty_strided")
 def _uninitialised(outputs: Tensor, **a: Any) -> Tensor:
@@ -127,7 +137,7 @@ def _hardsigmoid_backward(kernel: Kernel, **a: Any) -> Tensor:
 @corrects("aten::linalg_matrix_exp")
 def _matrix_exp(kernel: Kernel, **a: Any) -> Tensor:
     """In 16 bits, the kernel can give NaN for a finite result."""
-    return kernel(self=a["self"].to(torch.promote_types(a["self"].dtype, torch.float32))).to(
+    return kernel(self=a["self"].float() if a["self"].dtype in HALVES else a["self"]).to(
         a["self"].dtype
     )
 

@@ -58,3 +58,10 @@ table_of(
         "max_unpool3d": lambda m: [call(*unpooling(m, 1, 2, 3), [1] * 3, [0] * 3)],
     }
 )
+
+
+@samples("aten.avg_pool2d", reaches="aten.avg_pool2d_backward")
+def flat_mean_pools(m):
+    for ceil, with_padding, divisor in [(True, True, None), (False, False, None), (True, False, 3)]:
+        yield call(image(m, 2), [3, 2], [2, 1], [1, 0], ceil, with_padding, divisor)
+    yield call(m(2, 6, 8), [3], [2], [0], True)

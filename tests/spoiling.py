@@ -1,0 +1,37 @@
+"""Invalid calls, made from valid ones: one tensor gets another rank, dtype, size or index."""
+
+import torch
+from torch import Tensor
+
+from decomps.verify.calls import is_inexact
+
+
+def _spoiled(tensor):
+    yield "more dimensions", tensor[None, None]
+    if tensor.ndim and tensor.numel():
+        yield "fewer dimensions", tensor[0].clone()
+        yield "longer", torch.cat([tensor, tensor[:1], tensor[:1]])
+    if tensor.ndim > 1 and tensor.numel():
+        yield "wider", torch.cat([tensor, tensor[..., :1], tensor[..., :1]], -1)
+    if is_inexact(tensor):
+        yield "integers", tensor.real.nan_to_num(0, 0, 0).long()
+        yield "another precision", tensor.to(torch.promote_types(tensor.dtype, torch.float64))
+    else:
+        yield "floats", tensor.float()
+    if tensor.dtype in (torch.int32, torch.int64):
+        yield "out of range", tensor + 1000
+
+
+def spoiled_calls(call):
+    """Each with a label: the argument's name, and what was done to it."""
+    names = [a.name for a in call.op._schema.arguments]
+    owners = [
+        name
+        for name, value in [*zip(names, call.args, strict=False), *call.kwargs.items()]
+        for leaf in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(leaf, Tensor)
+    ]
+    tensors = call.tensors
+    for i, (name, tensor) in enumerate(zip(owners, tensors, strict=True)):
+        for kind, bad in _spoiled(tensor) if owners.index(name) == i else ():
+            yield f"{name}: {kind}", call.with_tensors([*tensors[:i], bad, *tensors[i + 1 :]])
