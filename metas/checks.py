@@ -79,6 +79,13 @@ def shape(
         require(got == size, *details, error=error)
 
 
+def expands_to(name: str, tensor: Tensor, wanted: Sequence[Size]) -> None:
+    details = ("{} of shape {} must broadcast to {}", name, tuple(tensor.shape), tuple(wanted))
+    require(tensor.ndim <= len(wanted), *details)
+    for size, full in zip(reversed(tensor.shape), reversed(wanted), strict=False):
+        require(guard_or_false(size == 1) or size == full, *details)
+
+
 def dtype(
     name: str,
     tensor: Tensor,

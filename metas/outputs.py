@@ -93,6 +93,8 @@ def infer_outputs(
     fakes = [t for t in tensors if isinstance(t, FakeTensor)]
     mode = fakes[0].fake_mode if fakes else tracing.active_fake_mode()
     ours = registry.records.get((op, "meta"))
+    if ours is None:
+        registry.validate(op, args, kwargs)
     if mode is None and ours is None:
         mode = _private_fake_mode()
 

@@ -5,6 +5,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
 from torch._ops import OpOverload
@@ -68,6 +69,7 @@ class Record:
 
 libraries: list[OpLibrary] = []
 records: dict[tuple[OpOverload, Kind], Record] = {}
+validators: dict[OpOverload, list[Function]] = {}
 _skipped: list[Status] = []
 _watchers: dict[OpLibrary, Undo] = {}
 _installed = False
@@ -83,6 +85,8 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         for target in targets:
+            if replaces is not None and (ours := records.pop((target, "amendment"), None)):
+                ours.uninstall()  # it only wraps the meta that the user is replacing
             _validate(target, "meta", function)
             if replaces is None and registration.has_meta(target):
                 raise ValueError(f"{target} has a meta already; give the reason with replaces=")
@@ -112,6 +116,8 @@ def _add(record: Record) -> None:
     @functools.wraps(getattr(function, "func", function))
     def named(*args: Any, **kwargs: Any) -> Any:
         with checks.errors_naming(record.op):
+            if record.kind in ("meta", "amendment"):
+                validate(record.op, args[record.kind == "amendment" :], kwargs)
             return function(*args, **kwargs)
 
     record.function = named
@@ -200,6 +206,30 @@ def derivative(
     return _builtin("derivative", names, make, replaces, when)
 
 
+def validates(*names: str, fixed: Mapping[str, Any] | None = None) -> Callable[[F], F]:
+    """Register a check that runs before an op's meta, ours or torch's, and so before its entry.
+
+    A meta in C++ cannot be given one, so there it guards the entry alone. It gets the arguments as
+    attributes, under their names in the schema.
+    """
+
+    def decorate(function: F) -> F:
+        for op in known_overloads(names, "amendment"):
+            validators.setdefault(op, []).append(_fixing(fixed)(op, function))
+        return function
+
+    return decorate
+
+
+def validate(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    for validator in validators.get(op, ()):
+        validator(SimpleNamespace(**schemas.bind(op, args, kwargs)))
+
+
+def _as_torch(torchs: Function, *args: Any, **kwargs: Any) -> Any:
+    return torchs(*args, **kwargs)
+
+
 def flops(*names: str) -> Callable[[F], F]:
     """Register what `FlopCounterMode` counts for an op, from the shapes of its arguments."""
     return _builtin("flops", names, _fixing(None), None)
@@ -210,6 +240,10 @@ def load(library: OpLibrary) -> None:
     if library.is_defined():
         _watchers.pop(library, lambda: None)()
         library.import_families("metas")
+        unserved = [
+            str(op) for op in validators if not meta_record(op) and registration.can_wrap_meta(op)
+        ]
+        meta(*unserved, wraps=True, replaces="accepts arguments that the kernel refuses")(_as_torch)
 
 
 def install() -> None:

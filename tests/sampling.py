@@ -31,6 +31,8 @@ class Maker:
     device: str = "cpu"
     layout: str = "contiguous"
     non_finite: bool = False
+    has_edges: bool = False
+    """Some values are 0, -0.0, 1 or -1, tiny, or repeated, where the range allows it."""
     # All different, and none a multiple of its neighbour, so that a swapped dimension shows.
     sizes: tuple = (3, 5, 4, 7, 6)
     seed: int = 0
@@ -52,6 +54,11 @@ class Maker:
         elif self.non_finite and not finite and values.numel():
             places = torch.randint(values.numel(), (3,), generator=self.random)
             values.view(-1)[places] = torch.tensor([math.inf, -math.inf, math.nan]).double()
+        if self.has_edges and dtype.is_floating_point and not finite and values.numel():
+            edges = [x for x in (0.0, -0.0, 1.0, -1.0, 1e-4) if low <= x <= high]
+            edges = torch.tensor([*edges, values.view(-1)[0]], dtype=torch.float64)
+            places = torch.randint(values.numel(), edges.shape, generator=self.random)
+            values.view(-1)[places] = edges
         return self.lay_out(values.to(dtype))
 
     def index(self, high, *shape, low=0, dtype=torch.int64):
@@ -85,6 +92,7 @@ class Maker:
 class Sources:
     valid: list = dataclasses.field(default_factory=list)
     invalid: list = dataclasses.field(default_factory=list)
+    declines: list = dataclasses.field(default_factory=list)
     opinfos: list = dataclasses.field(default_factory=list)
 
 
@@ -121,6 +129,21 @@ def refused(*names):
         return function
 
     return decorate
+
+
+def declines(reason, *names, dtypes=None):
+    """Declare that the entries may decline a sample that eager accepts, for this reason.
+
+    With `dtypes`, only where the first tensor has one of those. Any other decline is a failure.
+    """
+    for op in _overloads(names):
+        _sources[op].declines.append((reason, dtypes))
+
+
+def is_expected_decline(op, reason, call):
+    first = call.tensors[0].dtype if call.tensors else None
+    rules = sources(op).declines
+    return any(part in reason and (not dtypes or first in dtypes) for part, dtypes in rules)
 
 
 def opinfo(entries, *names):

@@ -1,9 +1,12 @@
-"""Invalid calls, made from valid ones: one tensor gets another rank, dtype, size or index."""
+"""Invalid calls, made from valid ones: one argument gets another rank, dtype, size or index."""
 
 import torch
 from torch import Tensor
 
-from decomps.verify.calls import is_inexact
+from decomps.verify.calls import Call, is_inexact
+
+_BAD_NUMBERS = {"dim": 99, "dimension": 99, "window_length": -3, "steps": -3, "row": -3, "n": -3}
+_BAD_NUMBERS |= {"size": [-3, 2]}
 
 
 def _spoiled(tensor):
@@ -35,3 +38,9 @@ def spoiled_calls(call):
     for i, (name, tensor) in enumerate(zip(owners, tensors, strict=True)):
         for kind, bad in _spoiled(tensor) if owners.index(name) == i else ():
             yield f"{name}: {kind}", call.with_tensors([*tensors[:i], bad, *tensors[i + 1 :]])
+    for i, (name, value) in enumerate(zip(names, call.args, strict=False)):
+        if type(value) is type(bad := _BAD_NUMBERS.get(name, ...)):
+            yield (
+                f"{name}: {bad}",
+                Call(call.op, (*call.args[:i], bad, *call.args[i + 1 :]), call.kwargs),
+            )

@@ -1,33 +1,42 @@
 """Every registered entry, through the harness. Adding an op needs only its samples."""
 
 import math
+import zlib
 
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import metas
 from decomps.core import registry
+from decomps.core.entry import recording_declines
 from decomps.testing import Harness
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
-from tests.sampling import Maker, opinfo_calls, sources, valid_calls
+from tests.sampling import Maker, is_expected_decline, opinfo_calls, sources, valid_calls
 
 OPS = sorted(registry.entries(), key=str)
 every_op = pytest.mark.parametrize("op", OPS, ids=str)
 DTYPES = [torch.float64, torch.float16, torch.bfloat16, torch.complex64]
 DTYPES += [torch.int64, torch.int32, torch.uint8, torch.bool]
+LAYOUTS = ["transposed", "strided", "channels_last"]
 VARIANTS = {
     "plain": [{}],
     "dtypes": [{"dtype": dtype} for dtype in DTYPES],
-    "layouts": [{"layout": layout} for layout in ("transposed", "strided", "channels_last")],
+    "layouts": [{"layout": layout} for layout in LAYOUTS],
     "non_finite": [{"non_finite": True}],
 }
 
 
 def outcomes(op, calls, **options):
-    harness = Harness(table_for(op), **options)
-    return [harness.check(op, *each.args, **each.kwargs) for each in calls]
+    harness, found = Harness(table_for(op), **options), []
+    for each in calls:
+        with recording_declines() as declined:
+            found.append(harness.check(op, *each.args, **each.kwargs))
+        if found[-1] == "declined":
+            unexpected = {o: r for o, r in declined.items() if not is_expected_decline(o, r, each)}
+            assert not unexpected, f"{each} is declined: {unexpected}"
+    return found
 
 
 def spread(calls, count):
@@ -73,20 +82,36 @@ def test_traces_with_symbolic_sizes(op, device, exhaustive):
     assert set(outcomes(op, calls if exhaustive else spread(calls, 2))) == {"matched"}
 
 
+makers = st.builds(
+    dict,
+    sizes=st.tuples(*[st.integers(0, 6)] * 5),
+    dtype=st.sampled_from([torch.float32, torch.float32, *DTYPES]),
+    layout=st.sampled_from(["contiguous", *LAYOUTS]),
+    non_finite=st.booleans(),
+    has_edges=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+
+
 @pytest.mark.slow
 @every_op
-def test_random_and_empty_sizes(op, device, exhaustive):
+def test_drawn_sizes_dtypes_strides_and_values(op, device, exhaustive):
+    @seed(zlib.crc32(str(op).encode()))
     @settings(
-        max_examples=40 if exhaustive else 5,
-        derandomize=True,
+        max_examples=40 if exhaustive else 8,
         deadline=None,
         database=None,
+        phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(sizes=st.tuples(*[st.integers(0, 6)] * 5), seed=st.integers(0, 1000))
-    def check(sizes, seed):
-        calls = valid_calls(op, maker_for(op, device, sizes=sizes, seed=seed))
-        outcomes(op, calls if exhaustive else spread(calls[seed % 3 :], 6), trace=False)
+    @given(makers)
+    def check(variant):
+        calls = valid_calls(op, maker_for(op, device, **variant))
+        outcomes(
+            op,
+            calls if exhaustive else spread(calls[variant["seed"] % 3 :] or calls, 4),
+            trace=False,
+        )
 
     check()
 
@@ -98,15 +123,6 @@ def test_opinfo_samples(op, device, exhaustive):
     calls = opinfo_calls(op, maker_for(op, device), limit)
     calls = calls or opinfo_calls(op, maker_for(op, device, dtype=torch.int64), limit)
     assert "matched" in outcomes(op, calls, trace=False)
-
-
-@pytest.mark.parametrize("op", [op for op in OPS if sources(op).invalid], ids=str)
-def test_refuses_what_eager_refuses(op):
-    for source in sources(op).invalid:
-        for word, (args, kwargs) in source(Maker()):
-            assert Harness(table_for(op)).check(op, *args, **kwargs) == "refused", word
-            with pytest.raises(Exception, match=rf"{op}: .*{word}"):
-                registry.entries()[op](*args, **kwargs)
 
 
 @pytest.mark.slow

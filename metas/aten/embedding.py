@@ -44,11 +44,14 @@ def embedding_dense_backward(
 
 
 @meta("aten.embedding_renorm", replaces="checks nothing")
-def embedding_renorm(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+@meta("aten.embedding_renorm_", fixed={"in_place": True}, replaces="checks nothing")
+def embedding_renorm(
+    self: Tensor, indices: Tensor, max_norm: float, norm_type: float, *, in_place: bool = False
+) -> Tensor:
     checks.rank("self", self, 2)
     checks.kernel_dtype("self", self, checks.INEXACT)
     checks.dtype("indices", indices, checks.INDICES)
-    return torch.empty_like(self)
+    return self if in_place else torch.empty_like(self)
 
 
 def takes_fast_path(weight: Tensor, per_sample_weights: Tensor | None, padding_idx: int) -> bool:

@@ -14,7 +14,7 @@ from metas.registry import meta
 @meta("aten._foreach_addcdiv.Tensor", "aten._foreach_addcmul.Tensor", replaces="reads the scalars")
 def foreach_with_packed_scalars(self: Sequence[Tensor], *rest: Any) -> list[Tensor]:
     checks.shape("scalars", rest[-1], (len(self),))
-    return [torch.empty_like(tensor) for tensor in self]
+    return [a * b * c for a, b, c in zip(self, *rest[:2], strict=True)]
 
 
 @meta("aten._foreach_pow.ScalarAndTensor", replaces="wrong strides")

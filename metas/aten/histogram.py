@@ -24,7 +24,7 @@ def _check_histogram(
     )
     checks.same_dtype(self=self, weight=weight)
     if weight is not None:
-        require(weight.numel() * len(counts) == self.numel(), "weight must have one value a point")
+        checks.shape("weight", weight, self.shape[:-1])
 
 
 @meta("aten._histogramdd_bin_edges")
@@ -51,8 +51,9 @@ def histogram_by_edges(
 
 @meta("aten.histogram.bin_ct", "aten.histogram.bins_tensor")
 def histogram(self: Tensor, bins: Tensor | int = 100, **options: Any) -> tuple[Tensor, Tensor]:
-    points = self.new_empty((self.numel(), 1))
+    points, weight = self.new_empty((self.numel(), 1)), options.get("weight")
+    if weight is not None:
+        checks.shape("weight", weight, self.shape)
+        weight = weight.new_empty(self.numel())
     edges = [bins] if isinstance(bins, Tensor) else bin_edges(points, [bins], **options)
-    return histogram_by_edges(points, edges, weight=options.get("weight")), self.new_empty(
-        edges[0].shape
-    )
+    return histogram_by_edges(points, edges, weight=weight), self.new_empty(edges[0].shape)

@@ -48,3 +48,15 @@ def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 
 @meta("aten._add_relu.Scalar")
 def add_relu(self: Tensor, other: float, alpha: float = 1) -> Tensor:
     return torch.empty_like(self)
+
+
+@meta("aten.binary_cross_entropy", replaces="promotes the dtype to that of the weight")
+def binary_cross_entropy(
+    self: Tensor, target: Tensor, weight: Any = None, reduction: int = 1
+) -> Tensor:
+    return self.new_empty(()) if reduction else torch.empty_like(self)
+
+
+@meta("aten.rrelu_with_noise_backward", replaces="promotes the dtype to that of self")
+def rrelu_backward(grad_output: Tensor, self: Tensor, noise: Tensor, *options: Any) -> Tensor:
+    return grad_output * (noise if options[2] else self)

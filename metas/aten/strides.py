@@ -37,8 +37,8 @@ def uniform(torchs: Meta, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return _laid_out_like(self, torchs(self, *args, **kwargs))
 
 
-@meta("aten.max_unpool2d", wraps=True, replaces=_FAULT)
-def max_unpool2d(torchs: Meta, self: Tensor, *options: Any) -> Tensor:
+@meta("aten.max_unpool2d", "aten.channel_shuffle", wraps=True, replaces=_FAULT)
+def in_the_format_of_self(torchs: Meta, self: Tensor, *options: Any) -> Tensor:
     return torch.empty_like(torchs(self, *options), memory_format=suggest_memory_format(self))
 
 

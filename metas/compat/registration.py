@@ -99,6 +99,12 @@ def set_meta(op: OpOverload, function: Function) -> Undo:
     return in_turn(handle.destroy, library._destroy, _set_python_meta(op, function), restore)
 
 
+def can_wrap_meta(op: OpOverload) -> bool:
+    from torch._subclasses.fake_impls import op_implementations_dict as fake_rules
+
+    return op in fake_rules or callable(op.py_kernels.get(DispatchKey.Meta))
+
+
 def wrap_meta(op: OpOverload, wrapper: Function) -> Undo:
     """Put `wrapper(meta, ...)` in the place of each Python meta that torch has for `op`."""
     from torch._subclasses.fake_impls import op_implementations_dict as fake_rules

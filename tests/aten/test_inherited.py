@@ -10,7 +10,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import decomps
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import Call, gradients
+from decomps.verify.calls import Call, exact_copy, gradients
 from decomps.verify.entries import Audit
 from metas.compat import dispatcher
 
@@ -34,6 +34,18 @@ def functional_table():
     }
 
 
+def step(call):
+    inputs = [exact_copy(t).requires_grad_(t.requires_grad) for t in call.tensors]
+    gradients(call(*inputs), [t for t in inputs if t.requires_grad])
+
+
+def is_accepted(call, mode):
+    with contextlib.suppress(Exception), mode:
+        step(call)
+        return True
+    return False
+
+
 def as_call(info, sample):
     return Call(info.op, (sample.input, *sample.args), sample.kwargs)
 
@@ -48,8 +60,9 @@ def test_entries_agree_with_their_kernels(info, exhaustive):
         drawn = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
         for sample in random.Random(0).sample(drawn, min(60 if exhaustive else 4, len(drawn))):
             call = as_call(info, sample.noncontiguous() if strided else sample)
-            with contextlib.suppress(RuntimeError), audit:  # eager refuses a few of the samples
-                gradients(call(*call.tensors), [t for t in call.tensors if t.requires_grad])
+            if is_accepted(call, contextlib.nullcontext()):  # eager refuses a few of the samples
+                with audit:
+                    step(call)
     assert not [f"{fault.call}: {fault.problem}" for fault in audit.faults.values()]
 
 
@@ -57,19 +70,13 @@ def test_entries_agree_with_their_kernels(info, exhaustive):
     "info", [info for info in INFOS if info.error_inputs_func], ids=lambda info: info.full_name
 )
 def test_error_inputs_are_refused(info):
-    def is_accepted(call, mode):
-        with contextlib.suppress(Exception), mode:
-            call(*call.tensors)
-            return True
-        return False
-
     calls = [as_call(info, each.sample_input) for each in info.error_inputs("cpu")]
     refused = [call for call in calls if not is_accepted(call, contextlib.nullcontext())]
     assert not [str(call) for call in refused if is_accepted(call, Lowered(functional_table()))]
 
 
 @pytest.mark.parametrize(
-    "step",
+    "function",
     [
         lambda x: torch.lerp(x, x.double(), 0.5),
         lambda x: torch.baddbmm(x[None], x[None], x[None, :, :1]),
@@ -77,6 +84,6 @@ def test_error_inputs_are_refused(info):
         lambda x: torch.mv(x, x[0].double()),
     ],
 )
-def test_what_only_torchs_entries_would_accept_is_refused(step):
+def test_what_only_torchs_entries_would_accept_is_refused(function):
     with pytest.raises(RuntimeError), Lowered(functional_table()):
-        step(torch.ones(3, 3))
+        function(torch.ones(3, 3))

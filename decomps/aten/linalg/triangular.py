@@ -26,6 +26,7 @@ aten = torch.ops.aten
 @decomposition("aten._linalg_check_errors", use_meta=False)
 def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
     """A run-time check that every `info` is 0."""
+    checks.dtype("info", info, [torch.int32])
     if "cholesky" in api_name and "inverse" not in api_name:
         cause = "the input is not positive-definite"
     elif "svd" in api_name or "eig" in api_name:

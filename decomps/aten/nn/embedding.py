@@ -151,6 +151,7 @@ def embedding_bag(
 
 def recover_bags(offsets: Tensor, offset2bag: Tensor, total: Size, bags: Size) -> Tensor:
     """An empty `offset2bag` tells that the forward took the fast path."""
+    require_offsets("offsets", offsets, total)
     return _bag_of_indices(
         offsets, total, bags, honour_last=guard_or_false(offset2bag.numel() == 0)
     )

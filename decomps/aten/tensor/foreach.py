@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decomps.core.registry import decomposition
-from metas.checks import current_op, require
+from metas.checks import INEXACT, current_op, kernel_dtype, require
 
 aten = torch.ops.aten
 
@@ -34,6 +34,7 @@ def _norm(self: Tensor, ord: float = 2, dtype: torch.dtype | None = None) -> Ten
 
 
 def _power_sum(self: Tensor, ord: float = 2, dtype: torch.dtype | None = None) -> Tensor:
+    kernel_dtype("self", self, INEXACT)
     return self.to(dtype or self.dtype).abs().pow(ord).sum()
 
 
@@ -66,6 +67,8 @@ def for_each(*args: Any, plain: Any = None, **kwargs: Any) -> list[Tensor]:
     count = len(lists[0])
     require(count > 0, "the lists must not be empty")
     require(all(len(each) == count for each in lists), "the lists must have the same length")
+    scalars = [arg for arg in args if isinstance(arg, Tensor)]
+    require(all(t.ndim == 0 for t in scalars), "a tensor beside the lists must be 0-D")
     rows = ([arg[i] if isinstance(arg, Sequence) else arg for arg in args] for i in range(count))
     return [plain(*row, **kwargs) for row in rows]
 

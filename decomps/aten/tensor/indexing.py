@@ -14,32 +14,21 @@ from decomps.blocks.selecting import true_positions
 from decomps.blocks.values import outside, raise_if_any, read_size, require_in_range
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import INDICES, REALS, Size, guard_or_false, require
+from metas.checks import INDICES, REALS, Size, guard_or_false
 
 aten = torch.ops.aten
 _ACCEPTS = "accepts negative indices, and sources of another shape or dtype"
 
 
-def _check_slices(self: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor]:
-    """The checks of the ops that write `source[..., i, ...]` to `self[..., index[i], ...]`."""
-    dim = checks.dimension("dim", dim, self.ndim)
-    checks.rank("index", index, 0, 1, error=IndexError)
-    checks.dtype("index", index, INDICES)
-    checks.same_dtype(self=self, source=source)
-    if self.ndim and source.ndim:
-        checks.shape("source", source, (*self.shape[:dim], index.numel(), *self.shape[dim + 1 :]))
-    else:
-        require(
-            source.numel() == index.numel() and self.ndim <= 1, "source must fit index and self"
-        )
+def _checked_index(self: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     require_in_range("index", index, self.shape[dim] if self.ndim else 1)
-    return dim, index.flatten().long()
+    return dim % max(self.ndim, 1), index.flatten().long()
 
 
 @decomposition("aten.index_add.default", replaces=_ACCEPTS)
 def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     """`self[index[i]] += alpha source[i]` along `dim`."""
-    dim, index = _check_slices(self, dim, index, source)
+    dim, index = _checked_index(self, dim, index)
     base, source = torch.atleast_1d(self, source)
     if alpha != 1:
         source = source * source.new_full((), alpha)
@@ -52,7 +41,7 @@ def index_reduce(
 ) -> Tensor:
     """`scatter_reduce`, with the same index for every element of a slice."""
     checks.one_of("reduce", reduce, ("prod", "mean", "amax", "amin"))
-    dim, index = _check_slices(self, dim, index, source)
+    dim, index = _checked_index(self, dim, index)
     base, source = torch.atleast_1d(self, source)
     spread = along(index, dim, base.ndim).expand(source.shape)
     return base.scatter_reduce(dim, spread, source, reduce, include_self=include_self).view(
@@ -111,7 +100,6 @@ def masked_scatter_backward(grad_output: Tensor, mask: Tensor, sizes: Sequence[S
 @decomposition("aten.repeat_interleave.Tensor", dtypes=INDICES)
 def repeat_interleave(repeats: Tensor, *, output_size: Size | None = None) -> Tensor:
     """Each index i, `repeats[i]` times."""
-    checks.rank("repeats", repeats, 1)
     raise_if_any(repeats < 0, "repeats must not be negative")
     offsets = offsets_of(repeats)
     if output_size is None:
@@ -141,7 +129,6 @@ def diagonal_scatter(
 ) -> Tensor:
     """`src` on the diagonal, `self` elsewhere."""
     matrices = self.movedim((dim1, dim2), (-2, -1))
-    checks.shape("src", src, matrices.diagonal(offset, -2, -1).shape)
     row, column = arange(matrices.shape[-2], self)[:, None], arange(matrices.shape[-1], self)
     place = (row[:, 0] + min(offset, 0)).clamp(0, src.shape[-1])
     per_row = pad(src.to(self.dtype), -1, 0, 1).index_select(-1, place)[..., None]
@@ -153,7 +140,6 @@ def diagonal_scatter(
 )
 def select_scatter(self: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
     """`src` at `index`, `self` elsewhere."""
-    checks.shape("src", src, self.select(dim, index).shape)
     size = self.shape[dim]
     is_there = along(arange(size, self) == index % size, dim, self.ndim)
     return torch.where(is_there, src.to(self.dtype).unsqueeze(dim), self)

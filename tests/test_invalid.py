@@ -1,0 +1,98 @@
+"""Invalid calls of every entry, of its meta, and of the meta of its in-place form.
+
+Many kernels crash on these, so eager sees only the calls that an entry accepts.
+"""
+
+import pytest
+import torch
+
+from decomps.core import registry
+from decomps.core.entry import recording_declines
+from decomps.testing import Harness, tracing
+from decomps.testing.modes import Lowered
+from decomps.verify.calls import Call, exact_copy
+from metas.compat import registration
+from metas.compat.tracing import using_table
+from tests.graphs import table_for
+from tests.sampling import Maker, sources, valid_calls
+from tests.spoiling import spoiled_calls
+
+OPS = sorted(registry.entries(), key=str)
+
+UNJUDGED = {
+    ("aten.hardshrink.default", "self: integers"): "torch replaces the op before its meta runs",
+    ("fbgemm.jagged_index_add_2d_forward.default", "values: longer"): "the kernel crashes",
+    ("fbgemm.jagged_index_add_2d_forward_v2.default", "values: longer"): "the kernel crashes",
+    ("aten._conj.default", "self: integers"): "the kernel fails an internal assert on real numbers",
+    (
+        "aten.gelu_backward.default",
+        "dimensions",
+    ): "oneDNN does not broadcast, the other kernel does",
+    ("aten.linalg_lu_factor_ex.default", "A: wider"): "repeated columns tie as pivots",
+    ("prims.copy_strided.default", "a: longer"): "the strides overlap",
+}
+
+
+def raises(function, *args):
+    try:
+        function(*args)
+    except Exception:
+        return True
+    return False
+
+
+def run(call, mode):
+    with mode:
+        call(*map(exact_copy, call.tensors))
+
+
+def in_place(call):
+    packet = getattr(getattr(torch.ops, call.op.namespace), f"{call.op._opname}_", None)
+    form = getattr(packet, call.op._overloadname, None)
+    return form and Call(form, call.args, call.kwargs)
+
+
+def verdict(call, table):
+    """`refused` or `valid`; or else what is wrong."""
+    with recording_declines() as declined:
+        is_refused = raises(run, call, Lowered(table))
+    if not is_refused:
+        try:
+            Harness(table, trace=False, gradients=False).check(call.op, *call.args, **call.kwargs)
+        except AssertionError as error:
+            return str(error)
+        return "valid"
+    is_static = declined or raises(tracing.on_fake, call, table)
+    for each in filter(None, [call, in_place(call)]) if is_static else ():
+        with using_table(table):
+            # Only a meta in Python can be given a check.
+            if registration.python_meta(each.op) and not raises(tracing.on_fake, each):
+                return f"the meta of {each.op} accepts it"
+    return "refused"
+
+
+def verdicts(op):
+    cases = spoiled_calls(valid_calls(op, Maker())[0])
+    return {
+        label: verdict(call, table_for(op))
+        for label, call in cases
+        if not any(name == str(op) and part in label for name, part in UNJUDGED)
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS, ids=str)
+def test_spoiled_calls_are_refused_or_right(op):
+    found = verdicts(op)
+    assert found or sources(op).invalid, "nothing can be spoiled: declare @refused samples"
+    wrong = [f"{label}: {v}" for label, v in found.items() if v not in ("refused", "valid")]
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if sources(op).invalid], ids=str)
+def test_declared_calls_are_refused_with_the_cause(op):
+    for source in sources(op).invalid:
+        for word, (args, kwargs) in source(Maker()):
+            assert Harness(table_for(op)).check(op, *args, **kwargs) == "refused", word
+            with pytest.raises(Exception, match=rf"{op}: .*{word}"):
+                registry.entries()[op](*args, **kwargs)
