@@ -16,6 +16,15 @@ HAS_FBGEMM = LIBRARY.is_installed() and LIBRARY.load()
 ROOT = Path(__file__).parent.parent
 
 
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
 def run_python(code, *, python=sys.executable, cwd=ROOT, env=None):
     """Run `code` in a new interpreter, which must succeed."""
     command = [python, "-c", textwrap.dedent(code)]

@@ -59,7 +59,10 @@ class Maker:
             edges = torch.tensor([*edges, values.view(-1)[0]], dtype=torch.float64)
             places = torch.randint(values.numel(), edges.shape, generator=self.random)
             values.view(-1)[places] = edges
-        return self.lay_out(values.to(dtype))
+        values = values.to(dtype)
+        if dtype.is_floating_point:  # Core ATen cannot read the sign of a NaN
+            values = torch.where(values.isnan(), values.abs(), values)
+        return self.lay_out(values)
 
     def index(self, high, *shape, low=0, dtype=torch.int64):
         values = torch.randint(low, max(high, low + 1), shape, generator=self.random)

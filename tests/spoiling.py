@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from decomps.verify.calls import Call, is_inexact
+from decomps.verify.calls import Call, exact_copy, is_inexact
 
 _BAD_NUMBERS = {"dim": 99, "dimension": 99, "window_length": -3, "steps": -3, "row": -3, "n": -3}
 _BAD_NUMBERS |= {"size": [-3, 2]}
@@ -44,3 +44,16 @@ def spoiled_calls(call):
                 f"{name}: {bad}",
                 Call(call.op, (*call.args[:i], bad, *call.args[i + 1 :]), call.kwargs),
             )
+
+
+def raises(function, *args):
+    try:
+        function(*args)
+    except Exception:
+        return True
+    return False
+
+
+def run(call, mode):
+    with mode:
+        call(*map(exact_copy, call.tensors))

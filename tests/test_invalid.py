@@ -10,16 +10,17 @@ from decomps.core import registry
 from decomps.core.entry import recording_declines
 from decomps.testing import Harness, tracing
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import Call, exact_copy
+from decomps.verify.calls import Call
 from metas.compat import registration
 from metas.compat.tracing import using_table
 from tests.graphs import table_for
 from tests.sampling import Maker, sources, valid_calls
-from tests.spoiling import spoiled_calls
+from tests.spoiling import raises, run, spoiled_calls
 
 OPS = sorted(registry.entries(), key=str)
 
 UNJUDGED = {
+    ("aten.uniform.default", "self: integers"): "torch's meta for geometric relies on it",
     ("aten.hardshrink.default", "self: integers"): "torch replaces the op before its meta runs",
     ("fbgemm.jagged_index_add_2d_forward.default", "values: longer"): "the kernel crashes",
     ("fbgemm.jagged_index_add_2d_forward_v2.default", "values: longer"): "the kernel crashes",
@@ -31,19 +32,6 @@ UNJUDGED = {
     ("aten.linalg_lu_factor_ex.default", "A: wider"): "repeated columns tie as pivots",
     ("prims.copy_strided.default", "a: longer"): "the strides overlap",
 }
-
-
-def raises(function, *args):
-    try:
-        function(*args)
-    except Exception:
-        return True
-    return False
-
-
-def run(call, mode):
-    with mode:
-        call(*map(exact_copy, call.tensors))
 
 
 def in_place(call):

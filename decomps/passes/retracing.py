@@ -33,7 +33,7 @@ def _constants(module: GraphModule) -> list[tuple[Node, Tensor]]:
 
 def _remove(module: GraphModule, constant: Node) -> None:
     module.graph.erase_node(constant)
-    if all(node.target != constant.target for node in module.graph.nodes):
+    if all(node.target != constant.target for node in module.graph.find_nodes(op="get_attr")):
         delattr(module, str(constant.target))
 
 

@@ -3,6 +3,7 @@
 Each function builds a right result from the kernel's alone. `chosen` only says which one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,8 +33,13 @@ def _wide(matrix: Tensor) -> Tensor:
     return matrix.to(torch.promote_types(matrix.dtype, torch.float64)).nan_to_num(0, 0, 0)
 
 
-def _nearest_orthonormal(matrix: Tensor) -> Tensor:
-    u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
+def _nearest_orthonormal(build: Callable[[Tensor], Tensor], chosen: Tensor) -> Tensor:
+    """To `build(chosen)`. Where a wrong choice makes that singular, a fixed choice stands in:
+    else the result would be as unsteady as the kernel's, and so would excuse anything."""
+    noise = torch.Generator().manual_seed(0)
+    fixed = torch.randn(chosen.shape, generator=noise, dtype=torch.float64).to(chosen)
+    is_singular = torch.linalg.svdvals(build(chosen))[..., -1:, None] < 0.5
+    u, _, vh = torch.linalg.svd(build(torch.where(is_singular, fixed, chosen)), full_matrices=False)
     return u @ vh
 
 
@@ -46,8 +52,7 @@ def _rotation(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
     is_equal = (values[..., None] - values[..., None, :]).abs() <= _rounding_level(values)[
         ..., None
     ]
-    unturned = torch.eye(values.shape[-1], dtype=torch.float64, device=values.device)
-    return _nearest_orthonormal(_wide(own).mH @ _wide(chosen) * is_equal + 1e-200 * unturned)
+    return _nearest_orthonormal(lambda wanted: _wide(own).mH @ wanted * is_equal, _wide(chosen))
 
 
 @aligns("aten::_linalg_eigh")
@@ -64,11 +69,15 @@ def _singular_vectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> 
         return
     rotation = _rotation(values, u[..., :rank], chosen[0][..., :rank])
     is_fixed = (values > _rounding_level(values))[..., None, :]
-    for own, theirs, is_adjoint in ((u, chosen[0], False), (vh, chosen[2], True)):
-        columns, wanted = (_wide(t.mH if is_adjoint else t) for t in (own, theirs))
-        extra = (0, columns.shape[-1] - rank)
-        fixed = torch.constant_pad_nd(columns[..., :rank] @ rotation * is_fixed, extra)
+
+    def aligned(own: Tensor, wanted: Tensor) -> Tensor:
+        extra = (0, own.shape[-1] - rank)
+        fixed = torch.constant_pad_nd(_wide(own)[..., :rank] @ rotation * is_fixed, extra)
         # The other vectors may be any orthonormal ones beside those.
-        free = (wanted - fixed @ (fixed.mH @ wanted)) * ~torch.constant_pad_nd(is_fixed, extra)
-        aligned = _nearest_orthonormal(fixed + free)
-        own.copy_(aligned.mH if is_adjoint else aligned)
+        is_free = ~torch.constant_pad_nd(is_fixed, extra)
+        return _nearest_orthonormal(
+            lambda w: fixed + (w - fixed @ (fixed.mH @ w)) * is_free, _wide(wanted)
+        )
+
+    u.copy_(aligned(u, chosen[0]))
+    vh.copy_(aligned(vh.mH, chosen[2].mH).mH)

@@ -64,13 +64,17 @@ def doubt(reason: str) -> bool:
     return _rounding.get().jitter is not None
 
 
+def _dense_if_index(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_floating_point() else tensor.contiguous()
+
+
 def _corrected(call: Call) -> Any:
     op: Any = call.op
     args, kwargs = call.args, call.kwargs
     if op.namespace == "fbgemm" and not op._schema.is_mutable:  # many ignore the strides of indices
-        args, kwargs = tree_map_only(
-            Tensor, lambda t: t if t.is_floating_point() else t.contiguous(), (args, kwargs)
-        )
+        values = int("elementwise" in op.name())  # whose strides the result takes
+        rest, kwargs = tree_map_only(Tensor, _dense_if_index, (args[values:], kwargs))
+        args = (*args[:values], *rest)
     correction = _corrections.get(op._schema.name)
     if correction is None or any(a.is_out for a in op._schema.arguments):
         return op(*args, **kwargs)

@@ -14,14 +14,8 @@ from metas.registry import meta
 SUM, MEAN, MAX = range(3)
 
 
-@meta("aten.embedding", replaces="does not name the op or the argument that it refuses")
-def embedding(
-    weight: Tensor,
-    indices: Tensor,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
+@meta("aten.embedding", replaces="refuses bad arguments with AssertionError")
+def embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
     checks.rank("weight", weight, 2)
     checks.dtype("indices", indices, checks.INDICES)
     return weight.new_empty((*indices.shape, weight.shape[1]))

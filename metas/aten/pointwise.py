@@ -40,11 +40,6 @@ def threshold_backward(grad_output: Tensor, self: Tensor, threshold: float) -> T
     return self * grad_output
 
 
-@meta("aten.addcmul.default", replaces="refuses a fractional value for integers")
-def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
-    return self * tensor1 * tensor2
-
-
 @meta("aten._add_relu.Scalar")
 def add_relu(self: Tensor, other: float, alpha: float = 1) -> Tensor:
     return torch.empty_like(self)
@@ -60,3 +55,10 @@ def binary_cross_entropy(
 @meta("aten.rrelu_with_noise_backward", replaces="promotes the dtype to that of self")
 def rrelu_backward(grad_output: Tensor, self: Tensor, noise: Tensor, *options: Any) -> Tensor:
     return grad_output * (noise if options[2] else self)
+
+
+@meta("aten.angle", replaces="wrong strides for complex numbers")
+def angle(self: Tensor) -> Tensor:
+    if self.is_complex():
+        return self.new_empty(self.shape, dtype=self.dtype.to_real())
+    return torch.empty_like(self, dtype=torch.result_type(self, 1.0))

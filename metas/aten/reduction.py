@@ -48,3 +48,10 @@ def vector_norm(
 def aminmax(self: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     sizes = reduced_shape(self, reduced_dims(self, None if dim is None else [dim]), keepdim)
     return self.new_empty(sizes), self.new_empty(sizes)
+
+
+@meta("aten.logsumexp.default", replaces="cannot take a size that depends on data")
+def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+    require(len(dim) > 0 or self.ndim == 0, "dim must name a dimension")
+    sizes = reduced_shape(self, reduced_dims(self, dim), keepdim)
+    return self.new_empty(sizes, dtype=torch.result_type(self, 1.0))

@@ -37,7 +37,7 @@ def pooling_samples(call: Call) -> None:
     checks.shape("random_samples", call.random_samples, wanted)
 
 
-@validates("aten.addmm.default", "aten.addmm_", "aten.addmv", "aten.addmv_")
+@validates("aten.addmm.default", "aten.addmv")
 def addend(call: Call) -> None:
     is_vector = hasattr(call, "vec")
     product = call.mat.shape[:1] if is_vector else (*call.mat1.shape[:1], *call.mat2.shape[-1:])

@@ -16,9 +16,9 @@ def _laid_out_like(pattern: Tensor, output: Tensor) -> Tensor:
     return torch.empty_like(pattern, dtype=output.dtype)
 
 
-@meta("aten.floor_divide.default", "aten.div.Tensor_mode", wraps=True, replaces=_FAULT)
+@meta("aten.div.Tensor_mode", wraps=True, replaces=_FAULT)
 @meta("aten.copysign.Tensor", "aten.heaviside.default", wraps=True, replaces=_FAULT)
-@meta("aten.logaddexp", "aten.native_dropout_backward", wraps=True, replaces=_FAULT)
+@meta("aten.native_dropout_backward", wraps=True, replaces=_FAULT)
 @meta("aten.hardsigmoid_backward", "aten.hardswish_backward", wraps=True, replaces=_FAULT)
 @meta("aten.hardtanh_backward", "aten.softplus_backward", wraps=True, replaces=_FAULT)
 def as_a_product(torchs: Meta, a: Any, b: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -52,7 +52,7 @@ def pad_backward(torchs: Meta, grad_output: Tensor, self: Tensor, padding: Any) 
 
 
 @meta("aten.normal.float_Tensor", "aten.any.dims", wraps=True, replaces=_FAULT)
-@meta("aten.baddbmm.default", "aten.glu_backward", wraps=True, replaces=_FAULT)
+@meta("aten.glu_backward", wraps=True, replaces=_FAULT)
 @meta("aten._log_softmax_backward_data", wraps=True, replaces=_FAULT)
 def contiguous(torchs: Meta, *args: Any, **kwargs: Any) -> Tensor:
     output = torchs(*args, **kwargs)

@@ -212,3 +212,33 @@ def test_a_model_from_a_file_that_is_no_module(tmp_path):
     (tmp_path / "model.py").write_text("import torch\ndef model(x):\n    return torch.pdist(x)\n")
     model = runpy.run_path(str(tmp_path / "model.py"))["model"]
     assert all(decomps.check(model, torch.randn(rows, 3)).ok for rows in range(3, 13))
+
+
+def test_a_report_with_a_culprit_is_not_ok():
+    """The step's result does not depend on the wrong entry."""
+    report = decomps.check(lambda x: F.silu(x).argmax(), torch.randn(9), spoiled(aten.silu.default))
+    assert (report.ok, report.differences, report.culprits) == (False, {}, [aten.silu.default])
+    assert str(report).startswith("WRONG")
+
+
+def test_a_small_gradient_counts_beside_a_large_one():
+    def loss(x, y):
+        return x.square().sum() + 1e-4 * F.mse_loss(y, y.flip(0).detach())
+
+    table = decomps.table() | {aten.mse_loss_backward.default: lambda grad, x, *_: 0 * x}
+    report = decomps.check(loss, tuple(torch.randn(2, 16, dtype=torch.bfloat16)), table)
+    assert list(report.differences) == ["gradient of input[1]"]
+
+
+def test_other_signs_of_eigenvectors_are_no_fault():
+    report = decomps.check(lambda x: x @ torch.linalg.eigh(x.T @ x)[1], torch.randn(20, 6))
+    assert report.ok
+    assert ["not unique" in note for note in report.notes] == [True]
+
+
+def test_a_branch_is_audited_too():
+    def model(x):
+        return torch.cond(x.sum() > 0, F.silu, torch.cos, (x,))
+
+    report = decomps.check(model, torch.rand(5), spoiled(aten.silu.default), backward=False)
+    assert (report.ok, report.culprits) == (False, [aten.silu.default])

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import decomps
 from decomps.cli import cli, loading
-from tests.helpers import leftovers, ops_in, run_python
+from tests.helpers import Function, leftovers, ops_in, run_python
 
 aten = torch.ops.aten
 STOCK = "torch._decomp:core_aten_decompositions"
@@ -234,3 +234,13 @@ def test_the_library_does_not_import_the_command_line_s_libraries():
         subprocess.run([{sys.executable!r}, "-m", "decomps", "--help"], check=True)
     """
     assert "Exit status" in run_python(code).stdout
+
+
+def test_lower_writes_a_program_with_a_loop(tmp_path):
+    inputs = torch.randn(6, 6) + 6 * torch.eye(6), torch.randn(6, 2)
+    source, output = tmp_path / "in.pt2", tmp_path / "out.pt2"
+    torch.export.save(torch.export.export(Function(torch.linalg.solve), inputs), source)
+    assert run("lower", source, "-o", output).exit_code == 0
+    torch.testing.assert_close(
+        torch.export.load(output).module()(*inputs), torch.linalg.solve(*inputs)
+    )

@@ -2,7 +2,8 @@ import itertools
 
 import torch
 
-from tests.sampling import call, refused, samples
+from metas.checks import INTEGERS
+from tests.sampling import call, declines, refused, samples
 
 STRIP = "fbgemm.jagged_to_padded_dense_backward"
 
@@ -161,3 +162,18 @@ def bad_products(m):
 @samples("fbgemm.pack_segments_backward")
 def unpackings(m):
     yield call(m(3, 4, m.d + 1), m.ints([2, 0, 3]), 5, 4)
+
+
+# These kernels take such dtypes only where there are no values.
+for name in (
+    "batched_dense_vec_jagged_2d_mul",
+    "jagged_dense_bmm",
+    "jagged_jagged_bmm",
+    "jagged_softmax",
+):
+    declines(
+        "no decomposition for",
+        f"fbgemm.{name}_forward",
+        f"fbgemm.{name}_backward",
+        dtypes=[torch.complex64, torch.bool, *INTEGERS],
+    )

@@ -102,3 +102,18 @@ def test_ctc_with_joined_targets_breaks_no_graph():
     inputs = [leaf(20, 3, 6), torch.randint(1, 6, (9,)), *lengths]
     assert_same_step(torch.compile(step, backend="decomps"), step, inputs, rtol=1e-4, atol=1e-4)
     assert not torch._dynamo.utils.counters["graph_break"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("counts_padding", [True, False])
+def test_the_gradient_of_an_average_that_overhangs(counts_padding):
+    def step(x):
+        options = {"ceil_mode": True, "count_include_pad": counts_padding}
+        pools = (
+            F.avg_pool1d(x[0], 3, 2, **options),
+            F.avg_pool2d(x, 3, 2, 1, **options),
+            F.avg_pool3d(x, 3, 2, **options),
+        )
+        return torch.cat([pool.flatten() for pool in pools])
+
+    assert_same_step(torch.compile(step, backend="decomps"), step, [leaf(2, 4, 6, 8)])

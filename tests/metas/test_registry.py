@@ -96,3 +96,14 @@ def test_bags_train_on_the_meta_device(mode):
     assert (output.shape, weight.grad.shape) == ((3, 4), (9, 4))
     assert len(offset2bag) == (0 if mode == 0 else 7)
     assert scales is None or scales.grad.shape == (7,)
+
+
+def test_a_user_may_replace_a_meta_that_we_only_guard(monkeypatch):
+    guard = registry.records[aten.silu.default, "amendment"]
+    monkeypatch.setattr(registry, "records", dict(registry.records))
+    metas.register(aten.silu.default, replaces="a test")(lambda self: self.new_empty(7))
+    try:
+        assert aten.silu(torch.empty(3, device="meta")).shape == (7,)
+    finally:
+        registry.records[aten.silu.default, "meta"].uninstall()
+        guard.install()

@@ -66,7 +66,7 @@ def _row_order(pivots: Tensor, rows: Size) -> Tensor:
     return for_loop(pivots.shape[-1], _swap, [order], [(pivots.long() - 1).clamp(0, rows - 1)])[0]
 
 
-@decomposition("aten.lu_unpack", dtypes=LAPACK_DTYPES)
+@decomposition("aten.lu_unpack", upcast=False)
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:

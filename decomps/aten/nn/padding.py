@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
@@ -36,7 +37,13 @@ def reflection_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence
     return by_torchs_entry(grad_output, self, padding)
 
 
-@decomposition("aten.im2col", "aten.col2im", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+@decomposition(
+    "aten.im2col",
+    "aten.col2im",
+    dtypes=(*INEXACT, torch.bool),
+    upcast=False,
+    replaces=TAKES_INTEGERS,
+)
 def folding(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
     return by_torchs_entry(*args, **kwargs)

@@ -20,7 +20,7 @@ def jagged_to_padded_dense(
     return to_padded(values, offsets, max_lengths, padding_value)
 
 
-@decomposition("aten._padded_dense_to_jagged_forward", upcast=False, dtypes=NON_COMPLEX)
+@decomposition("aten._padded_dense_to_jagged_forward", upcast=False)
 def padded_dense_to_jagged(
     dense: Tensor, offsets: Sequence[Tensor], total_L: Size | None = None
 ) -> Tensor:

@@ -91,10 +91,10 @@ def copysign(self: Tensor, other: Operand) -> Tensor:
     return with_sign_of(sign, size)
 
 
-@decomposition("aten.hypot", dtypes=FLOATS)
+@decomposition("aten.hypot")
 def hypot(self: Tensor, other: Tensor) -> Tensor:
     """max sqrt(1 + (min / max)^2), which does not overflow. An infinity wins over a NaN."""
-    a, b = (t.abs() for t in promoted(self, other))
+    a, b = (t.abs() for t in float_operands(self, other))
     large = torch.maximum(a, b)
     ratio = torch.where(large == 0, 0, torch.minimum(a, b) / large)
     return torch.where(a.isinf() | b.isinf(), math.inf, large * (1 + ratio * ratio).sqrt())

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from decomps.blocks.extremes import peak_along
 from decomps.blocks.indexing import scalar
+from decomps.blocks.matrices import real_part
+from decomps.blocks.precision import as_float
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.aten.reduction import reduced_dims
@@ -46,11 +49,23 @@ def dist(self: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(self - other, p)
 
 
+@decomposition("aten.logsumexp.default", replaces="cannot take a size that depends on data")
+def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+    """max + log sum exp(x - max). Of nothing, -inf."""
+    values, dims = as_float(self), reduced_dims(self, dim)
+    peak = real_part(values)
+    for d in dims:
+        peak = peak_along(peak, d)
+    peak = torch.where(peak.isinf(), 0, peak)
+    result = (values - peak).exp().sum(dims, True).log() + peak
+    return result if keepdim else result.squeeze(dims)
+
+
 def _count(self: Tensor, dims: Sequence[int]) -> Size:
     return math.prod(self.shape[d] for d in dims)
 
 
-@decomposition("aten.mean.default", "aten.mean.dim", upcast=False, dtypes=INEXACT)
+@decomposition("aten.mean.default", "aten.mean.dim", upcast=False)
 def mean(
     self: Tensor,
     dim: Sequence[int] | None = None,

@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import definite, matrix, regular
-from tests.sampling import call, opinfo, samples
+from tests.sampling import call, declines, opinfo, samples
 
 opinfo("linalg.svdvals", "aten._linalg_svd")
 opinfo("linalg.eigvalsh", "aten._linalg_eigh")
@@ -37,3 +37,6 @@ def lstsq(m):
         for shape in [(m.b + 2, m.b + 1), (m.b + 1, m.b + 3)]:
             for sides in [(m.c + 1,), ()]:
                 yield call(regular(m, 2, *shape), matrix(m, 2, shape[0], *sides), driver=driver)
+
+
+declines("no decomposition for", "aten._linalg_eigh", "aten._linalg_svd", dtypes=[torch.complex64])

@@ -199,7 +199,7 @@ def test_failures_raise_as_in_eager(op, fill, message, size):
     a = torch.full((size, size), float(fill))
     run, traced = compiled(op)
     for each in (op, run):
-        with pytest.raises(RuntimeError, match=message):
+        with pytest.raises(linalg.LinAlgError, match=message):
             each(a)
     assert not leftovers(*traced)
 
@@ -213,7 +213,7 @@ def test_an_exported_program_raises_too():
     program = decomps.lower(torch.export.export(Inverse(), (a,)))
     assert not leftovers(program.graph_module)
     torch.testing.assert_close(program.module()(a), linalg.inv(a), rtol=1e-3, atol=1e-4)
-    with pytest.raises(RuntimeError, match="singular"):
+    with pytest.raises(linalg.LinAlgError, match="singular"):
         program.module()(torch.ones(5, 5))
 
 
@@ -300,3 +300,31 @@ def test_the_short_time_fourier_transform_and_its_inverse_train(onesided):
     run, traced = compiled(filtered)
     assert_same_step(run, filtered, [t.requires_grad_() for t in inputs], rtol=1e-3, atol=1e-3)
     assert not leftovers(*traced)
+
+
+@pytest.mark.parametrize("size", [3, 7])
+def test_an_infinity_gives_nan_singular_values_in_its_own_matrix(size):
+    a = torch.randn(2, size, size)
+    a[0, 1, 0] = math.inf
+    for op in (linalg.svdvals, linalg.pinv):
+        got = lowered(op, a)
+        assert got[0].isnan().all()
+        torch.testing.assert_close(got[1], op(a[1]), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        linalg.pinv,
+        lambda a: linalg.pinv(a.mH @ a, hermitian=True),
+        lambda a: linalg.lstsq(a, a.conj(), driver="gelsd").solution,
+        lambda a: linalg.lstsq(a.mT, a[:3], driver="gels").solution,
+        lambda a: (lambda u, s, vh: u * s @ vh)(*linalg.svd(a.mT, False)),
+        lambda a: (lambda w, v: v * w @ v.mH)(*linalg.eigh(a.mH @ a)),
+    ],
+    ids=["pinv", "hermitian", "lstsq", "gels", "svd", "eigh"],
+)
+def test_complex_results_are_right_on_the_first_compiled_call(op):
+    """That call runs in a dispatch mode of torch's, where a kernel loses its own conjugations."""
+    a = torch.randn(5, 3, dtype=torch.complex128)
+    torch.testing.assert_close(compiled(op)[0](a), op(a))

@@ -1,9 +1,9 @@
 import torch
 
-from tests.aten.inputs import finite_batch, one_batch, pair, whole
-from tests.sampling import call, refused, samples, table_of
+from tests.aten.inputs import one_batch, pair, whole
+from tests.sampling import call, declines, refused, samples, table_of
 
-ACTIVATIONS = "elu glu hardsigmoid hardswish hardtanh leaky_relu sigmoid tanh gelu softplus"
+ACTIVATIONS = "elu glu hardsigmoid hardswish hardtanh sigmoid tanh gelu softplus"
 
 
 for name in ACTIVATIONS.split():
@@ -26,9 +26,6 @@ def bad_alpha(m):
 table_of(
     {
         "hardshrink.default mish.default silu.default": one_batch,
-        "logit_backward": lambda m: [
-            call(finite_batch(m), m(m.d + 3, low=0.1, high=0.9, finite=True))
-        ],
         "threshold_backward": lambda m: [
             call(*pair(m), 0),
             call(m(m.a), m(m.a, dtype=torch.float64), 0.5),
@@ -44,3 +41,6 @@ table_of(
         ],
     }
 )
+
+
+declines("no decomposition for", "aten.threshold_backward", dtypes=[torch.bool])

@@ -27,7 +27,7 @@ def utterances(m):
     yield call(log_probs(m, 5, 2, 4), repeats, [0, 0], [0, 2])
     yield call(log_probs(m, 5, 2, 4), repeats, [5, 1], [0, 0])
     yield call(log_probs(m, 70, 2, 4), repeats, [70, 33], [3, 2])
-    if m.non_finite:
+    if m.non_finite and m.dtype.is_floating_point:
         impossible = log_probs(m, 6, 2, 4)
         impossible[1, 0, 1] = impossible[2, 1, 3] = -math.inf
         yield call(impossible, repeats, [6, 6], [3, 2])

@@ -2,7 +2,8 @@ import itertools
 
 import torch
 
-from tests.sampling import call, opinfo, refused, samples
+from metas.checks import INTEGERS
+from tests.sampling import call, declines, opinfo, refused, samples
 
 BAGS = ("aten._embedding_bag", "aten._embedding_bag_forward_only")
 BAG_BACKWARDS = ("aten._embedding_bag_backward", "aten._embedding_bag_per_sample_weights_backward")
@@ -104,3 +105,7 @@ def bad_bags(m):
     yield "per_sample_weights", call(weight, indices, m.ints([0]), False, 0, False, m(3).double())
     yield "per_sample_weights", call(weight, indices, m.ints([0]), False, 0, False, m(2))
     yield "per_sample_weights", call(weight, indices, m.ints([0]), False, 1, False, m(3))
+
+
+declines("a sparse result", "aten._embedding_bag_backward")
+declines("truncates", "aten.embedding_dense_backward", dtypes=[torch.bool, *INTEGERS])

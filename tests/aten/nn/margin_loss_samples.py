@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import finite_batch, pair
-from tests.sampling import call, opinfo, samples
+from tests.sampling import call, declines, opinfo, samples
 
 opinfo("nn.functional.multilabel_margin_loss", "aten.multilabel_margin_loss_forward")
 opinfo("nn.functional.multilabel_margin_loss", "aten.multilabel_margin_loss_backward")
@@ -29,3 +29,11 @@ def margins(m):
         yield call(
             m(m.a, m.b + 1), m.index(m.b + 1, m.a), p, 0.5, m(m.b + 1, finite=True), reduction
         )
+
+
+declines(
+    "no decomposition for",
+    "aten.soft_margin_loss",
+    "aten.soft_margin_loss_backward",
+    dtypes=[torch.complex64],
+)

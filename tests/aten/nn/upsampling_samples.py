@@ -1,5 +1,7 @@
+import torch
+
 from tests.aten.inputs import image
-from tests.sampling import call, opinfo, samples
+from tests.sampling import call, declines, opinfo, samples
 
 opinfo(
     "_upsample_bilinear2d_aa",
@@ -30,3 +32,12 @@ for kind in ("bilinear", "bicubic"):
             yield call(image(m, 2, finite=True), [3, 13], align)
         yield call(m(1, 2, 9, 7, finite=True), [3, 10], False, 0.4, 1.5)
         yield call(m(1, 2, 9, 7, finite=True), [1, 7], True)
+
+
+# The kernel for bytes computes in fixed point.
+declines(
+    "no decomposition for",
+    "aten._upsample_bicubic2d_aa.default",
+    "aten._upsample_bilinear2d_aa.default",
+    dtypes=[torch.uint8],
+)

@@ -1,6 +1,7 @@
 import torch
 
-from tests.sampling import call, refused, table_of
+from metas.checks import INTEGERS
+from tests.sampling import call, declines, refused, table_of
 
 DEFAULT = {"generator": None}
 
@@ -61,3 +62,17 @@ table_of(
         ],
     }
 )
+
+
+declines(
+    "no decomposition for",
+    "aten.normal",
+    "aten.uniform",
+    "aten.rrelu_with_noise_backward",
+    dtypes=[torch.complex64],
+)
+declines("so wide a range", "aten.random", dtypes=[torch.float64])
+
+
+declines("no decomposition for", "aten.rrelu_with_noise_backward", dtypes=[torch.bool, *INTEGERS])
+declines("no decomposition for", "aten.rrelu_with_noise_functional", dtypes=[torch.float16])

@@ -1,6 +1,6 @@
 import torch
 
-from tests.sampling import call, samples
+from tests.sampling import call, declines, samples
 
 
 @samples("aten.complex", "aten.polar")
@@ -16,3 +16,6 @@ def complex_numbers(m):
 @samples("aten.angle")
 def real_numbers(m):
     yield call(m(m.a, m.b))
+
+
+declines("no decomposition for", "aten.complex", dtypes=[torch.float16])  # few ops take complex32

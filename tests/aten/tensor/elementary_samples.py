@@ -3,7 +3,7 @@ import math
 import torch
 
 from tests.aten.inputs import binary, unary, whole
-from tests.sampling import call, opinfo, refused, table_of
+from tests.sampling import call, declines, opinfo, refused, table_of
 
 opinfo("log1p", "aten.log1p.default")
 opinfo("expm1", "aten.expm1.default")
@@ -56,4 +56,15 @@ table_of(
             call(whole(m, m.b), 3, rounding_mode="trunc"),
         ],
     }
+)
+
+
+# These are core, so their complex forms stay in the graph.
+COMPLEX = "acos acosh asin asinh atan atanh cosh expm1 log1p sinh tan tanh"
+for name in COMPLEX.split():
+    declines("no decomposition for", f"aten.{name}.default", dtypes=[torch.complex64])
+
+
+declines(
+    "no decomposition for", "aten.div.Scalar_mode", "aten.div.Tensor_mode", dtypes=[torch.complex64]
 )

@@ -1,6 +1,6 @@
 import torch
 
-from tests.sampling import call, samples, table_of
+from tests.sampling import call, declines, samples, table_of
 
 for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_window"):
     for overload, rest in {
@@ -40,3 +40,6 @@ table_of(
         ],
     }
 )
+
+
+declines("torch.bool", "aten.linspace")

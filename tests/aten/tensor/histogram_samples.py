@@ -1,6 +1,7 @@
 import torch
 
-from tests.sampling import call, opinfo, refused, table_of
+from metas.checks import INTEGERS
+from tests.sampling import call, declines, opinfo, refused, table_of
 
 opinfo("histc", "aten.histc.default")
 opinfo("bincount", "aten.bincount.default")
@@ -49,4 +50,23 @@ table_of(
             call(points(m), [edges(m), edges(m)[1:]], weight=m(m.d + 2))
         ],
     }
+)
+
+
+# In 16 bits, the rounding of the kernel's edges decides the bins.
+declines(
+    "no decomposition for",
+    "aten.histogram",
+    "aten._histogramdd_bin_edges",
+    "aten._histogramdd_from_bin_cts",
+    "aten._histogramdd_from_bin_tensors",
+    dtypes=[torch.float16, torch.bfloat16],
+)
+
+
+# Given a range, this kernel takes any dtype.
+declines(
+    "no decomposition for",
+    "aten._histogramdd_bin_edges",
+    dtypes=[torch.complex64, torch.bool, *INTEGERS],
 )

@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import cube
-from tests.sampling import call, opinfo, refused, table_of
+from tests.sampling import call, declines, opinfo, refused, table_of
 
 opinfo("index_add", "aten.index_add.default")
 opinfo("put", "aten.put.default")
@@ -90,3 +90,6 @@ table_of(
         ],
     }
 )
+
+
+declines("no decomposition for", "aten.index_reduce", dtypes=[torch.complex64, torch.bool])

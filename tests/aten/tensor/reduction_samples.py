@@ -22,6 +22,7 @@ def norms(m):
         yield call(m(m.a, m.b, m.c), order, [0, -1], order > 0)
     yield call(m(m.a, m.b))
     yield call(m(), 3)
+    yield call(m(0, 3), -math.inf, [1])
 
 
 table_of(
@@ -47,3 +48,14 @@ table_of(
         ],
     }
 )
+
+
+opinfo("logsumexp", "aten.logsumexp.default")
+
+
+@samples("aten.logsumexp.default")
+def exponents(m):
+    yield call(m(m.a, m.b, m.c), [0, -1], True)
+    yield call(m(m.a, m.b), [1])
+    yield call(m(0, m.b), [0])
+    yield call(m(), [0])

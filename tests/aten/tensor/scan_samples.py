@@ -1,5 +1,7 @@
+import torch
+
 from tests.aten.inputs import ties
-from tests.sampling import call, opinfo, table_of
+from tests.sampling import call, declines, opinfo, table_of
 
 opinfo("cummax", "aten.cummax.default")
 opinfo("cummin", "aten.cummin.default")
@@ -23,4 +25,13 @@ table_of(
         "cumsum.default cumprod.default cummax.default cummin.default": scans,
         "logcumsumexp.default": scans,
     }
+)
+
+
+declines(
+    "no decomposition for",
+    "aten.cummax.default",
+    "aten.cummin.default",
+    "aten.logcumsumexp.default",
+    dtypes=[torch.complex64],
 )

@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import ties
-from tests.sampling import call, opinfo, table_of
+from tests.sampling import call, declines, opinfo, table_of
 
 opinfo("kthvalue", "aten.kthvalue.default")
 opinfo("median", "aten.median.dim")
@@ -58,3 +58,6 @@ table_of(
         "bucketize.Scalar": lambda m: [call(1, table(m, m.d))],
     }
 )
+
+
+declines("no decomposition for", "aten.searchsorted", "aten.bucketize", dtypes=[torch.bool])

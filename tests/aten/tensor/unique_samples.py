@@ -1,5 +1,5 @@
 from tests.aten.inputs import ties
-from tests.sampling import call, opinfo, table_of
+from tests.sampling import call, declines, opinfo, table_of
 
 opinfo("unique", "aten.unique_dim", "aten._unique2")
 opinfo("unique_consecutive", "aten.unique_consecutive")
@@ -17,4 +17,9 @@ table_of(
         "unique_dim_consecutive": lambda m: uniques(m, 0),
         "unique_consecutive": lambda m: [*uniques(m), call(ties(m, 2, 9), True, True, -1)],
     }
+)
+
+
+declines(
+    "an empty tensor", "aten.unique_consecutive", "aten.unique_dim", "aten.unique_dim_consecutive"
 )
