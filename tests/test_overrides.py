@@ -36,6 +36,7 @@ REPLACED_METAS = [
 ]
 VARIANTS += [
     {"layout": "channels_last"},
+    {"layout": "strided"},
     {"dtype": torch.complex64, "layout": "transposed"},
     {"sizes": (0, 2, 0, 3, 1)},
 ]
@@ -120,6 +121,11 @@ def description(call, is_symbolic):
 def test_torchs_meta_has_a_fault(op):
     """It differs from ours, which the other tests hold to the kernel."""
     record, calls = meta_registry.meta_record(op), meta_calls(op)
+    if "depends on data" in record.replaces:
+        on_a_size_from_data(op, valid_calls(op, Maker())[0])
+        with stock_torch(), pytest.raises(GuardOnDataDependentSymNode):
+            on_a_size_from_data(op, valid_calls(op, Maker())[0])
+        return
     for is_symbolic, batch in itertools.product((False, True), (calls[:30], calls[30:])):
         ours = [description(each, is_symbolic) for each in batch]
         record.uninstall()

@@ -164,7 +164,7 @@ def _exact_quotient(multiple: Tensor, b: Tensor) -> Tensor:
     return quotient
 
 
-@decomposition("aten.div.Tensor_mode", "aten.div.Scalar_mode", dtypes=NON_COMPLEX)
+@decomposition("aten.div.Tensor_mode", "aten.div.Scalar_mode", dtypes=REALS)
 def div(self: Tensor, other: Tensor | float, *, rounding_mode: str | None) -> Tensor:
     """(a - fmod(a, b)) / b, less one to round down. As in Python, that is not floor(a / b)."""
     if rounding_mode is None:

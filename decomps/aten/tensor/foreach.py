@@ -75,9 +75,9 @@ def for_each(*args: Any, plain: Any = None, **kwargs: Any) -> list[Tensor]:
 
 @decomposition("aten._foreach_addcdiv", use_meta=False, fixed={"combine": torch.addcdiv})
 @decomposition("aten._foreach_addcmul", use_meta=False, fixed={"combine": torch.addcmul})
-def add_scaled(*args: Any, combine: Callable[..., Tensor]) -> list[Tensor]:
+def add_scaled(*args: Any, combine: Callable[..., Tensor], **value: Any) -> list[Tensor]:
     """As the others, but one tensor may hold the scalars of all elements."""
     if isinstance(args[-1], Tensor):
         require(args[-1].shape == (len(args[0]),), "scalars must hold one value for each tensor")
         args = (*args[:-1], args[-1].unbind())
-    return for_each(*args, plain=functools.partial(_add_scaled, combine))
+    return for_each(*args, plain=functools.partial(_add_scaled, combine), **value)

@@ -66,5 +66,8 @@ for name in COMPLEX.split():
 
 
 declines(
-    "no decomposition for", "aten.div.Scalar_mode", "aten.div.Tensor_mode", dtypes=[torch.complex64]
+    "no decomposition for",
+    "aten.div.Scalar_mode",
+    "aten.div.Tensor_mode",
+    dtypes=[torch.complex64, torch.bool],
 )
