@@ -1,6 +1,8 @@
 """Every registered entry, through the harness. Adding an op needs only its samples."""
 
+import dataclasses
 import math
+import re
 import zlib
 
 import pytest
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 import metas
 from decomps.core import registry
 from decomps.core.entry import recording_declines
-from decomps.testing import Harness
+from decomps.testing import Harness, assert_entry_matches_kernel, tracing
+from decomps.verify.calls import is_random, tensors_in
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
 from tests.sampling import Maker, is_expected_decline, opinfo_calls, sources, valid_calls
 
@@ -50,6 +53,18 @@ def maker_for(op, device, **variant):
     return Maker(device=device, **variant)
 
 
+def takes_a_total(op):
+    names = r"total_L|num_dense_output_rows|\w+_lengths_sum"
+    optional = [a.name for a in op._schema.arguments if a.has_default_value()]
+    return any(re.fullmatch(names, name) for name in optional) or "lengths_range" in op.name()
+
+
+def has_unknown_sizes(call):
+    return any(
+        isinstance(n, torch.SymInt) for t in tensors_in(tracing.on_fake(call)) for n in t.shape
+    )
+
+
 def test_everything_built_in_fits_this_torch():
     default_table()
     assert [str(row) for row in metas.status() if row.state == "skipped"] == []
@@ -73,6 +88,27 @@ def test_matches_eager(op, kind, device, exhaustive):
     assert seen, f"{op} has no samples"
     if kind == "plain":
         assert set(seen) == {"matched"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [op for op in OPS if not is_random(op)], ids=str)
+def test_the_entry_itself_matches_the_kernel(op, device):
+    """Autograd replaces a composite op before a table sees it; export does not."""
+    entry = table_for(op)[op]
+    for each in spread(valid_calls(op, maker_for(op, device)), 8):
+        assert entry(*each.args, **each.kwargs) is not NotImplemented
+        assert_entry_matches_kernel(op, entry, *each.args, **each.kwargs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [op for op in OPS if takes_a_total(op)], ids=str)
+def test_a_total_that_the_caller_gives_spares_reading_it(op):
+    """Reading a size from a tensor makes the device wait, and the graph dynamic."""
+    calls = [each for each in valid_calls(op, Maker()) if not has_unknown_sizes(each)]
+    assert calls
+    for each in calls:
+        entry = dataclasses.replace(each, op=table_for(op)[op])
+        assert not has_unknown_sizes(entry)
 
 
 @pytest.mark.slow

@@ -34,6 +34,10 @@ UNJUDGED = {
 }
 
 
+def taking(name):
+    return [op for op in OPS if any(argument.name == name for argument in op._schema.arguments)]
+
+
 def in_place(call):
     packet = getattr(getattr(torch.ops, call.op.namespace), f"{call.op._opname}_", None)
     form = getattr(packet, call.op._overloadname, None)
@@ -84,3 +88,17 @@ def test_declared_calls_are_refused_with_the_cause(op):
             assert Harness(table_for(op)).check(op, *args, **kwargs) == "refused", word
             with pytest.raises(Exception, match=rf"{op}: .*{word}"):
                 registry.entries()[op](*args, **kwargs)
+
+
+@pytest.mark.parametrize("op", taking("check_errors"), ids=str)
+def test_a_singular_matrix_raises_only_if_errors_are_checked(op):
+    args = [torch.tensor([[1.0, 2], [2, 4]]), torch.ones(2)][: 1 + ("solve" in op.name())]
+    with Lowered(table_for(op)):
+        assert op(*args)[-1] == 2
+        with pytest.raises(torch.linalg.LinAlgError):
+            op(*args, check_errors=True)
+
+
+@pytest.mark.parametrize("op", taking("pivot"), ids=str)
+def test_lu_without_pivots_is_refused_on_the_cpu(op):
+    assert Harness(table_for(op)).check(op, torch.eye(2), pivot=False) == "refused"

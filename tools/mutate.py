@@ -5,6 +5,7 @@ declines everything. The tests are collected once, and run in this process.
 """
 
 import dataclasses
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ EQUIVALENT = {
     r"unique.* drop sorted$": "the result is always sorted",
     r"flash.* drop dropout_p|segment_reduce.* drop indices": "the kernel takes only the default",
     r"drop (unroll_dim|check_length)$|svd.* drop driver": "it changes no result",
+    r"unique_dim.* drop return_": "the CPU's kernel always returns both",
     r"bin_edges.* drop (weight|density)": "it changes no result",
 }
 
@@ -120,6 +122,7 @@ def _any_fails(tests: list[Any]) -> bool:
 
 def main(pattern: str = "") -> int:
     torch.set_num_threads(1)
+    logging.disable(logging.CRITICAL)  # torch logs every invalid call that a meta refuses
     campaign = Campaign(pattern)
     files = ["tests/test_entries.py", "tests/test_invalid.py", "tests/aten/random"]
     pytest.main(["--all", "-qs", "--tb=no", "-W", "ignore", *files], plugins=[campaign])

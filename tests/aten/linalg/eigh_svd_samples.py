@@ -22,6 +22,7 @@ def svd(m):
     yield call(regular(m, 2, m.c))
     yield call(regular(m, m.b, m.b), True)
     yield call(regular(m, m.b, m.d), False, False)
+    yield call(regular(m, m.d, m.b), True)
 
 
 @samples("aten.linalg_pinv.atol_rtol_tensor")
@@ -29,6 +30,7 @@ def pinv(m):
     yield call(regular(m, m.a, m.d, m.b))
     yield call(regular(m, m.b, m.d), atol=m.tensor(1.7, torch.float64))
     yield call(definite(m, m.b, m.b), rtol=m.tensor(0.01, torch.float64), hermitian=True)
+    yield call(definite(m, m.a, m.a).tril(), hermitian=True)  # the upper half is not read
 
 
 @samples("aten.linalg_lstsq")
@@ -37,6 +39,8 @@ def lstsq(m):
         for shape in [(m.b + 2, m.b + 1), (m.b + 1, m.b + 3)]:
             for sides in [(m.c + 1,), ()]:
                 yield call(regular(m, 2, *shape), matrix(m, 2, shape[0], *sides), driver=driver)
+    if m.device == "cpu":
+        yield call(regular(m, 6, 3), matrix(m, 6, 2), 0.5, driver="gelsd")
 
 
 declines("no decomposition for", "aten._linalg_eigh", "aten._linalg_svd", dtypes=[torch.complex64])

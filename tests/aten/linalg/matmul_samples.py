@@ -17,9 +17,15 @@ table_of(
             call(m(m.a, m.b), m(m.a), m(m.b), beta=0),
             call(m(m.b, dtype=torch.float64), m(m.a), m(m.b), alpha=2),
         ],
-        "linalg_cross": lambda m: [call(m(m.b, 3, finite=True), m(m.b, 3, finite=True))],
+        "linalg_cross": lambda m: [
+            call(m(m.b, 3, finite=True), m(m.b, 3, finite=True)),
+            call(m(3, 3, finite=True), m(3, 1, finite=True), dim=0),
+        ],
         "mv": lambda m: [call(m(m.a, m.b), m(m.b))],
-        "baddbmm.default": lambda m: [call(m(m.a, m.b, m.d), m(m.a, m.b, m.c), m(m.a, m.c, m.d))],
+        "baddbmm.default": lambda m: [
+            call(m(m.a, m.b, m.d), m(m.a, m.b, m.c), m(m.a, m.c, m.d), **factors)
+            for factors in ({}, {"beta": 3, "alpha": 2})
+        ],
         "addmm.default": lambda m: [
             call(m(m.c), m(m.a, m.b), m(m.b, m.c), beta=b, alpha=2) for b in (3, 0)
         ],

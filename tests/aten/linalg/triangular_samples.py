@@ -23,6 +23,7 @@ def solve_triangular(m):
 def triangular_solve(m):
     yield call(matrix(m, m.a, m.b, m.c), factor(m, m.b, m.b, upper=True))
     yield call(matrix(m, m.a, m.c), factor(m, m.a, m.a), False, True)
+    yield call(matrix(m, m.a, m.c), factor(m, m.a, m.a), False, False, True)
 
 
 @samples("aten.cholesky_solve", "aten._cholesky_solve_helper")

@@ -10,6 +10,21 @@ for name in ACTIVATIONS.split():
     samples(f"aten.{name}.default", reaches=f"aten.{name}_backward")(one_batch)
 
 
+@samples("aten.glu.default", reaches="aten.glu_backward")
+def halves(m):
+    yield call(m(2 * m.a + 2, m.b + 1, finite=True), 0)
+
+
+@samples("aten.softplus.default", reaches="aten.softplus_backward")
+def sharpness(m):
+    yield call(m(m.a, m.b, finite=True), 2.0, 1.5)
+
+
+@samples("aten.gelu.default", reaches="aten.gelu_backward")
+def approximation(m):
+    yield call(m(m.a, m.b, finite=True), approximate="tanh")
+
+
 samples("aten.log_sigmoid_forward", reaches="aten.log_sigmoid_backward")(one_batch)
 
 
@@ -25,7 +40,8 @@ def bad_alpha(m):
 
 table_of(
     {
-        "hardshrink.default mish.default silu.default": one_batch,
+        "hardshrink.default": lambda m: [*one_batch(m), call(m(m.a, m.b), 1.25)],
+        "mish.default silu.default": one_batch,
         "threshold_backward": lambda m: [
             call(*pair(m), 0),
             call(m(m.a), m(m.a, dtype=torch.float64), 0.5),

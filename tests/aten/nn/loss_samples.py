@@ -4,7 +4,7 @@ import math
 import torch
 
 from tests.aten.inputs import pair
-from tests.sampling import call, opinfo, refused, samples, table_of
+from tests.sampling import call, opinfo, refused, samples
 
 opinfo("nn.functional.mse_loss", "aten.mse_loss", "aten.mse_loss_backward")
 opinfo("nn.functional.huber_loss", "aten.huber_loss", "aten.huber_loss_backward")
@@ -101,4 +101,8 @@ def bad_probabilities(m):
     yield "self", call(m.tensor([-0.5]), m.tensor([1]))
 
 
-table_of({"binary_cross_entropy_with_logits": lambda m: [call(*pair(m))]})
+@samples("aten.binary_cross_entropy_with_logits")
+def logits(m):
+    yield call(*pair(m))
+    weights = m(m.a, m.b, finite=True), m(m.b, low=0, finite=True)
+    yield call(m(m.a, m.b, finite=True), m(m.a, m.b, low=0, high=1, finite=True), *weights, 0)

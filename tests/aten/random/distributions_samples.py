@@ -18,6 +18,16 @@ def made(m, *first, **options):
     return [call(*first, [m.a, m.b], device=m.device, **options)]
 
 
+def like(m, *bounds, **options):
+    other = {"dtype": torch.float64, "memory_format": torch.channels_last}
+    yield call(grid(m), *bounds, **options)
+    yield call(m(2, 3, 2, 2, finite=True), *bounds, **options, **other)
+
+
+def integers(m, *bounds):
+    return made(m, *bounds, **DEFAULT) + made(m, *bounds, dtype=torch.int16, **DEFAULT)
+
+
 @refused("aten.bernoulli.default")
 def bad_chances(m):
     yield "p", call(m.tensor([1.5]))
@@ -31,17 +41,20 @@ def bad_weights(m):
 
 table_of(
     {
-        "rand_like.default randn_like.default random.default": lambda m: [call(grid(m))],
-        "rand_like.generator randn_like.generator": lambda m: [call(grid(m), **DEFAULT)],
+        "rand_like.default randn_like.default": like,
+        "random.default": lambda m: [call(grid(m))],
+        "rand_like.generator randn_like.generator": lambda m: like(m, **DEFAULT),
         "rand.generator randn.generator": lambda m: made(m, **DEFAULT),
         "randint.default": lambda m: made(m, 2, dtype=m.dtype.to_real()),
-        "randint.generator": lambda m: made(m, 9, **DEFAULT),
+        "randint.generator": lambda m: integers(m, 9),
         "randint.low": lambda m: made(m, -3, 9, dtype=torch.int32),
-        "randint.low_generator": lambda m: made(m, -3, 9, **DEFAULT),
-        "randint_like.default random.to": lambda m: [call(grid(m), 2)],
-        "randint_like.generator": lambda m: [call(grid(m), 2, **DEFAULT)],
-        "randint_like.low_dtype random.from": lambda m: [call(grid(m), 0, 2)],
-        "randint_like.low_generator_dtype": lambda m: [call(grid(m), 0, 2, **DEFAULT)],
+        "randint.low_generator": lambda m: integers(m, -3, 9),
+        "randint_like.default": lambda m: like(m, 2),
+        "random.to": lambda m: [call(grid(m), 2)],
+        "randint_like.generator": lambda m: like(m, 2, **DEFAULT),
+        "randint_like.low_dtype": lambda m: like(m, 0, 2),
+        "random.from": lambda m: [call(grid(m), 0, 2)],
+        "randint_like.low_generator_dtype": lambda m: like(m, 0, 2, **DEFAULT),
         "bernoulli.default": lambda m: [call(chances(m, m.a, m.b))],
         "bernoulli.p geometric": lambda m: [call(grid(m), 0.3)],
         "bernoulli.Tensor": lambda m: [call(grid(m), chances(m, m.b))],
@@ -51,7 +64,8 @@ table_of(
         "normal.Tensor_Tensor": lambda m: [call(grid(m), chances(m, m.b))],
         "normal.float_float": lambda m: made(m, 1.0, 2.0),
         "multinomial": lambda m: [
-            call(chances(m, m.a + 1, m.d + 2), 2, again) for again in (False, True)
+            call(chances(m, m.a + 1, m.d + 2), count, again)
+            for count, again in [(2, False), (m.d + 3, True)]
         ],
         "rrelu_with_noise_functional": lambda m: [
             call(grid(m).contiguous(), grid(m).contiguous(), 0.1, 0.3, training)

@@ -61,6 +61,21 @@ def test_a_category_without_weight_is_never_drawn():
         assert set(torch.multinomial(WEIGHTS, N, True).tolist()) == {1, 2, 4}
 
 
+@pytest.mark.parametrize(
+    ("op", "rest"),
+    [
+        (aten.bernoulli.default, ()),
+        (aten.bernoulli.Tensor, (WEIGHTS / 6,)),
+        (aten.random.default, ()),
+    ],
+    ids=str,
+)
+def test_whole_numbers_in_a_float_dtype_are_whole(op, rest):
+    with Lowered(decomps.table()):
+        drawn = op((WEIGHTS / 6).repeat(50, 1), *rest)
+    assert drawn.any() and torch.equal(drawn, drawn.round())
+
+
 def test_a_generator_is_declined_and_so_keeps_its_stream():
     def draw():
         return torch.randint(9, (5,), generator=torch.Generator().manual_seed(1))

@@ -19,7 +19,8 @@ for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_win
 
 @samples("aten.fft_fftfreq", "aten.fft_rfftfreq")
 def frequencies(m):
-    return [call(n, 0.5, device=m.device) for n in (m.d + 1, 4)]
+    yield call(m.d + 1, 0.5, device=m.device)
+    yield call(4, 0.5, device=m.device, dtype=torch.float64)
 
 
 for overload in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
@@ -33,7 +34,9 @@ for overload in ("Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
 
 table_of(
     {
-        "new_empty_strided": lambda m: [call(m(2), [m.a, m.b], [1, m.a])],
+        "new_empty_strided": lambda m: [
+            call(m(2), [m.a, m.b], [1, m.a], dtype=dtype) for dtype in (None, torch.int16)
+        ],
         "_efficientzerotensor": lambda m: [call([m.a, m.b], dtype=m.dtype, device=m.device)],
         "linspace.default": lambda m: [
             call(1.9, 4.9, n, dtype=m.dtype, device=m.device) for n in (m.d, 1, 3)

@@ -11,7 +11,8 @@ def lists(op, m):
     dtype = m.dtype if m.dtype in (torch.float64, torch.bfloat16) else torch.float32
 
     def values(*shape):
-        return m(*shape, low=0.1, high=0.9, finite=True, dtype=dtype)
+        high = 4 if op._opname in ("_foreach_floor", "_foreach_trunc") else 0.9
+        return m(*shape, low=0.1, high=high, finite=True, dtype=dtype)
 
     def argument(a):
         if str(a.type) == "List[Tensor]":
@@ -31,6 +32,10 @@ def lists(op, m):
         if a.name in ("alpha", "value") and a not in required
     }
     yield call(*map(argument, required), **options)
+    if op._opname in ("_foreach_norm", "_foreach_powsum"):
+        yield call(*map(argument, required), 3, torch.float64)
+    if op._opname == "_foreach_clone":
+        yield call([values(2, 3, 4, 5)], memory_format=torch.channels_last)
 
 
 for op in registry.entries():

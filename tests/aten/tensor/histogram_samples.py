@@ -37,6 +37,7 @@ table_of(
         "histogram.bin_ct": lambda m: [
             call(points(m), 4),
             call(m(m.d), 3, range=[-1, 2], weight=m(m.d)),
+            call(points(m), 4, density=True),
         ],
         "histogram.bins_tensor": lambda m: [
             call(points(m), edges(m), density=True),
@@ -45,9 +46,11 @@ table_of(
         "_histogramdd_bin_edges _histogramdd_from_bin_cts": lambda m: [
             call(points(m), [2, 3]),
             call(points(m), [3, 1], range=[-2, 2, -1, 1], density=True),
+            call(points(m), [2, 3], weight=m(m.d + 2)),
         ],
         "_histogramdd_from_bin_tensors": lambda m: [
-            call(points(m), [edges(m), edges(m)[1:]], weight=m(m.d + 2))
+            call(points(m), [edges(m), edges(m)[1:]], weight=m(m.d + 2)),
+            call(points(m), [edges(m), edges(m)], density=True),
         ],
     }
 )

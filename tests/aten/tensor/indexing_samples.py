@@ -86,7 +86,8 @@ table_of(
             call(m(3, 2, dtype=torch.float32), m(2, dtype=torch.float64), 0, 1),
         ],
         "tril_indices triu_indices": lambda m: [
-            call(m.a, m.b, k, device=m.device) for k in (1, 0, -2, 9)
+            *(call(m.a, m.b, k, device=m.device) for k in (1, 0, -2, 9)),
+            call(m.b, m.a, device=m.device, dtype=torch.int32),
         ],
     }
 )

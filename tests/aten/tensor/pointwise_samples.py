@@ -42,7 +42,10 @@ table_of(
         "logaddexp logaddexp2": lambda m: [call(*pair(m))],
         "heaviside.default": lambda m: [call(*pair(m))],
         "lerp.Scalar": lambda m: [call(*pair(m), 0.3)],
-        "lerp.Tensor addcdiv.default": lambda m: [call(*pair(m), finite_batch(m) + 7)],
+        "lerp.Tensor": lambda m: [call(*pair(m), finite_batch(m) + 7)],
+        "addcdiv.default": lambda m: [
+            call(*pair(m), finite_batch(m) + 7, value=value) for value in (1, 2.5)
+        ],
         "addcmul.default": lambda m: [call(*pair(m), finite_batch(m), value=2.5)],
         "signbit exp2 frexp.Tensor": unary,
         "hypot fmax fmin copysign.Tensor": binary,

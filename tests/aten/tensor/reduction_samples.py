@@ -23,6 +23,7 @@ def norms(m):
     yield call(m(m.a, m.b))
     yield call(m(), 3)
     yield call(m(0, 3), -math.inf, [1])
+    yield call(m(m.a, m.b), dtype=torch.cdouble if m.dtype.is_complex else torch.float64)
 
 
 table_of(
@@ -33,6 +34,7 @@ table_of(
             call(m(m.a, m.b)),
             call(m()),
         ],
+        "mean.default": lambda m: [call(m(m.a, m.b), dtype=torch.cdouble)],
         "mean.dim": lambda m: [
             call(m(m.a, m.b, m.c), [0, 2], True),
             call(m(m.a), None, dtype=torch.cdouble),
@@ -40,6 +42,7 @@ table_of(
         "any.dim": lambda m: [
             call(m(m.a, m.b) > 1 if not m.dtype.is_complex else m(m.a, m.b), 1),
             call(m(), 0),
+            call(m(m.a, m.b), 0, True),
         ],
         "any.dims": lambda m: [call(m(m.a, m.b, m.c), dims, True) for dims in ([0, 2], [], None)],
         "_is_any_true _is_all_true": lambda m: [

@@ -24,6 +24,9 @@ table_of(
     {
         "cumsum.default cumprod.default cummax.default cummin.default": scans,
         "logcumsumexp.default": scans,
+        "cumsum.default cumprod.default": lambda m: [
+            call(m(m.a, m.b), 1, dtype=torch.cdouble if m.dtype.is_complex else torch.float64)
+        ],
     }
 )
 

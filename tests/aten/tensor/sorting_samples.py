@@ -51,11 +51,20 @@ table_of(
             call(distinct(m, m.b + 1, m.c), 0, True),
         ],
         "searchsorted.Tensor": searches,
-        "searchsorted.Scalar": lambda m: [call(table(m, m.d), 0.5)],
-        "bucketize.Tensor": lambda m: [
-            call(m(m.a, m.b), table(m, m.d), right=r) for r in (False, True)
+        "searchsorted.Scalar": lambda m: [
+            call(table(m, m.d), 0.5),
+            call(m.tensor([0, 1, 1, 2]), 1, right=True, out_int32=True),
+            call(m.tensor([0, 1, 1, 2]), 1, side="right"),
+            call(m.tensor([0, 3, 0, 0, 0]), 1, sorter=m.ints([0, 2, 3, 4, 1]), right=True),
+            call(m.tensor([3, 3, 3, 0]), 1, sorter=m.ints([3, 0, 1, 2])),
         ],
-        "bucketize.Scalar": lambda m: [call(1, table(m, m.d))],
+        "bucketize.Tensor": lambda m: [
+            call(m(m.a, m.b), table(m, m.d), right=r, out_int32=r) for r in (False, True)
+        ],
+        "bucketize.Scalar": lambda m: [
+            call(1, table(m, m.d)),
+            call(1, m.tensor([0, 1, 1, 2]), right=True, out_int32=True),
+        ],
     }
 )
 

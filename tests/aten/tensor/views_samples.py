@@ -16,7 +16,7 @@ table_of(
         "narrow_copy": lambda m: [call(cube(m), 1, -2, 2)],
         "permute_copy": lambda m: [call(cube(m), [2, 0, 1])],
         "select_copy.int": lambda m: [call(cube(m), 1, -1)],
-        "slice_copy.Tensor": lambda m: [call(cube(m), 1, 1, None, 2)],
+        "slice_copy.Tensor": lambda m: [call(cube(m), 1, 1, None, 2), call(cube(m), 0, None, -1)],
         "split_copy.Tensor": lambda m: [call(cube(m), 2, 1)],
         "unbind_copy.int": lambda m: [call(cube(m), 1)],
         "view_copy.default _reshape_copy": lambda m: [call(cube(m), [m.c, (m.a + 2) * (m.b + 2)])],
