@@ -141,7 +141,7 @@ def known_overloads(names: Iterable[str], kind: Kind) -> Iterator[OpOverload]:
         try:
             yield from schemas.functional_overloads(name)
         except ValueError as error:
-            if not versions.predates(name):
+            if name not in versions.MISSING_OPS:
                 skip(name, kind, str(error))
 
 

@@ -81,7 +81,7 @@ class Inquiry:
                 ]
                 run = Step(lowered.module(), self.step.args, self.step.kwargs, backward=False)
                 outputs = {n: t for n, t in run.in_eager().items() if n.startswith("output")}
-                candidates.append(candidates[0] | outputs)
+                candidates.append({**candidates[0], **outputs})
         except Exception as error:
             self.report.error = first_line(getattr(error, "inner_exception", error))
             candidates = []

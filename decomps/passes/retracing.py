@@ -39,7 +39,7 @@ def _remove(module: GraphModule, constant: Node) -> None:
 
 def _hoist(module: GraphModule, call: Node) -> None:
     names = [a.target for a in call.args if isinstance(a, Node) and a.op == "get_attr"]
-    bodies = [module.get_submodule(str(name)) for name in names]
+    bodies: list[GraphModule] = [getattr(module, str(name)) for name in names]
     for owner in bodies:
         for node, value in _constants(owner):
             name = f"{call.name}_constant_{len(call.args[-1])}"  # type: ignore[arg-type]

@@ -7,9 +7,8 @@ RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What the kernels of 2.16 do, and those of 2.14 do not.
 SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN = RELEASE > (2, 14)
 
-_ADDED_IN = {"aten._foreach_clone": (2, 12), "aten._foreach_mm": (2, 13)}
-
-
-def predates(op_name: str) -> bool:
-    """Whether this torch is too old to have the op, so that its absence is no cause to warn."""
-    return _ADDED_IN.get(op_name, RELEASE) > RELEASE
+MISSING_OPS = {
+    *(["aten._foreach_clone", "aten._foreach_mm"] if RELEASE < (2, 13) else []),
+    *(["aten.cholesky"] if RELEASE > (2, 13) else []),
+}
+"""This release is too old or too new for these, so their absence is no cause to warn."""

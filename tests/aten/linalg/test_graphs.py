@@ -15,7 +15,7 @@ def test_linalg_check_errors():
 v1 = ne.Scalar(v0, 0)
 v2 = any(v1)
 v3 = logical_not(v2)
-v4 = _assert_async.msg(v3, 'linalg.inv: the input matrix is singular')
+v4 = _assert_async.msg(v3, 'linalg.inv: the input matrix is singular [LinAlgError]')
 return None""",
     )
 

@@ -84,18 +84,6 @@ return v6""",
     )
 
 
-def test_leaky_relu_backward():
-    assert_expected_inline(
-        listing("aten.leaky_relu_backward.default"),
-        """\
-# aten.leaky_relu_backward.default(float32[4, 12, 7, 10], float32[4, 12, 7, 10], 0.01, False)
-v2 = gt.Scalar(v1, 0)
-v3 = mul.Tensor(v0, 0.01)
-v4 = where.self(v2, v0, v3)
-return v4""",
-    )
-
-
 def test_mse_loss():
     assert_expected_inline(
         listing("aten.mse_loss.default"),

@@ -54,7 +54,7 @@ def test_addcdiv():
     assert_expected_inline(
         listing("aten.addcdiv.default"),
         """\
-# aten.addcdiv.default(float32[4, 12, 7, 10], float32[4, 12, 7, 10], float32[4, 12, 7, 10])
+# aten.addcdiv.default(float32[4, 12, 7, 10], float32[4, 12, 7, 10], float32[4, 12, 7, 10], value=1)
 v3 = mul.Tensor(v1, 1)
 v4 = div.Tensor(v3, v2)
 v5 = add.Tensor(v0, v4)
@@ -263,7 +263,7 @@ def test_new_empty_strided():
     assert_expected_inline(
         listing("aten.new_empty_strided.default"),
         """\
-# aten.new_empty_strided.default(float32[2], [3, 5], [1, 3])
+# aten.new_empty_strided.default(float32[2], [3, 5], [1, 3], dtype=None)
 v1 = empty_strided([3, 5], [1, 3], dtype=float32)
 return v1""",
     )
