@@ -4,6 +4,8 @@ import os
 import pytest
 import torch
 
+from tests import old_torch
+
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
 
@@ -43,6 +45,8 @@ def families_of(item):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        old_torch.mark(item)
     wanted = set(config.getoption("--family"))
     if wanted:
         families = {item: families_of(item) for item in items}

@@ -62,7 +62,8 @@ def _unique_slices(
     return self.index_select(dim, firsts), next(extras), next(extras)
 
 
-@decomposition("aten._unique2", upcast=False, dtypes=NON_COMPLEX)
+# The fake kernels of torch 2.11 give indices the dtype of the input.
+@decomposition("aten._unique2", upcast=False, use_meta=False, dtypes=NON_COMPLEX)
 def unique2(
     self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Triple:
@@ -70,7 +71,7 @@ def unique2(
     return _unique_elements(self, False, return_inverse, return_counts)
 
 
-@decomposition("aten._unique", upcast=False, dtypes=NON_COMPLEX)
+@decomposition("aten._unique", upcast=False, use_meta=False, dtypes=NON_COMPLEX)
 def unique1(
     self: Tensor, sorted: bool = True, return_inverse: bool = False
 ) -> tuple[Tensor, Tensor]:
