@@ -65,6 +65,10 @@ def guard_or_false(condition: Any) -> bool:
     return symbolic_shapes.guard_or_false(condition)
 
 
+def per_axis(values: Sequence[Size], axes: int) -> Sequence[Size]:
+    return list(values) * axes if len(values) == 1 else values
+
+
 def rank(name: str, tensor: Tensor, *ranks: int, error: type[Exception] = RuntimeError) -> None:
     wanted = " or ".join(f"{n}-D" for n in ranks)
     require(tensor.ndim in ranks, "{} must be {}, got {}-D", name, wanted, tensor.ndim, error=error)

@@ -11,7 +11,7 @@ from decomps.core import selection
 from decomps.core.entry import recording_declines
 from decomps.core.graphs import op_nodes
 from decomps.frontends import aot
-from decomps.passes import retracing
+from decomps.passes import inlining, retracing
 from decomps.passes.programs import Draft
 from metas.schemas import Ops
 
@@ -52,5 +52,13 @@ def lower_with(
     retracing.separate_sizes(draft)
     with recording_declines() as declined:
         lowered = draft.finish().run_decompositions(dict(table))
-    reasons = selection.why_left((op for op, _ in op_nodes(lowered.graph_module)), table, declined)
+        if passed_over := {op for op in _ops(lowered) if op in table and op not in declined}:
+            draft = Draft(lowered)
+            inlining.inline_entries(draft, passed_over, table)
+            lowered = draft.finish()
+    reasons = selection.why_left(_ops(lowered), table, declined)
     return lowered, {op: reason for op, reason in reasons.items() if reason != "kept"}
+
+
+def _ops(program: ExportedProgram) -> list[OpOverload]:
+    return [op for op, _ in op_nodes(program.graph_module)]

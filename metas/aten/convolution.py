@@ -1,79 +1,40 @@
-"""Convolutions. The slow ones shape their results as `convolution` does."""
+"""What the backward of a convolution refuses."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace as Call
 
-import torch
 from torch import Tensor
 
+from metas import checks
 from metas.checks import Size, require
-from metas.outputs import Meta
-from metas.registry import meta
-
-aten = torch.ops.aten
+from metas.registry import validates
 
 
-def _convolved(
-    self: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Sequence[Size],
-    padding: Sequence[Size],
-    dilation: Sequence[Size] = (1,),
-    output_padding: Sequence[Size] | None = None,
-    groups: int = 1,
-) -> Tensor:
-    is_batched = self.ndim == weight.ndim
-    options = (stride, padding, dilation, output_padding is not None, output_padding or [0], groups)
-    output = aten.convolution(self if is_batched else self[None], weight, bias, *options)
-    return output if is_batched else output.new_empty(output.shape[1:])
+def unread_places(
+    image: Tensor, output: Tensor, weight: Tensor, *geometry: Sequence[Size]
+) -> list[Size]:
+    """What no window reaches at the end of each axis, given the stride, padding and dilation."""
+    axes = zip(image.shape[2:], output.shape[2:], weight.shape[2:], *geometry, strict=True)
+    return [
+        size + 2 * pad - (count - 1) * step - (width - 1) * gap - 1
+        for size, count, width, step, pad, gap in axes
+    ]
 
 
-@meta("aten._slow_conv2d_forward", "aten.slow_conv3d_forward")
-@meta("aten.slow_conv_dilated2d", "aten.slow_conv_dilated3d")
-def slow_convolution(
-    self: Tensor,
-    weight: Tensor,
-    kernel_size: Sequence[Size],
-    bias: Tensor | None = None,
-    stride: Sequence[Size] = (1,),
-    padding: Sequence[Size] = (0,),
-    dilation: Sequence[Size] = (1,),
-) -> Tensor:
-    groups = self.shape[1 - weight.ndim] // weight.shape[1]
-    return _convolved(self, weight, bias, stride, padding, dilation, groups=groups)
-
-
-@meta("aten.slow_conv_transpose3d")
-def slow_transposed_convolution(
-    self: Tensor,
-    weight: Tensor,
-    kernel_size: Sequence[Size],
-    bias: Tensor | None = None,
-    stride: Sequence[Size] = (1,),
-    padding: Sequence[Size] = (0,),
-    output_padding: Sequence[Size] = (0,),
-    dilation: Sequence[Size] = (1,),
-) -> Tensor:
-    return _convolved(self, weight, bias, stride, padding, dilation, output_padding)
-
-
-@meta("aten._slow_conv2d_backward.output_mask")
-def slow_convolution_backward(
-    grad_output: Tensor, self: Tensor, weight: Tensor, *options: Any
-) -> tuple[Tensor | None, ...]:
-    grads = (torch.empty_like(self), torch.empty_like(weight), weight.new_empty(weight.shape[0]))
-    return tuple(grad if wanted else None for grad, wanted in zip(grads, options[-1], strict=True))
-
-
-@meta("aten.convolution", wraps=True, replaces="accepts too large an output_padding")
-def convolution(
-    torchs: Meta, input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
-) -> Tensor:
-    stride, _, dilation, transposed, output_padding, _ = options
-    axes = weight.ndim - 2
-    per_axis = (list(v) * axes if len(v) == 1 else v for v in (stride, dilation, output_padding))
-    for step, spacing, extra in zip(*per_axis, strict=False):
-        text = "output_padding must be less than the stride or the dilation"
-        require(not transposed or extra < step or extra < spacing, text)
-    return torchs(input, weight, bias, *options)
+@validates("aten.convolution_backward")
+def convolution_gradient(call: Call) -> None:
+    grad, input, weight = call.grad_output, call.input, call.weight
+    checks.same_dtype(weight=weight, input=input, grad_output=grad)
+    checks.rank("input", input, weight.ndim)
+    checks.rank("grad_output", grad, weight.ndim)
+    if not all(isinstance(n, int) and n for t in (grad, input, weight) for n in t.shape):
+        return  # the kernel does not look at empty tensors, and symbols would gain guards
+    image, output = (grad, input) if call.transposed else (input, grad)
+    text = "grad_output of shape {} does not go with this input and weight"
+    require(image.shape[1] == weight.shape[1] * call.groups, text, tuple(grad.shape))
+    require(output.shape[:2] == (image.shape[0], weight.shape[0]), text, tuple(grad.shape))
+    options = (call.stride, call.padding, call.dilation, call.output_padding)
+    *geometry, extras = (checks.per_axis(values, weight.ndim - 2) for values in options)
+    left = unread_places(image, output, weight, *geometry)
+    for unread, step, extra in zip(left, geometry[0], extras, strict=True):
+        require(unread == extra if call.transposed else 0 <= unread < step, text, tuple(grad.shape))

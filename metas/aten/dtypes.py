@@ -120,6 +120,7 @@ def mixed_precision(call: Call) -> None:
 @validates("aten.index_add_", "aten.index_reduce", "aten.index_reduce_")
 @validates("aten._embedding_bag_backward", "aten._embedding_bag_dense_backward")
 @validates("aten._embedding_bag_per_sample_weights_backward")
+@validates("aten.max_pool2d_with_indices_backward")
 def indices_are_integers(call: Call) -> None:
     for name, value in vars(call).items():
         if name in _INDICES:

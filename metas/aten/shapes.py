@@ -13,6 +13,7 @@ from metas.registry import validates
 @validates("aten._adaptive_avg_pool2d_backward", "aten.avg_pool2d_backward", fixed={"axes": 2})
 @validates("aten.adaptive_max_pool2d_backward", fixed={"axes": 2})
 @validates("aten.fractional_max_pool2d_backward", fixed={"axes": 2})
+@validates("aten.max_pool2d_with_indices_backward", fixed={"axes": 2})
 @validates("aten.replication_pad2d_backward", "aten.reflection_pad2d_backward", fixed={"axes": 2})
 @validates("aten._adaptive_avg_pool3d_backward", "aten.avg_pool3d_backward", fixed={"axes": 3})
 @validates("aten.adaptive_max_pool3d_backward", fixed={"axes": 3})

@@ -1,5 +1,6 @@
 """Programs that `decomps.lower` must take, and what it must keep of them."""
 
+import io
 import math
 
 import pytest
@@ -110,6 +111,27 @@ def test_a_size_from_data_may_be_zero(reduce):
     run = lowered(step, x, MASK, lower=core)
     for mask in (MASK, MASK & False):
         torch.testing.assert_close(run(x, mask), step(x, mask))
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        aten.silu_backward,
+        aten.mish_backward,
+        lambda g, x: torch.cond(x.sum() > 0, aten.silu_backward, torch.mul, (g, x)),
+    ],
+    ids=["silu", "mish", "in a branch"],
+)
+def test_a_composite_that_has_a_kernel_is_lowered(backward):
+    rows = {0: torch.export.Dim("rows")}
+    inputs = torch.randn(3, 4), torch.randn(3, 4)
+    program = torch.export.export(Function(backward), inputs, dynamic_shapes=((rows, rows),))
+    file = io.BytesIO()
+    torch.export.save(decomps.lower(program), file)
+    program = torch.export.load(file)
+    assert not leftovers(program.graph_module)
+    inputs = torch.randn(7, 4), torch.randn(7, 4) + 1
+    torch.testing.assert_close(program.module()(*inputs), backward(*inputs))
 
 
 def test_check_judges_the_program_that_lower_returns():

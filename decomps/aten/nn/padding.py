@@ -1,4 +1,4 @@
-"""The gradients of padding, and the folding of windows."""
+"""Padding, its gradients, and the folding of windows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,23 @@ from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
 from decomps.blocks.indexing import arange, reduce_into
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import INEXACT, Size
+from metas.checks import INEXACT, Size, guard_or_false
+
+
+@decomposition("aten.constant_pad_nd", upcast=False)
+def constant_pad(self: Tensor, pad: Sequence[Size], value: float = 0) -> Tensor:
+    """Slices for negative padding, and concatenation for the rest."""
+    for back, ends in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        start, stop = (torch.sym_max(-n, 0) for n in ends)
+        self = self.narrow(-back, start, self.shape[-back] - start - stop)
+        parts = [self]
+        for place, n in zip((0, 2), ends, strict=True):
+            if not guard_or_false(n <= 0):
+                shape: list[Size] = list(self.shape)
+                shape[-back] = torch.sym_max(n, 0)
+                parts.insert(place, self.new_full(shape, value))
+        self = torch.cat(parts, -back) if len(parts) > 1 else self
+    return self
 
 
 @decomposition("aten.replication_pad1d_backward", "aten.replication_pad2d_backward")

@@ -13,11 +13,7 @@ from decomps.blocks.indexing import arange, reduce_into, scalar
 from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, Size
-
-
-def _per_axis(values: Sequence[Size], axes: int) -> Sequence[Size]:
-    return list(values) * axes if len(values) == 1 else values
+from metas.checks import FLOATS, Size, per_axis
 
 
 def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]) -> list[Filter]:
@@ -34,7 +30,7 @@ def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]
 def adaptive_avg_pool(self: Tensor, output_size: Sequence[Size], *, axes: int) -> Tensor:
     """The mean over [floor(i n / m), ceil((i + 1) n / m)) along each axis."""
     return windows.apply(
-        self, _adaptive_means(self, self.shape[-axes:], _per_axis(output_size, axes))
+        self, _adaptive_means(self, self.shape[-axes:], per_axis(output_size, axes))
     )
 
 
@@ -53,7 +49,7 @@ def adaptive_max_pool(
 ) -> tuple[Tensor, Tensor]:
     """The maximum over the windows of the adaptive mean. The first wins, but the last NaN."""
     indices = []
-    for size, count in zip(self.shape[-axes:], _per_axis(output_size, axes), strict=True):
+    for size, count in zip(self.shape[-axes:], per_axis(output_size, axes), strict=True):
         starts, ends, width = windows.adaptive_bounds(size, count, self)
         indices.append(torch.minimum(starts[:, None] + arange(width, self), ends[:, None] - 1))
     return windows.maxima(self, indices)
@@ -75,7 +71,7 @@ def fractional_max_pool(
     samples = random_samples[: self.shape[0]] if is_batched else random_samples[0]
     indices = []
     for axis, size in enumerate(self.shape[-axes:]):
-        kernel, count = _per_axis(kernel_size, axes)[axis], _per_axis(output_size, axes)[axis]
+        kernel, count = per_axis(kernel_size, axes)[axis], per_axis(output_size, axes)[axis]
         u = samples[..., 1 - axis if axes == 2 else axis, None]  # the 2-D kernel has width first
         i, pace = arange(count, self), scalar(size - kernel, u) / max(count - 1, 1)
         starts = ((i + u) * pace).long() - (u * pace).long()
@@ -88,6 +84,7 @@ def fractional_max_pool(
 @decomposition("aten.adaptive_max_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
 @decomposition("aten.fractional_max_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
 @decomposition("aten.fractional_max_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
+@decomposition("aten.max_pool2d_with_indices_backward", dtypes=FLOATS, fixed={"axes": 2})
 @decomposition("aten.max_pool3d_with_indices_backward", dtypes=FLOATS, fixed={"axes": 3})
 def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Tensor, axes: int) -> Tensor:
     """Each maximum's gradient goes to the place that `indices`, the last argument, names."""
@@ -111,7 +108,7 @@ def avg_pool_backward(
     axes: int,
 ) -> Tensor:
     """Each window's gradient over its divisor, which never counts what lies beyond the padding."""
-    options = (_per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
+    options = (per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
     filters = []
     for size, count, kernel, step, pad in zip(
         self.shape[-axes:], grad_output.shape[-axes:], *options, strict=True

@@ -17,6 +17,11 @@ for axes in (1, 2, 3):
 
 table_of(
     {
+        "constant_pad_nd": lambda m: [
+            call(image(m, 2), [1, 2, 0, -1], 3),
+            call(m(m.a, m.b + 2), [-2, 1]),
+            call(m(m.a), []),
+        ],
         "im2col": lambda m: [call(finite_batch(m), [2, 3], [1, 1], [1, 0], [2, 1])],
         "col2im": lambda m: [call(m(m.a + 1, 8, 6), [3, 4], [2, 2], [1, 1], [0, 0], [1, 1])],
     }

@@ -45,6 +45,12 @@ def max_pools(m):
     yield call(image(m, 3), [3, 2, 2], [1, 2, 1], [1, 0, 1])
 
 
+@samples("aten.max_pool2d_with_indices", reaches="aten.max_pool2d_with_indices_backward")
+def flat_max_pools(m):
+    yield call(image(m, 2), [3, 2], [1, 2], [1, 0])
+    yield call(tied(m, 2), [2], [2], [1], [2], True)
+
+
 @samples("aten.avg_pool3d", reaches="aten.avg_pool3d_backward")
 def mean_pools(m):
     for ceil, with_padding, divisor in [(True, True, None), (False, False, None), (True, False, 3)]:

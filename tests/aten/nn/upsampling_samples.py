@@ -17,6 +17,7 @@ for axes in (1, 2, 3):
         def resizings(m, axes=axes):
             yield call(image(m, axes), [17, 4, 9][:axes])
             yield call(m(1, 2, *[3] * axes), [3, 6, 3][:axes], *[1.25, 2.3, 1.3][:axes])
+            yield call(m(1, 2, *[6] * axes), [7] * axes, *[2.5] * axes)
 
         @samples(f"aten.{stem}{axes}d.vec")
         def scalings(m, axes=axes):
