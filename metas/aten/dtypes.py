@@ -41,6 +41,7 @@ def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
 @validates("aten._cholesky_solve_helper", "aten.rrelu_with_noise_functional")
 @validates("aten.native_layer_norm_backward", "aten.native_batch_norm_backward")
 @validates("aten.batch_norm_backward")
+@validates("aten.upsample_nearest2d_backward", "aten._upsample_nearest_exact2d_backward")
 def first_is_inexact(call: Call) -> None:
     checks.kernel_dtype(*next(iter(_data(call).items())), checks.INEXACT)
 

@@ -1,10 +1,12 @@
-"""Nearest-neighbour upsampling.
+"""Upsampling.
 
-Torch replaces these ops with a Python formula before any table sees them, so the correction has to
-take that formula's place.
+Torch replaces the nearest-neighbour ops with a Python formula before any table sees them, so the
+correction has to take that formula's place.
 """
 
 from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,9 +16,10 @@ from metas import checks
 from metas.checks import Size, guard_or_false, require
 from metas.compat.tracing import uses_our_table
 from metas.outputs import on_cpu
-from metas.registry import composite
+from metas.registry import composite, meta, validates
 
 FAULT = "picks other pixels than the kernel for some scales"
+STATIC = "cannot take symbolic sizes"
 
 
 def _has_shortcuts(input: Tensor, output_size: Sequence[Size]) -> bool:
@@ -77,3 +80,33 @@ def nearest_by_size_or_factors(
         pairs = zip(input.shape[2:], scale_factors, strict=True)
         output_size = [n * int(f) if f == int(f) else torch.sym_int(n * f) for n, f in pairs]
     return nearest(input, output_size, *(scale_factors or ()))
+
+
+@meta(
+    "aten.upsample_nearest1d_backward", "aten._upsample_nearest_exact1d_backward", replaces=STATIC
+)
+@meta(
+    "aten.upsample_nearest3d_backward", "aten._upsample_nearest_exact3d_backward", replaces=STATIC
+)
+@meta("aten.upsample_linear1d_backward", "aten.upsample_bilinear2d_backward", replaces=STATIC)
+@meta("aten.upsample_trilinear3d_backward", "aten.upsample_bicubic2d_backward", replaces=STATIC)
+def backward(
+    grad_output: Tensor, output_size: Sequence[Size], input_size: Sequence[Size], *_rest: Any
+) -> Tensor:
+    name = checks.current_op().overloadpacket.__name__.removesuffix("d_backward")
+    axes = int(name[-1])
+    require(len(output_size) == axes, "output_size must have {} elements", axes)
+    require(len(input_size) == axes + 2, "input_size must have {} elements", axes + 2)
+    for size in (*input_size[2:], *output_size):
+        require(size > 0, "input_size {} and output_size {} are empty", input_size, output_size)
+    checks.shape("grad_output", grad_output, (*input_size[:2], *output_size))
+    checks.kernel_dtype("grad_output", grad_output, checks.FLOATS)
+    follows = name in ("upsample_bilinear2", "upsample_trilinear3")
+    layout = suggest_memory_format(grad_output) if follows else torch.contiguous_format
+    return grad_output.new_empty(input_size).contiguous(memory_format=layout)
+
+
+@validates("aten.upsample_trilinear3d.default")
+def volume(call: SimpleNamespace) -> None:
+    checks.rank("self", call.self, 5)
+    checks.kernel_dtype("self", call.self, checks.FLOATS)

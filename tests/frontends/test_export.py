@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export.experimental import _export_forward_backward
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomps
 from tests.helpers import Function, leftovers
@@ -132,6 +133,26 @@ def test_a_composite_that_has_a_kernel_is_lowered(backward):
     assert not leftovers(program.graph_module)
     inputs = torch.randn(7, 4), torch.randn(7, 4) + 1
     torch.testing.assert_close(program.module()(*inputs), backward(*inputs))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_an_exported_gradient_of_resizing(mode):
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(F.interpolate(x, (7, 3), mode=mode).square().sum(), x)[0]
+
+    x = torch.randn(2, 3, 4, 5)
+    graph = make_fx(gradient)(x)
+    assert "d_backward" in graph.code
+    torch.testing.assert_close(lowered(graph, x)(x), gradient(x))
+
+
+def test_a_factor_that_leaves_the_size_as_it_is_stays_on_the_kernel():
+    step = Function(lambda grad: aten.upsample_nearest1d_backward(grad, [3], [1, 1, 3], 1.25))
+    grad = torch.randn(1, 1, 3)
+    with pytest.warns(decomps.LeftoverWarning, match="the kernels disagree"):
+        program = decomps.lower(torch.export.export(step, (grad,)))
+    assert torch.equal(program.module()(grad), step(grad))
 
 
 def test_check_judges_the_program_that_lower_returns():
