@@ -17,6 +17,7 @@ from decomps.testing import Harness, assert_entry_matches_kernel, tracing
 from decomps.verify.calls import is_random, tensors_in
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
 from tests.sampling import Maker, is_expected_decline, opinfo_calls, sources, valid_calls
+from tests.tolerated import tolerating
 
 OPS = sorted(registry.entries(), key=str)
 every_op = pytest.mark.parametrize("op", OPS, ids=str)
@@ -34,9 +35,10 @@ VARIANTS = {
 def outcomes(op, calls, **options):
     harness, found = Harness(table_for(op), **options), []
     for each in calls:
-        with recording_declines() as declined:
-            found.append(harness.check(op, *each.args, **each.kwargs))
-        if found[-1] == "declined":
+        outcome = None
+        with recording_declines() as declined, tolerating():
+            found.append(outcome := harness.check(op, *each.args, **each.kwargs))
+        if outcome == "declined":
             unexpected = {o: r for o, r in declined.items() if not is_expected_decline(o, r, each)}
             assert not unexpected, f"{each} is declined: {unexpected}"
     return found

@@ -67,8 +67,10 @@ def _singular_vectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> 
     (u, values, vh), rank = outputs, outputs[1].shape[-1]
     if not (u.numel() and values.numel() and values.isfinite().all()):
         return
-    rotation = _rotation(values, u[..., :rank], chosen[0][..., :rank])
     is_fixed = (values > _rounding_level(values))[..., None, :]
+    # The two null spaces of a tall matrix need not meet, so no rotation is sought between them.
+    own = u[..., :rank]
+    rotation = _rotation(values, own, torch.where(is_fixed, chosen[0][..., :rank], own))
 
     def aligned(own: Tensor, wanted: Tensor) -> Tensor:
         extra = (0, own.shape[-1] - rank)

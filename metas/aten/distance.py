@@ -1,5 +1,6 @@
 """Pairwise distances."""
 
+import torch
 from torch import Tensor
 
 from metas import checks
@@ -67,7 +68,7 @@ def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor
     checks.shape("grad", grad, sizes)
     checks.shape("cdist", cdist, sizes)
     if checks.guard_or_false(grad.numel() * x1.shape[-1] == 0):
-        return x1.new_empty(x1.shape)
+        return torch.empty_like(x1)
     checks.kernel_dtype("x1", x1, checks.FULL_FLOATS)
     checks.same_dtype(x1=x1, grad=grad, cdist=cdist)
     return x1.new_empty((*sizes[:-1], x1.shape[-1]))

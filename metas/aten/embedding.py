@@ -117,6 +117,7 @@ def embedding_bag_backward(grad: Tensor, indices: Tensor, offsets: Tensor, *rest
     offset2bag, bag_size, winners, num_weights, by_frequency, mode, sparse, *others = rest
     options = (num_weights, by_frequency, mode, *others)
     if sparse:
+        offset2bag = offset2bag.new_zeros(indices.numel())  # the kernel makes one if it is empty
         backward = torch.ops.aten._embedding_bag_sparse_backward
         return backward(grad, indices, offsets, offset2bag, bag_size, *options)
     return embedding_bag_dense_backward(grad, indices, offset2bag, bag_size, winners, *options)

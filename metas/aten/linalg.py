@@ -77,6 +77,9 @@ def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dic
     is_vector = b.ndim == a.ndim - 1
     if is_vector:
         b, x = b[..., None], x[..., None]
+    if grad_x is not None:  # as in eager, the gradient takes no notice of rcond
+        inverse = torch.linalg.pinv(a)
+        x = inverse @ b
     residual = b - a @ x
     grad_a, grad_b = torch.zeros_like(a), torch.zeros_like(residual)
     if grad_squares is not None:
@@ -86,7 +89,7 @@ def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dic
         weights = padded[torch.arange(zeros.numel(), device=a.device).view(zeros.shape)]
         grad_b = 2 * weights[..., None, :] * residual
     if grad_x is not None:
-        grad_x, inverse = grad_x[..., None] if is_vector else grad_x, torch.linalg.pinv(a)
+        grad_x = grad_x[..., None] if is_vector else grad_x
         pulled = inverse.mH @ grad_x
         grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
         grad_b = grad_b + pulled

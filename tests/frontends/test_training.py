@@ -7,6 +7,7 @@ from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomps
+from decomps.testing import Harness
 from tests.helpers import assert_same_step, compiled, leftovers
 
 LOOSE = {"rtol": 1e-4, "atol": 1e-5}
@@ -158,3 +159,14 @@ def test_ctc_where_no_size_can_be_symbolic():
 def test_a_broadcast_mask_may_select_more_than_the_input_holds():
     run, _ = compiled(lambda x, mask: x.masked_select(mask))
     assert_same_step(run, torch.masked_select, [param(3), torch.ones(4, 3, dtype=torch.bool)])
+
+
+def test_a_sparse_gradient_of_a_weighted_sum_bag():
+    ids, starts = torch.tensor([1, 4, 1]), torch.tensor([0, 2])
+
+    def bag(weight, scales):
+        return F.embedding_bag(
+            ids, weight, starts, mode="sum", sparse=True, per_sample_weights=scales
+        )
+
+    assert Harness(trace=False).check(bag, torch.randn(5, 3), torch.randn(3)) == "declined"

@@ -9,7 +9,7 @@ from decomps.blocks.indexing import add_rows, arange
 from decomps.blocks.segments import last_started
 from decomps.core.registry import decomposition
 from metas.aten.distance import uses_products
-from metas.checks import guard_or_false
+from metas.checks import FLOATS, guard_or_false
 from metas.outputs import on_cpu
 
 
@@ -51,7 +51,7 @@ def _pairs(points: Tensor) -> tuple[Tensor, Tensor]:
     return i, arange(pairs, points) - starts.index_select(0, i) + i + 1
 
 
-@decomposition("aten._pdist_forward")
+@decomposition("aten._pdist_forward", dtypes=FLOATS)
 def pdist_forward(self: Tensor, p: float = 2.0) -> Tensor:
     """|x_i - x_j|_p for i < j."""
     i, j = _pairs(self)

@@ -23,7 +23,9 @@ def reduce_losses(losses: Tensor, reduction: int) -> Tensor:
 
 
 def _error(self: Tensor, target: Tensor) -> Tensor:
-    return self - (target.to(self.dtype) if target.dtype == torch.bool else target)
+    common = torch.result_type(self, target)
+    self, target = (t.to(common) if t.dtype == torch.bool else t for t in (self, target))
+    return self - target
 
 
 def _chain(slope: Tensor, grad_output: Tensor, self: Tensor, reduction: int) -> Tensor:

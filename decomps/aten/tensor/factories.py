@@ -69,7 +69,7 @@ def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -
 def blackman_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
     """0.42 - 0.5 cos 2 pi t + 0.08 cos 4 pi t."""
     angle = 2 * math.pi * _phase(window_length, periodic, options)
-    return 0.42 - 0.5 * angle.cos() + 0.08 * (2 * angle).cos()
+    return 0.08 * (2 * angle).cos() - 0.5 * angle.cos() + 0.42  # in this order, the ends are 0
 
 
 @decomposition("aten.hamming_window")

@@ -127,6 +127,15 @@ def _nearest_backward(kernel: Kernel, **a: Any) -> Tensor:
     return result.copy_(total.view(result.shape))
 
 
+@corrects("aten::_log_softmax_backward_data")
+def _log_softmax_backward(kernel: Kernel, **a: Any) -> Tensor:
+    """The kernel fuses its product, which hides from the probes how much cancels."""
+    result, grad = kernel(**a), a["grad_output"]
+    if result.dtype in (torch.float32, torch.float64):
+        result.copy_(grad - a["output"].exp() * grad.sum(a["dim"], keepdim=True))
+    return result
+
+
 @corrects("aten::hardsigmoid_backward")
 def _hardsigmoid_backward(kernel: Kernel, **a: Any) -> Tensor:
     """The kernel rounds 1/6 to float32, even for float64."""

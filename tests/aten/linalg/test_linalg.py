@@ -328,3 +328,9 @@ def test_complex_results_are_right_on_the_first_compiled_call(op):
     """That call runs in a dispatch mode of torch's, where a kernel loses its own conjugations."""
     a = torch.randn(5, 3, dtype=torch.complex128)
     torch.testing.assert_close(compiled(op)[0](a), op(a))
+
+
+def test_any_basis_for_the_null_space_of_a_tall_matrix_is_right():
+    left, right = (torch.linalg.qr(torch.randn(2, n, 2).double()).Q for n in (50, 3))
+    svd = torch.ops.aten._linalg_svd.default
+    decomps.testing.assert_entry_matches_kernel(svd, decomps.table()[svd], left @ right.mT)

@@ -1,6 +1,9 @@
 import math
 
-from tests.sampling import call, opinfo, refused, samples
+import torch
+
+from metas.checks import INTEGERS
+from tests.sampling import call, declines, opinfo, refused, samples
 
 NORMS = (2.0, 0.0, 0.5, 1.0, 1.5, 3.0, math.inf)
 TIED = [[0, 0], [1, -1], [1, -1], [1, 2]]
@@ -39,3 +42,9 @@ def bad_pairs(m):
     yield "x2", call(m(3, 2), m(3, 2).double(), 1.0, None)
     yield "x1", call(m(2, 3, 2), m(4, 3, 2), 1.0, None)
     yield "p", call(m(3, 2), m(3, 2), -1.0, None)
+
+
+# With no pairs, the kernel takes any dtype.
+declines(
+    "no decomposition for", "aten._pdist_forward", dtypes=[*INTEGERS, torch.bool, torch.cfloat]
+)

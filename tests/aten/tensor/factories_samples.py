@@ -17,6 +17,11 @@ for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_win
             return [call(n, *rest, dtype=dtype, device=m.device) for n in (m.d, 1)]
 
 
+@samples("aten.blackman_window.periodic")
+def only_ends(m):
+    yield call(2, False, dtype=torch.float64, device=m.device)
+
+
 @samples("aten.fft_fftfreq", "aten.fft_rfftfreq")
 def frequencies(m):
     yield call(m.d + 1, 0.5, device=m.device)
