@@ -164,9 +164,10 @@ def test_a_broadcast_mask_may_select_more_than_the_input_holds():
 def test_a_sparse_gradient_of_a_weighted_sum_bag():
     ids, starts = torch.tensor([1, 4, 1]), torch.tensor([0, 2])
 
-    def bag(weight, scales):
+    def bag(ids, weight, starts, scales):
         return F.embedding_bag(
             ids, weight, starts, mode="sum", sparse=True, per_sample_weights=scales
         )
 
-    assert Harness(trace=False).check(bag, torch.randn(5, 3), torch.randn(3)) == "declined"
+    inputs = ids, torch.randn(5, 3), starts, torch.randn(3)
+    assert Harness(trace=False).check(bag, *inputs) == "declined"
