@@ -74,7 +74,7 @@ def convolution(
 ) -> Tensor:
     stride, _, dilation, transposed, output_padding, _ = options
     axes = weight.ndim - 2
-    per_axis = (list(v) * axes if len(v) == 1 else v for v in (stride, dilation, output_padding))
+    per_axis = (checks.per_axis(v, axes) for v in (stride, dilation, output_padding))
     for step, spacing, extra in zip(*per_axis, strict=False):
         text = "output_padding must be less than the stride or the dilation"
         require(not transposed or extra < step or extra < spacing, text)

@@ -7,6 +7,9 @@ RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What the kernels of 2.16 do, and those of 2.14 do not.
 SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN = RELEASE > (2, 14)
 
+# The fake kernels of 2.11 give indices the dtype of the input.
+UNIQUE_HAS_A_META = RELEASE > (2, 11)
+
 MISSING_OPS = {
     *(["aten._foreach_clone", "aten._foreach_mm"] if RELEASE < (2, 13) else []),
     *(["aten.cholesky"] if RELEASE > (2, 13) else []),
