@@ -4,8 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from decomps.core.entry import Declined
+from decomps.core.losses import LoweringError, TargetWarning
 from decomps.core.registry import register
+from decomps.core.target import Target
 from decomps.frontends.aot import install, table, uninstall
+from decomps.targets.catalogue import find_target
 
 if TYPE_CHECKING:
     from decomps import testing
@@ -18,8 +21,12 @@ __all__ = [
     "Declined",
     "InputError",
     "LeftoverWarning",
+    "LoweringError",
     "Report",
+    "Target",
+    "TargetWarning",
     "check",
+    "find_target",
     "install",
     "lower",
     "register",

@@ -65,6 +65,14 @@ def guard_or_false(condition: Any) -> bool:
     return symbolic_shapes.guard_or_false(condition)
 
 
+def upper_bound(size: Any) -> int | None:
+    """The most that a size can be, by what the trace knows."""
+    if isinstance(size, int):
+        return size
+    bound = size.node.shape_env.bound_sympy(size.node.expr).upper
+    return int(bound) if bound.is_Integer and bound < 1 << 62 else None
+
+
 def per_axis(values: Sequence[Size], axes: int) -> Sequence[Size]:
     return list(values) * axes if len(values) == 1 else values
 

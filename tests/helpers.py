@@ -9,7 +9,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 import decomps
 from decomps.core.graphs import op_nodes
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 from metas.fbgemm import LIBRARY
 
 HAS_FBGEMM = LIBRARY.is_installed() and LIBRARY.load()

@@ -16,7 +16,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 import decomps
 import metas
 from decomps.core.graphs import op_nodes
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 
 STEPS, BATCH, WIDTH, TOKENS = 5, 8, 16, 50
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import metas
 from decomps.core import registry
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
-from decomps.core.entry import Declined, current_target
-from metas.checks import Size
+from decomps.core.entry import Declined, current_request
+from metas.checks import Size, upper_bound
 from metas.compat import tracing
 
 Step = int | Tensor
@@ -25,7 +25,7 @@ _SMALL = 4
 
 
 def may_loop() -> bool:
-    return current_target().unroll is None
+    return current_request().unroll is None
 
 
 def is_unrolled(steps: Size | Tensor) -> bool:
@@ -33,15 +33,26 @@ def is_unrolled(steps: Size | Tensor) -> bool:
     is_known = isinstance(steps, int) or (
         isinstance(steps, torch.SymInt) and steps.node.expr.is_number
     )
-    limit = current_target().unroll
+    limit = current_request().unroll
     return is_known and int(steps) <= (_SMALL if limit is None else limit)
+
+
+def most_steps(steps: Size | Tensor) -> int | None:
+    """The bound of a symbolic number of steps, if a target without loops can unroll that many."""
+    request = current_request()
+    if request.target is None or request.unroll is None or isinstance(steps, Tensor):
+        return None
+    bound = upper_bound(steps)
+    return bound if bound is not None and bound <= request.unroll else None
 
 
 def decline_unless_loopable(steps: Size | Tensor) -> None:
     """An entry with a loop calls this first, since it can decline only before it emits an op."""
-    if not (is_unrolled(steps) or may_loop()):
+    if not (is_unrolled(steps) or may_loop() or most_steps(steps) is not None):
         count = steps if isinstance(steps, int) else "an unknown number of"
-        raise Declined(f"it needs a loop of {count} steps, and unroll is {current_target().unroll}")
+        raise Declined(
+            f"it needs a loop of {count} steps, and unroll is {current_request().unroll}"
+        )
 
 
 def while_loop(
@@ -81,6 +92,12 @@ def for_loop(
             state = body(step, *state, *given)
         return tuple(state)
     zero = state[0].new_zeros((), dtype=torch.int64)
+    if (most := most_steps(steps)) is not None:
+        count = zero + steps
+        for step in range(most):  # a step too many repeats the last one, and is ignored
+            moved = body((count - 1).clamp(0, step), *state, *given)
+            state = [torch.where(step < count, *pair) for pair in zip(moved, state, strict=True)]
+        return tuple(state)
     final = while_loop(
         lambda step, *rest: step < rest[-1],
         lambda step, *rest: (step + 1, *body(step, *rest[:-1])),
@@ -110,6 +127,11 @@ def recurrence(
         for t in range(int(inputs.shape[0])):
             states.append(step(states[-1], inputs[t], *given))
         return torch.stack(states[1:])
+    if (most := most_steps(inputs.shape[0])) is not None:
+        padded = inputs.index_select(0, arange(most, inputs).clamp(max=inputs.shape[0] - 1))
+        return recurrence(step, initial, padded, given).index_select(
+            0, arange(inputs.shape[0], inputs)
+        )
 
     def one_step(t: Tensor, state: Tensor, block: Tensor, *rest: Tensor) -> State:
         start, inputs, *given = rest
@@ -131,18 +153,29 @@ def recurrence(
     return for_loop(blocks, one_block, (initial, history), (length, inputs, *given))[1][:frames]
 
 
+def halvings(size: Size) -> int:
+    """How often the largest `size` must be halved to reach 1. No dimension is longer than 2^31."""
+    bound = upper_bound(size)
+    return max((1 << 31 if bound is None else bound) - 1, 0).bit_length()
+
+
 def doubling(
     limit: Size, body: Body, state: Sequence[Tensor], given: Sequence[Tensor] = ()
 ) -> State:
     """`state = body(step, *state, *given)` for step = 1, 2, 4, ... below `limit`.
 
-    The few steps of a known limit are unrolled, and get an int for a step.
+    The few steps of a known limit are unrolled, and get an int for a step. For a target without
+    loops, the steps go on to the limit's bound: one too many must change nothing.
     """
     if isinstance(limit, int):
         for power in range(max(limit - 1, 0).bit_length()):
             state = body(1 << power, *state, *given)
         return tuple(state)
     one = state[0].new_ones((), dtype=torch.int64)
+    if current_request().target is not None and not may_loop():
+        for power in range(halvings(limit)):
+            state = body(one * (1 << power), *state, *given)
+        return tuple(state)
     final = while_loop(
         lambda step, *rest: step < rest[-1],
         lambda step, *rest: (2 * step, *body(step, *rest[:-1])),

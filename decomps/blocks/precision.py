@@ -20,7 +20,7 @@ def promoted(a: Tensor | complex, b: Tensor | complex) -> tuple[Tensor, Tensor]:
     dtype, like = torch.result_type(a, b), a if isinstance(a, Tensor) else b
     assert isinstance(like, Tensor)
     first, second = (
-        x.to(dtype) if isinstance(x, Tensor) else _wrapped(x, dtype, like) for x in (a, b)
+        x.to(dtype) if isinstance(x, Tensor) else wrapped(x, dtype, like) for x in (a, b)
     )
     return first, second
 
@@ -41,7 +41,7 @@ def float_operands(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return a, b
 
 
-def _wrapped(number: complex, dtype: torch.dtype, like: Tensor) -> Tensor:
+def wrapped(number: complex, dtype: torch.dtype, like: Tensor) -> Tensor:
     """A number that does not fit a narrow integer type wraps around, as in eager."""
     wide = dtype if dtype in INEXACT else torch.int64
     return like.new_full((), number, dtype=wide).to(dtype)  # type: ignore[arg-type]

@@ -1,10 +1,14 @@
 """Stable sorting and binary search, on top of Core ATen's sort, which need not be stable."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, floor_div, pad, take
 from decomps.blocks.loops import State, doubling
+from decomps.core.entry import stays
 
 
 def starts_run(values: Tensor, nans_differ: bool = True) -> Tensor:
@@ -16,11 +20,15 @@ def starts_run(values: Tensor, nans_differ: bool = True) -> Tensor:
     return differs | (arange(values.shape[-1], values) == 0)
 
 
-def stable_order(values: Tensor, descending: bool = False) -> Tensor:
+def stable_order(
+    values: Tensor, descending: bool = False, sort: Callable[..., Any] = torch.ops.aten.sort.default
+) -> Tensor:
     """The indices that sort the last dimension. Ties are sorted again, by their indices."""
-    ordered, order = torch.ops.aten.sort.default(values, -1, descending)
+    if sort is torch.ops.aten.sort.default and not stays(sort, values, -1, descending):
+        return sort(values, -1, descending)[1]  # its entry is stable
+    ordered, order = sort(values, -1, descending)
     rank = starts_run(ordered, nans_differ=False).cumsum(-1)
-    return order.gather(-1, torch.ops.aten.sort.default(rank * values.shape[-1] + order, -1)[1])
+    return order.gather(-1, sort(rank * values.shape[-1] + order, -1, False)[1])
 
 
 def search(table: Tensor, queries: Tensor, right: bool) -> Tensor:

@@ -27,9 +27,11 @@ def require_in_range(name: str, index: Tensor, size: Size) -> None:
     raise_if_any(outside(index, size), f"{name} out of range")
 
 
-def read_size(count: Tensor) -> Size:
+def read_size(count: Tensor, most: Size | None = None) -> Size:
     """The value of a one-element tensor as a size: an unbacked symbol while tracing."""
     with tracing.allow_scalar_outputs(tracing.active_fake_mode()):
         size = torch.ops.aten._local_scalar_dense(count)
     checks.require(size >= 0, "a size must not be negative, got {}", size)
+    if most is not None and (bound := checks.upper_bound(most)) is not None:
+        checks.require(size <= bound, "a size must be at most {}, got {}", bound, size)
     return size

@@ -1,20 +1,17 @@
 """The ops of a lowered step, for its report."""
 
 import collections
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from decomps.checking.report import Leftover, Report
 from decomps.checking.running import Phase
 from decomps.core import selection
 from decomps.core.entry import Reasons
-from decomps.core.graphs import op_nodes
-from decomps.core.target import is_collective
+from decomps.core.graphs import op_nodes, source_line
+from decomps.core.request import is_collective
 
 
 def list_ops(
@@ -40,16 +37,5 @@ def list_ops(
         tally = report.collectives if is_collective(op) else report.ops
         tally[op] = tally.get(op, 0) + len(nodes)
         if reason := reasons.get(op):
-            source = next(filter(None, map(_source_line, nodes)), None)
+            source = next(filter(None, map(source_line, nodes)), None)
             report.leftovers.append(Leftover(op, phase, len(nodes), source, reason))
-
-
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
-
-
-def _source_line(node: Node) -> str | None:
-    """The innermost frame that is the user's, else the innermost of all."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [f for f in frames if not any(Path(f[0]).is_relative_to(root) for root in _LIBRARIES)]
-    return ":".join((own or frames)[-1]) if frames else None

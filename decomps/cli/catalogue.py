@@ -10,7 +10,7 @@ from torch._decomp import core_aten_decompositions
 from torch._ops import OpOverload
 
 from decomps.core import registry
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 from decomps.frontends import aot
 from decomps.inductor import policy
 from metas import registry as meta_registry

@@ -8,7 +8,9 @@ from typing import Any
 
 from torch._ops import OpOverload
 
-from decomps.core.target import Target
+from decomps.core.request import Request
+from decomps.core.target import refusal, running_dtype
+from decomps.core.traits import arguments
 from metas import checks
 from metas.compat import tracing
 
@@ -28,7 +30,7 @@ class Entry(tracing.OwnEntry):
     function: Function
     replaces: str | None = None
     is_builtin: bool = True
-    target: Target = dataclasses.field(default_factory=Target)
+    request: Request = dataclasses.field(default_factory=Request)
 
     def __post_init__(self) -> None:
         # Torch asks a table's entries for their names, as it would ask functions.
@@ -68,10 +70,21 @@ def recording_declines() -> Iterator[Reasons]:
         _decline_logs.reset(token)
 
 
-def current_target() -> Target:
+def current_request() -> Request:
     """What the table was asked for whose entry is running."""
     running = _running.get()
-    return running[-1].target if running else Target()
+    return running[-1].request if running else Request()
+
+
+def stays(op: OpOverload, /, *args: Any, **kwargs: Any) -> bool:
+    """Whether the backend runs this call itself. An entry chooses its way by that."""
+    request = current_request()
+    if op in request.kept:
+        return True
+    if request.target is None or not request.expects(op):
+        return request.expects(op) and all(entry.op is not op for entry in _running.get())
+    named = arguments(op, args, kwargs)
+    return not refusal(request.target, op, named) or bool(running_dtype(request.target, op, named))
 
 
 def decline_if_tracing_real_tensors() -> None:

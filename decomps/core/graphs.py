@@ -1,13 +1,19 @@
 """Reading the graphs that a table produces."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
 
 
 def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
@@ -17,6 +23,13 @@ def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
             for node in module.graph.nodes:
                 if isinstance(node.target, OpOverload):
                     yield node.target, node
+
+
+def source_line(node: Node) -> str | None:
+    """`file:line` of the innermost frame that is the user's, else of the innermost of all."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [f for f in frames if not any(Path(f[0]).is_relative_to(root) for root in _LIBRARIES)]
+    return ":".join((own or frames)[-1]) if frames else None
 
 
 def trace(

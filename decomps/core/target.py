@@ -1,59 +1,174 @@
-"""What a table is asked for."""
+"""A backend: the calls that it runs, and what else it can hold."""
 
 import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._ops import OpOverload
 
-# No arithmetic happens in these: run-time checks, graph constants, and the only ways into and out
-# of a complex tensor.
-_BOOKKEEPING = {
-    "aten::_assert_async",
-    "aten::_assert_scalar",
-    "aten::_assert_tensor_metadata",
-    "aten::lift_fresh_copy",
-    "aten::sym_constrain_range",
-    "aten::sym_constrain_range_for_size",
-    "aten::view_as_complex",
-    "aten::view_as_real",
+from decomps.core.traits import dtype_name, dtype_of, traits
+from metas import checks, schemas
+from metas.schemas import Op, Ops
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+Runner = Callable[..., Sequence[torch.Tensor]]
+Dtypes = Iterable[torch.dtype | str]
+
+EXACTLY_WIDER: Mapping[torch.dtype | None, Sequence[torch.dtype]] = {
+    torch.bool: (torch.uint8, torch.int32, torch.int64, torch.float32),
+    torch.uint8: (torch.int32, torch.int64),
+    torch.int8: (torch.int32, torch.int64),
+    torch.int16: (torch.int32, torch.int64),
+    torch.int32: (torch.int64,),
+    torch.float16: (torch.float32,),
+    torch.bfloat16: (torch.float32,),
 }
+"""The dtypes in which a call may run instead, with the same result once that is cast back."""
+_DTYPES = {dtype_name(d): d for d in vars(torch).values() if isinstance(d, torch.dtype)}
 
 
-def is_bookkeeping(op: OpOverload) -> bool:
-    return op._schema.name in _BOOKKEEPING
-
-
-def is_core(op: OpOverload) -> bool:
-    return torch.Tag.core in op.tags or is_bookkeeping(op)
-
-
-def is_collective(op: OpOverload) -> bool:
-    return "c10d" in op.namespace or op.namespace == "_dtensor"
+def parse_dtypes(dtypes: Dtypes | torch.dtype | str) -> frozenset[torch.dtype]:
+    if isinstance(dtypes, str):
+        dtypes = re.findall(r"[^\s,]+", dtypes)
+    found = set()
+    for each in dtypes if isinstance(dtypes, Iterable) else [dtypes]:
+        name = str(each).strip().removeprefix("torch.")
+        if not isinstance(dtype := getattr(torch, name, None), torch.dtype):
+            raise ValueError(f"unknown dtype {each!r}{schemas.suggestion(name, _DTYPES)}")
+        found.add(dtype)
+    return frozenset(found)
 
 
 @dataclasses.dataclass(frozen=True)
+class Support:
+    """The calls of one op that a backend runs."""
+
+    dtypes: frozenset[torch.dtype] | None = None
+    exceptions: tuple[frozenset[str], ...] = ()
+    """A call that has all the traits of one of these does not run."""
+    accepts: Callable[..., bool] | None = None
+
+
+def _parse_support(op: OpOverload, given: Any) -> Support:
+    if given is None or given is True:
+        return Support()
+    if isinstance(given, Support):
+        return given
+    if callable(given):
+        return Support(accepts=given)
+    if not isinstance(given, Mapping):
+        return Support(parse_dtypes(given))
+    if unknown := set(given) - {"dtypes", "except"}:
+        raise ValueError(f"{op}: unknown key {min(unknown)!r}; the keys are 'dtypes' and 'except'")
+    listed = given.get("except", ())
+    exceptions = tuple(
+        frozenset(" ".join(trait.split()) for trait in re.sub(r" *= *", "=", text).split(","))
+        for text in ([listed] if isinstance(listed, str) else listed)
+    )
+    return Support(parse_dtypes(given["dtypes"]) if "dtypes" in given else None, exceptions)
+
+
+def _parse_op(name: Op, given: Any) -> dict[OpOverload, Support]:
+    found = {op: _parse_support(op, given) for op in schemas.overloads(name)}
+    known = {each.name for op in found for each in op._schema.arguments} | set(_DTYPES)
+    for trait in set().union(*next(iter(found.values())).exceptions):
+        if (subject := re.split("[ =]", trait)[0]) not in known:
+            hint = schemas.suggestion(subject, known)
+            raise ValueError(f"{name}: the trait {trait!r} names no argument and no dtype{hint}")
+    return found
+
+
 class Target:
-    """The options of `decomps.table`. Each entry of a table carries them, so no copy loses them."""
+    """What a backend runs. `decomps.lower(program, target=...)` leaves nothing else in a program.
 
-    keep: frozenset[OpOverload] = frozenset()
-    lower: frozenset[OpOverload] = frozenset()
-    supported: frozenset[OpOverload] | None = None
-    unroll: int | None = None
+    `ops` is a list of ops, or a dict that gives for each op one of: its dtypes; a dict with
+    `dtypes` and `except`; a function of its arguments that tells whether a call runs; None.
+    `dtypes` are those that its tensors can have at all; by default, every real one.
 
-    def __post_init__(self) -> None:
-        if isinstance(self.unroll, bool) or not isinstance(self.unroll, int | None):
-            text = "unroll must be the largest size to unroll, or None"
-            raise TypeError(f"{text}; got {self.unroll!r}")
-        if self.unroll is not None and self.unroll < 0:
-            raise ValueError(f"unroll must not be negative, got {self.unroll}")
+    `loops`, `complex` and `checks` tell whether it has `while_loop`, complex tensors and run-time
+    checks. Without loops, up to `unroll` steps are unrolled. With `plans_memory`, every size that
+    depends on data needs a bound. `run` makes a function of a program, on flat tensors; `check`
+    uses it.
+    """
 
-    @property
-    def kept(self) -> frozenset[OpOverload]:
-        return self.keep | (self.supported or frozenset())
+    def __init__(
+        self,
+        ops: Ops | Mapping[Op, Any],
+        *,
+        name: str = "the target",
+        dtypes: Dtypes | None = None,
+        loops: bool = False,
+        complex: bool = False,
+        checks: bool = False,
+        plans_memory: bool = False,
+        unroll: int = 512,
+        run: "Callable[[ExportedProgram], Runner] | None" = None,
+    ) -> None:
+        flags = {"loops": loops, "complex": complex, "checks": checks, "plans_memory": plans_memory}
+        for key, flag in flags.items():
+            if not isinstance(flag, bool):
+                raise TypeError(f"{key} must be true or false, got {flag!r}")
+        if isinstance(unroll, bool) or not isinstance(unroll, int) or unroll < 0:
+            raise ValueError(f"unroll must be the largest number of steps, got {unroll!r}")
+        listed = ops.items() if isinstance(ops, Mapping) else ((o, None) for o in schemas.each(ops))
+        self.ops = MappingProxyType(
+            {op: support for pair in listed for op, support in _parse_op(*pair).items()}
+        )
+        self.dtypes = _all_dtypes(dtypes, complex)
+        self.name, self.loops, self.complex, self.checks = str(name), loops, complex, checks
+        self.plans_memory, self.unroll, self.run = plans_memory, unroll, run
 
-    def expects(self, op: OpOverload) -> bool:
-        """Whether `op` may be in a lowered graph without a word."""
-        if is_bookkeeping(op) or is_collective(op):
-            return True
-        is_wanted = op not in self.lower if self.supported is None else op in self.supported
-        return is_core(op) and is_wanted
+    def __repr__(self) -> str:
+        return f"<Target {self.name}: {len(self.ops)} overloads>"
+
+    def __deepcopy__(self, _memo: Any) -> "Target":
+        return self
+
+
+def _all_dtypes(given: Dtypes | None, has_complex: bool) -> frozenset[torch.dtype]:
+    if given is None:
+        return frozenset(d for d in _DTYPES.values() if has_complex or not d.is_complex)
+    dtypes = parse_dtypes(given)
+    if not dtypes.intersection(checks.FLOATS) or not dtypes.intersection(checks.INDICES):
+        raise ValueError("dtypes must hold a floating-point type, and int32 or int64 for indices")
+    complexes = {d for d in checks.COMPLEXES if has_complex and d.to_real() in dtypes}
+    # Comparisons give booleans, so no backend is without them.
+    return (
+        frozenset(d for d in dtypes if has_complex or not d.is_complex) | complexes | {torch.bool}
+    )
+
+
+def refusal(
+    target: Target, op: OpOverload, named: Mapping[str, Any], dtype: torch.dtype | None = None
+) -> str | None:
+    """Why the target does not run this call, or would not in another `dtype`; None if it does."""
+    if (support := target.ops.get(op)) is None:
+        return "it does not have this op"
+    own = dtype_of(named)
+    dtype = dtype or own
+    if dtype and (dtype not in target.dtypes or dtype not in (support.dtypes or target.dtypes)):
+        return f"it does not have this op for {dtype_name(dtype)}"
+    if support.exceptions:
+        present = traits(op, named) | {dtype_name(dtype) if dtype else ""}
+        if found := next((each for each in support.exceptions if each <= present), None):
+            return f"it does not have this op with {', '.join(sorted(found))}"
+    if support.accepts:
+        schema = op._schema.arguments
+        args = [named[each.name] for each in schema if not each.kwarg_only]
+        options = {each.name: named[each.name] for each in schema if each.kwarg_only}
+        if dtype != own or not support.accepts(*args, **options):
+            return "it does not have this op with these arguments"
+    return None
+
+
+def running_dtype(
+    target: Target, op: OpOverload, named: Mapping[str, Any], choices: Collection[torch.dtype] = ()
+) -> torch.dtype | None:
+    """The first of `choices`, or of the exactly wider dtypes, in which the target runs the call."""
+    wider = choices or EXACTLY_WIDER.get(dtype_of(named), ())
+    return next((dtype for dtype in wider if refusal(target, op, named, dtype) is None), None)

@@ -10,6 +10,8 @@ import metas.registry
 from decomps.core import registry, selection
 from decomps.core.entry import Entry, Function
 from decomps.passes import scalar_ops
+from decomps.targets import fitting
+from decomps.targets.catalogue import TargetLike, find_target
 from metas.compat import aot, dispatcher, registration, tracing
 from metas.compat.patching import Undo, in_turn
 from metas.schemas import Ops
@@ -19,7 +21,12 @@ _undos: dict[str, Undo] = {}
 
 
 def table(
-    keep: Ops = (), lower: Ops = (), *, supported: Ops | None = None, unroll: int | None = None
+    keep: Ops = (),
+    lower: Ops = (),
+    *,
+    supported: Ops | None = None,
+    unroll: int | None = None,
+    target: TargetLike | None = None,
 ) -> selection.Table:
     """A new decomposition table, for aot_autograd, make_fx and `run_decompositions`.
 
@@ -27,14 +34,18 @@ def table(
     the backend runs itself; `lower` names Core ATen ops to break down as well. With `supported`,
     those ops stay and every other that has a decomposition is lowered, core or not. With
     `unroll`, no entry emits a loop: static sizes up to it are unrolled, and others are declined.
+    With `target`, each call stays if that backend runs it, and is lowered if not.
     """
     apply_patches()
-    entries = selection.table_for(selection.parse_target(keep, lower, supported, unroll))
-    return entries | {
+    backend = None if target is None else find_target(target)
+    request = selection.parse_request(keep, lower, supported, unroll, backend)
+    entries = selection.table_for(request)
+    entries |= {
         op: _in_autocast(op, entry)
         for op, entry in entries.items()
         if dispatcher.leaves_autocast_to_its_parts(op) and not getattr(entry, "is_builtin", False)
     }
+    return entries if backend is None else fitting.fit(entries, request)
 
 
 def _in_autocast(op: Any, entry: Function) -> Function:

@@ -26,7 +26,9 @@ def _source_digest() -> str:
 
 def tag(plan: Plan) -> str:
     """The user's own tag, then one for all that decides our code."""
-    choices = [sorted(map(str, ops)) for ops in (plan.target.keep, plan.target.lower, plan.chosen)]
+    choices = [
+        sorted(map(str, ops)) for ops in (plan.request.keep, plan.request.lower, plan.chosen)
+    ]
     parts = (_source_digest(), policy.rows(), choices, metas.status(), torch.get_num_threads())
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
     return f"{torch.compiler.config.cache_key_tag}decomps-{digest}"

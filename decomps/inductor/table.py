@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from decomps.blocks.replacing import replacing
 from decomps.core import registry, selection
-from decomps.core.target import Target
+from decomps.core.request import Request
 from decomps.frontends import aot
 from decomps.inductor import policy, rows, tuned
 from metas import schemas
@@ -79,7 +79,7 @@ def _ours_with_ceil_mode(op: OpOverload, stock: Function | None) -> Function:
 @dataclasses.dataclass(frozen=True)
 class Plan:
     table: dict[Any, Function]
-    target: Target
+    request: Request
     chosen: frozenset[OpOverload]
     """The ops that go to our entries or to their kernels, call by call."""
 
@@ -97,7 +97,7 @@ def users_entries() -> Mapping[OpOverload, Function]:
 
 def plan(keep: Ops, lower: Ops) -> Plan:
     asked = aot.table(keep, lower)
-    target = selection.target_of(asked)
+    request = selection.request_of(asked)
     table = dict(select_decomp_table())
     names = {name for row in policy.rows() for name in row.ops}
     measured = {
@@ -105,13 +105,13 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     }
     # What a user has registered is wanted as in `decomps.table()`, and has no tuned form.
     own = {op: entry for op, entry in users_entries().items() if op in asked}
-    lowered = frozenset(op for op in target.lower if op in asked)
-    chosen = (measured & registry.entries().keys() | lowered) - own.keys() - target.keep
+    lowered = frozenset(op for op in request.lower if op in asked)
+    chosen = (measured & registry.entries().keys() | lowered) - own.keys() - request.keep
     for op in chosen:
         table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
     for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
         table[op] = _ours_with_ceil_mode(op, table.get(op))
     table.update(own)
-    for op in target.keep:
+    for op in request.keep:
         table.pop(op, None)
-    return Plan(table, target, frozenset(chosen | own.keys()))
+    return Plan(table, request, frozenset(chosen | own.keys()))

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from decomps.core import registry, selection
 from decomps.core.entry import recording_declines
 from decomps.core.graphs import op_nodes
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 from decomps.frontends import aot
 from decomps.testing import tracing
 from decomps.testing.modes import Lowered

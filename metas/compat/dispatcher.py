@@ -27,6 +27,13 @@ def is_composite(op: OpOverload) -> bool:
     return has_kernel(op, "CompositeImplicitAutograd")
 
 
+def composite_kernel(op: OpOverload) -> Callable[..., Any]:
+    """What takes a composite op apart, even while export has put something else in its place."""
+    from torch._export.utils import _get_decomp_for_cia
+
+    return _get_decomp_for_cia(op)
+
+
 @functools.cache
 def leaves_autocast_to_its_parts(op: OpOverload) -> bool:
     """As `einsum` does, which is cast only because `bmm` is."""

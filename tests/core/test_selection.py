@@ -11,7 +11,7 @@ import decomps
 from decomps.core import registry, selection
 from decomps.core.entry import recording_declines
 from decomps.core.graphs import trace
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 from decomps.testing.modes import Lowered
 from tests.helpers import ops_in
 from tests.sampling import Maker, valid_calls
@@ -100,9 +100,9 @@ def test_a_scan_of_symbolic_length_is_one_loop():
 )
 def test_every_copy_of_a_table_remembers_what_was_asked(duplicate):
     table = decomps.table("silu", "addmm", supported=["add.Tensor"], unroll=3)
-    target = selection.target_of(duplicate(table))
-    assert aten.silu.default in target.keep
-    assert (target.lower, target.supported) == ({aten.addmm.default}, {aten.add.Tensor})
-    assert target.unroll == 3
+    request = selection.request_of(duplicate(table))
+    assert aten.silu.default in request.keep
+    assert (request.lower, request.supported) == ({aten.addmm.default}, {aten.add.Tensor})
+    assert request.unroll == 3
     ops = [aten.silu.default, aten.add.Tensor, aten.mm.default]
     assert selection.why_left(ops, duplicate(table), {}) == {ops[0]: "kept", ops[2]: "no entry"}

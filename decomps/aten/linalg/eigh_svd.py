@@ -173,7 +173,7 @@ def lstsq(
     if has_residuals and driver != "gels":  # there are none unless every rank is full
         is_full = (rank == self.shape[-1]).all()
         for dim, size in enumerate(residuals.shape):
-            kept = torch.arange(read_size(is_full * size), device=self.device)
+            kept = torch.arange(read_size(is_full * size, size), device=self.device)
             residuals = residuals.index_select(dim, kept)
     values = nothing if driver == "gelsy" else values
     return solution[..., 0] if is_vector else solution, residuals, rank, values

@@ -1,13 +1,19 @@
-"""The gradients of a convolution, as convolutions."""
+"""Convolutions as matrix products, and their gradients as convolutions."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from decomps.blocks.indexing import arange, floor_div, or_spare, trailing
+from decomps.blocks.indexing import pad as padded
+from decomps.blocks.storage import places
+from decomps.core.entry import stays
 from decomps.core.registry import decomposition
 from metas.aten.convolution import unread_places
-from metas.checks import FLOATS, Size, guard_or_false, per_axis
+from metas.checks import FLOATS, INEXACT, Size, guard_or_false, per_axis
+from metas.outputs import strides_in_order
 
 aten = torch.ops.aten
 Sizes = Sequence[Size]
@@ -17,6 +23,64 @@ def _cropped(tensor: Tensor, shape: Sizes) -> Tensor:
     for dim, size in enumerate(shape[2:], 2):
         tensor = tensor.narrow(dim, 0, size)
     return tensor
+
+
+def _by_products(
+    image: Tensor, weight: Tensor, stride: Sizes, padding: Sizes, dilation: Sizes, groups: Size
+) -> Tensor:
+    """Each group's weights times a matrix that has a window in each column."""
+    for dim, pad in enumerate(padding, 2):
+        image = image if guard_or_false(pad == 0) else padded(image, dim, pad, pad)
+    (batch, _, *sizes), (outputs, _, *kernel) = image.shape, weight.shape
+    spans = zip(sizes, kernel, stride, dilation, strict=True)
+    counts = [(size - gap * (taps - 1) - 1) // step + 1 for size, taps, step, gap in spans]
+    pitch = strides_in_order(sizes, range(len(sizes)))
+    steps = [a * b for a, b in zip((*dilation, *stride), pitch * 2, strict=True)]
+    read = image.flatten(2).index_select(2, places(0, [*kernel, *counts], steps, image).flatten())
+    depth = math.prod(weight.shape[1:])
+    columns = read.reshape(batch * groups, depth, math.prod(counts))
+    rows = weight.reshape(1, groups, outputs // groups, depth).expand(batch, -1, -1, -1)
+    return rows.flatten(0, 1).bmm(columns).view(batch, outputs, *counts)
+
+
+def _spread_out(image: Tensor, dim: int, stride: Size, before: Size, after: Size) -> Tensor:
+    """With stride - 1 zeros between neighbours, and padded or cropped at the ends."""
+    size = image.shape[dim]
+    offset = arange(before + (size - 1) * stride + 1 + after, image) - before
+    source = floor_div(offset, stride)
+    is_real = (source * stride == offset) & (source >= 0) & (source < size)
+    return padded(image, dim, 0, 1).index_select(dim, or_spare(source, is_real, size))
+
+
+@decomposition("aten.convolution.default", dtypes=(*INEXACT, torch.int64))
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: Size,
+) -> Tensor:
+    """A transposed convolution is a plain one of the spread-out input, with the weights flipped."""
+    axes = weight.ndim - 2
+    stride, padding, dilation, extra = (
+        per_axis(values, axes) for values in (stride, padding, dilation, output_padding)
+    )
+    if transposed:
+        for axis, taps in enumerate(weight.shape[2:]):
+            margin = dilation[axis] * (taps - 1) - padding[axis]
+            input = _spread_out(input, axis + 2, stride[axis], margin, margin + extra[axis])
+        weight = weight.unflatten(0, (groups, weight.shape[0] // groups)).transpose(1, 2)
+        weight = weight.flatten(0, 1).flip(list(range(2, axes + 2)))
+        stride, padding = [1] * axes, [0] * axes
+    plain = (input, weight, bias, stride, padding, dilation, False, [0] * axes, groups)
+    if stays(aten.convolution.default, *plain):
+        return aten.convolution(*plain)
+    result = _by_products(input, weight, stride, padding, dilation, groups)
+    return result if bias is None else result + trailing(bias, axes + 1)
 
 
 @decomposition("aten.convolution_backward", dtypes=FLOATS)

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from decomps.blocks import windows
 from decomps.blocks.delegating import LOOSE, by_torchs_entry
-from decomps.blocks.indexing import arange, reduce_into, scalar
+from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
 from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, Size, per_axis
+from metas import checks
+from metas.checks import FLOATS, REALS, Size, per_axis
+from metas.outputs import infer_outputs
 
 
 def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]) -> list[Filter]:
@@ -93,6 +95,55 @@ def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Tensor, axes: in
     return reduce_into(places, -1, indices, grad_output.flatten(-axes)).reshape(self.shape)
 
 
+def _mean_filters(
+    self: Tensor,
+    counts: Sequence[Size],
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> list[Filter]:
+    """Each window over its divisor, which never counts what lies beyond the padding."""
+    axes, filters = len(counts), []
+    options = (per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
+    for size, count, kernel, step, pad in zip(self.shape[-axes:], counts, *options, strict=True):
+        starts = arange(count, self) * step - pad
+        ends = (starts + kernel).clamp(max=size + pad)
+        counted = ends - starts if count_include_pad else ends.clamp(max=size) - starts.clamp(min=0)
+        share = (
+            (torch.ones_like(counted) if divisor_override else counted).to(self.dtype).reciprocal()
+        )
+        filters.append(Filter(windows.spans(starts, ends, kernel, size), share[:, None]))
+    return filters
+
+
+def _pooled_sizes(self: Tensor, axes: int, *options: Any) -> Sequence[Size]:
+    pooled = infer_outputs(checks.current_op(), (self, *options), {})[0]
+    return (pooled if isinstance(pooled, Tensor) else pooled[0]).shape[-axes:]
+
+
+@decomposition("aten.avg_pool2d.default", dtypes=FLOATS, fixed={"axes": 2})
+@decomposition("aten.avg_pool3d.default", dtypes=FLOATS, fixed={"axes": 3})
+def avg_pool(
+    self: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    axes: int,
+) -> Tensor:
+    """The sum over each window, over its divisor."""
+    geometry = (kernel_size, stride, padding)
+    counts = _pooled_sizes(self, axes, *geometry, ceil_mode)
+    filters = _mean_filters(self, counts, *geometry, count_include_pad, divisor_override)
+    pooled = windows.apply(self, filters)
+    return pooled / divisor_override if divisor_override else pooled
+
+
 @decomposition("aten.avg_pool2d_backward", dtypes=FLOATS, fixed={"axes": 2})
 @decomposition("aten.avg_pool3d_backward", dtypes=FLOATS, fixed={"axes": 3})
 def avg_pool_backward(
@@ -107,21 +158,41 @@ def avg_pool_backward(
     *,
     axes: int,
 ) -> Tensor:
-    """Each window's gradient over its divisor, which never counts what lies beyond the padding."""
-    options = (per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
-    filters = []
-    for size, count, kernel, step, pad in zip(
-        self.shape[-axes:], grad_output.shape[-axes:], *options, strict=True
-    ):
-        starts = arange(count, self) * step - pad
-        ends = (starts + kernel).clamp(max=size + pad)
-        counted = ends - starts if count_include_pad else ends.clamp(max=size) - starts.clamp(min=0)
-        share = (
-            (torch.ones_like(counted) if divisor_override else counted).to(self.dtype).reciprocal()
-        )
-        filters.append(Filter(windows.spans(starts, ends, kernel, size), share[:, None]))
+    """Each window's gradient over its divisor."""
+    options = (kernel_size, stride, padding, count_include_pad, divisor_override)
+    filters = _mean_filters(self, grad_output.shape[-axes:], *options)
     grad = grad_output / divisor_override if divisor_override else grad_output
     return windows.apply_transposed(grad, filters, self.shape[-axes:])
+
+
+@decomposition(
+    "aten.max_pool2d_with_indices.default", dtypes=REALS, upcast=False, fixed={"axes": 2}
+)
+@decomposition(
+    "aten.max_pool3d_with_indices.default", dtypes=REALS, upcast=False, fixed={"axes": 3}
+)
+def max_pool(
+    self: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+    *,
+    axes: int,
+) -> tuple[Tensor, Tensor]:
+    """The maximum over each window. A place in the padding repeats the first or last real one."""
+    counts = _pooled_sizes(self, axes, kernel_size, stride, padding, dilation, ceil_mode)
+    options = (per_axis(v, axes) for v in (kernel_size, stride or kernel_size, padding, dilation))
+    indices = []
+    for size, count, kernel, step, pad, gap in zip(
+        self.shape[-axes:], counts, *options, strict=True
+    ):
+        starts = (arange(count, self) * step - pad)[:, None]
+        first, last = floor_div(gap - 1 - starts, gap), floor_div((size - 1) - starts, gap)
+        taps = torch.minimum(torch.maximum(arange(kernel, self), first), last)
+        indices.append((starts + taps * gap).clamp(0, size - 1))
+    return windows.maxima(self, indices)
 
 
 @decomposition("aten.max_unpool2d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 2})

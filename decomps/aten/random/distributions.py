@@ -34,6 +34,37 @@ def _normal(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
     return aten.randn(like.shape if shape is None else shape, dtype=like.dtype, device=like.device)
 
 
+@decomposition("aten.randn.default")
+def randn(size: Sequence[Size], **options: Any) -> Tensor:
+    """sqrt(-2 log u) cos(2 pi v) (Box and Muller). Complex parts have variance 1/2 each."""
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    require(dtype in INEXACT, "dtype must be floating or complex, got {}", dtype)
+    wide = torch.promote_types(dtype.to_real(), torch.float32)
+    u, v = (aten.rand(size, dtype=wide, device=options.get("device")) for _ in range(2))
+    radius, angle = (-(1 - u).log()).sqrt(), 2 * math.pi * v
+    return torch.polar(radius, angle) if dtype.is_complex else math.sqrt(2) * radius * angle.cos()
+
+
+@decomposition("aten.randperm.default")
+def randperm(n: Size, **options: Any) -> Tensor:
+    """The order of random keys, of 46 bits so that they hardly ever tie."""
+    high, low = (
+        (aten.rand([n], dtype=torch.float32, device=options.get("device")) * 2**23).long()
+        for _ in range(2)
+    )
+    return aten.sort.default(high * 2**23 + low)[1]
+
+
+@decomposition("aten.native_dropout.default", dtypes=FLOATS)
+def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """Each element is kept with probability 1 - p, and divided by that."""
+    if train is False:
+        return input, torch.ones_like(input, dtype=torch.bool)
+    require(0 <= p <= 1, "p must be in [0, 1], got {}", p)
+    is_kept = _uniform(input) >= p
+    return input * is_kept * (1 / (1 - p) if p < 1 else 0), is_kept
+
+
 @decomposition("aten.rand_like", upcast=False, fixed={"draw": aten.rand.default})
 @decomposition("aten.randn_like", upcast=False, fixed={"draw": aten.randn.default})
 def like(self: Tensor, *, draw: Callable[..., Tensor], **options: Any) -> Tensor:

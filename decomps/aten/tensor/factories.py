@@ -15,6 +15,10 @@ from metas.checks import COMPLEXES, FLOATS, INTEGERS, Size, require
 aten = torch.ops.aten
 
 
+def _dtype(options: dict[str, Any]) -> torch.dtype:
+    return options.get("dtype") or torch.get_default_dtype()
+
+
 @decomposition("aten.new_empty_strided", use_meta=False)
 def new_empty_strided(
     self: Tensor, size: Sequence[Size], stride: Sequence[Size], **options: Any
@@ -28,11 +32,29 @@ def zeros(size: Sequence[Size], **options: Any) -> Tensor:
     return aten.zeros(size, **options)
 
 
+@decomposition("aten.empty.memory_format")
+@decomposition("aten.empty_strided.default")
+def empty(size: Sequence[Size], *stride: Any, **options: Any) -> Tensor:
+    """Zeros are as good as anything."""
+    return aten.full(size, 0, dtype=_dtype(options), device=options.get("device"))
+
+
+@decomposition("aten.scalar_tensor.default")
+def scalar_tensor(s: float, **options: Any) -> Tensor:
+    return aten.full((), s, dtype=_dtype(options), device=options.get("device"))
+
+
+@decomposition("aten.full_like.default", upcast=False)
+def full_like(self: Tensor, fill_value: float, **options: Any) -> Tensor:
+    dtype, device = options.get("dtype") or self.dtype, options.get("device") or self.device
+    return aten.full(self.shape, fill_value, dtype=dtype, device=device)
+
+
 @decomposition("aten.linspace", replaces="does not truncate the ends for an integer dtype")
 def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
     """Equal steps. For an integer dtype, the kernel truncates the ends first."""
     is_complex = any(torch.result_type(x, 1.0).is_complex for x in (start, end))
-    dtype = options.get("dtype") or torch.get_default_dtype()
+    dtype = _dtype(options)
     dtype = dtype.to_complex() if is_complex and dtype not in COMPLEXES else dtype
     if dtype == torch.bool:
         raise Declined("there is no decomposition for torch.bool")
@@ -51,7 +73,7 @@ def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
 
 def _phase(window_length: int, periodic: bool, options: dict[str, Any]) -> Tensor:
     """From 0 to 1 over the window; 1/2 for a window of one point."""
-    dtype = options.get("dtype") or torch.get_default_dtype()
+    dtype = _dtype(options)
     require(dtype in FLOATS, "dtype must be floating, got {}", dtype)
     require(window_length >= 0, "window_length must not be negative")
     wide = torch.promote_types(dtype, torch.float32)
@@ -102,5 +124,5 @@ def frequencies(n: int, d: float = 1.0, *, one_sided: bool, **options: Any) -> T
     """k / (n d), with the upper half of k counted from -n / 2 unless it is left out."""
     k = torch.arange(n // 2 + 1 if one_sided else n, device=options.get("device"))
     k = k if one_sided else torch.where(k < (n + 1) // 2, k, k - n)
-    dtype = torch.promote_types(options.get("dtype") or torch.get_default_dtype(), torch.float32)
+    dtype = torch.promote_types(_dtype(options), torch.float32)
     return k.to(dtype) / (n * d)

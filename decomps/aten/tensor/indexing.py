@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.delegating import LOOSE, by_torchs_entry
-from decomps.blocks.indexing import add_rows, along, arange, count, floor_div, or_spare, pad
+from decomps.blocks.indexing import add_rows, along, arange, count, or_spare, pad
 from decomps.blocks.segments import last_started, offsets_of
-from decomps.blocks.selecting import true_positions
+from decomps.blocks.selecting import coordinates, true_positions
 from decomps.blocks.values import outside, raise_if_any, read_size, require_in_range
 from decomps.core.registry import decomposition
 from metas import checks
@@ -112,15 +112,8 @@ def repeat_interleave(repeats: Tensor, *, output_size: Size | None = None) -> Te
 def nonzero_static(self: Tensor, *, size: Size, fill_value: int = -1) -> Tensor:
     """The coordinates of the first `size` nonzeros, then rows of `fill_value`."""
     mask = self.flatten() != 0
-    flat = true_positions(mask, size)
-    columns = [flat.new_empty((size, 0))]
-    for extent in reversed(self.shape):
-        extent = torch.sym_max(extent, 1)
-        columns.insert(0, (flat % extent)[:, None])
-        flat = floor_div(flat, extent)
-    return torch.where(
-        (arange(size, mask) < mask.sum())[:, None], torch.cat(columns, 1), fill_value
-    )
+    found = coordinates(true_positions(mask, size), self.shape)
+    return torch.where((arange(size, mask) < mask.sum())[:, None], found, fill_value)
 
 
 @decomposition("aten.diagonal_scatter", upcast=False)

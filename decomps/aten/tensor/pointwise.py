@@ -9,10 +9,10 @@ from torch import Tensor
 
 from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
 from decomps.blocks.indexing import floor_div
-from decomps.blocks.loops import while_loop
+from decomps.blocks.loops import may_loop, while_loop
 from decomps.blocks.precision import as_float, float_operands, promoted, upcast
 from decomps.blocks.signs import is_negative, with_sign_of
-from decomps.core.entry import Declined
+from decomps.core.entry import Declined, current_request
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import FLOATS, INEXACT, INTEGERS, NON_COMPLEX
@@ -67,7 +67,12 @@ def gcd(self: Tensor, other: Tensor) -> Tensor:
         )
 
     pairs = torch.broadcast_tensors(*_integers(self, other))
-    return while_loop(lambda _, b: (b != 0).any(), reduce, [t.abs() for t in pairs], ())[0]
+    a, b = (t.abs() for t in pairs)
+    if current_request().target is None or may_loop():
+        return while_loop(lambda _, b: (b != 0).any(), reduce, (a, b), ())[0]
+    for _ in range(3 * torch.iinfo(a.dtype).bits // 2):  # Fibonacci numbers take longest (Lame)
+        a, b = reduce(a, b)
+    return a
 
 
 @decomposition("aten.lcm.default")

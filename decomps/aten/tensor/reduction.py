@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from decomps.blocks.extremes import peak_along
-from decomps.blocks.indexing import scalar
+from decomps.blocks.extremes import never_empty, peak_along
+from decomps.blocks.indexing import along, arange, scalar
 from decomps.blocks.matrices import real_part
-from decomps.blocks.precision import as_float
+from decomps.blocks.precision import as_float, upcast
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.aten.reduction import reduced_dims
-from metas.checks import INEXACT, NON_COMPLEX, Size, require
+from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, require
 
 
 @decomposition("aten.linalg_vector_norm")
@@ -124,6 +125,54 @@ def extreme(self: Tensor, *, pick: Callable[[Tensor], Tensor]) -> Tensor:
     """The extreme of all elements."""
     require(self.numel() > 0, "self must not be empty")
     return pick(self)
+
+
+def _reversed(values: Tensor) -> Tensor:
+    """In the opposite order. The smallest integer has no negative, but it has a complement."""
+    return -values if values.is_floating_point() else ~values
+
+
+@decomposition("aten.amin.default", upcast=False, dtypes=NON_COMPLEX)
+def amin(self: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+    """-amax(-x)."""
+    return _reversed(_reversed(self).amax(reduced_dims(self, dim), keepdim))
+
+
+@decomposition("aten.max.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amax})
+@decomposition("aten.min.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amin})
+def extreme_and_place(
+    self: Tensor, dim: int, keepdim: bool = False, *, pick: Callable[..., Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The extreme, and the first place that holds it. A NaN wins."""
+    if self.ndim == 0:
+        return self, self.new_zeros((), dtype=torch.int64)
+    size, peak = self.shape[dim], pick(self, dim, True)
+    holds = (self == peak) | self.isnan() if self.is_floating_point() else self == peak
+    place = torch.where(holds, along(arange(size, self), dim, self.ndim), size).amin(dim, keepdim)
+    return peak.view(place.shape), place
+
+
+@decomposition("aten.argmax.default", upcast=False, dtypes=REALS, fixed={"pick": torch.max})
+@decomposition("aten.argmin.default", upcast=False, dtypes=REALS, fixed={"pick": torch.min})
+def place_of_extreme(
+    self: Tensor, dim: int | None = None, keepdim: bool = False, *, pick: Callable[..., Any]
+) -> Tensor:
+    """The indices of `max` or `min`."""
+    if dim is not None:
+        return pick(self, dim, keepdim)[1]
+    return pick(self.flatten(), 0)[1].view([1] * (self.ndim if keepdim else 0))
+
+
+@decomposition("aten.prod.default", "aten.prod.dim_int", upcast=False)
+def prod(
+    self: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Tensor:
+    """The last of the running products."""
+    values = upcast(self.to(dtype or (self.dtype if self.dtype in INEXACT else torch.int64)))
+    if dim is None or self.ndim == 0:
+        values, dim, keepdim = values.flatten(), 0, False
+    last = never_empty(values, dim, 1).cumprod(dim).select(dim, -1)
+    return last.unsqueeze(dim) if keepdim else last
 
 
 @decomposition("aten._is_any_true", use_meta=False)

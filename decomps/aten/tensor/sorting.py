@@ -8,9 +8,11 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange, count, floor_div
 from decomps.blocks.sorting import search, stable_order, starts_run
+from decomps.blocks.sorting_networks import order_by_comparing
 from decomps.blocks.values import require_in_range
+from decomps.core.entry import stays
 from decomps.core.registry import decomposition
-from metas.checks import NON_COMPLEX, REALS, guard_or_false, require
+from metas.checks import NON_COMPLEX, REALS, Size, guard_or_false, require
 
 aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]
@@ -27,6 +29,32 @@ def sort(self: Tensor, *, stable: bool | None, dim: int = -1, descending: bool =
         return aten.sort.default(self, dim, descending)
     order = stable_order(_last(self, dim), descending).movedim(-1, dim)
     return self.gather(dim, order), order
+
+
+def _whole_topk(values: Tensor, dim: int, descending: bool) -> Pair:
+    return aten.topk.default(values, values.shape[dim], dim, descending)
+
+
+@decomposition("aten.sort.default", dtypes=NON_COMPLEX, upcast=False)
+def core_sort(self: Tensor, dim: int = -1, descending: bool = False) -> Pair:
+    """By `topk` if the backend has that, else by comparisons. Stable, as the CPU's kernel is."""
+    rows = _last(self, dim)
+    keys = rows.int() if self.dtype == torch.bool else rows
+    last, size = rows.ndim - 1, rows.shape[-1]
+    # Ties are settled by a second sort, of integers.
+    if all(stays(aten.topk.default, t, size, last, descending) for t in (keys, keys.long())):
+        order = stable_order(keys, descending, _whole_topk)
+    else:
+        order = order_by_comparing(keys, descending)
+    values, indices = (t.movedim(-1, dim) for t in (rows.gather(-1, order), order))
+    return values.reshape(self.shape), indices.reshape(self.shape)
+
+
+@decomposition("aten.topk.default", dtypes=REALS, upcast=False)
+def topk(self: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Pair:
+    """The first k of the sorted values."""
+    values, indices = (t.narrow(dim, 0, k) if t.ndim else t for t in aten.sort(self, dim, largest))
+    return values, indices
 
 
 def _statistic(place: Callable[[Tensor], Tensor], self: Tensor, dim: int, keepdim: bool) -> Pair:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from decomps.blocks.indexing import arange
-from decomps.core.entry import Declined
+from decomps.blocks.storage import places, reach, require_own_storage, standing_for_a_view
+from decomps.core.entry import Declined, stays
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import Size, require
@@ -27,7 +27,13 @@ def unfold(self: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
     shape, strides = [*self.shape, size], [*self.stride(), stride]
     if self.ndim:
         shape[dim], strides[dim] = (length - size) // step + 1, stride * step
-    return self.as_strided(shape, strides)
+    if stays(aten.as_strided.default, self, shape, strides):
+        return self.as_strided(shape, strides)
+    if self.ndim == 0:
+        return self[None][:size]
+    windows = places(0, [shape[dim], size], [step, 1], self)
+    read = self.index_select(dim, windows.flatten()).unflatten(dim, windows.shape)
+    return standing_for_a_view(read.movedim(dim + 1, -1))
 
 
 @decomposition("aten.as_strided_copy", use_meta=False, fixed={"view": aten.as_strided.default})
@@ -63,16 +69,15 @@ def as_strided_scatter(
         raise Declined("the kernel gives up the strides of a tensor that overlaps itself")
     require(len(size) == len(stride), "size and stride must have the same length")
     checks.shape("src", src, size)
+    require_own_storage(self)
     start: Any = self.storage_offset() if storage_offset is None else storage_offset
-    places = self.new_full((), start, dtype=torch.int64)
-    for extent, step in zip(size, stride, strict=True):
-        places = places[..., None] + arange(extent, self) * step
     length: Size = self.untyped_storage().nbytes()
     if isinstance(length, int):
         length //= self.element_size()
     else:  # a graph cannot ask for the size of a storage, so take what `self` reaches
-        reach = ((n - 1) * step for n, step in zip(self.shape, self.stride(), strict=True))
-        length = self.storage_offset() + sum(reach) + 1
+        length = self.storage_offset() + reach(self.shape, self.stride())
     storage = self.as_strided([length], [1], 0)
-    written = storage.index_put((places.flatten(),), src.flatten().to(self.dtype))
+    written = storage.index_put(
+        (places(start, size, stride, self).flatten(),), src.flatten().to(self.dtype)
+    )
     return written.as_strided(self.shape, self.stride(), self.storage_offset())

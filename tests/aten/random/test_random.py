@@ -7,7 +7,7 @@ import torch
 from torch import distributions as D
 
 import decomps
-from decomps.core.target import is_core
+from decomps.core.request import is_core
 from decomps.testing.modes import Lowered
 from decomps.verify.distributions import distance
 

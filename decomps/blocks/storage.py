@@ -1,0 +1,82 @@
+"""Reading a tensor's storage through strides, without `as_strided`."""
+
+import contextlib
+import contextvars
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import is_contiguous_or_false
+
+from decomps.blocks.indexing import arange, scalar
+from decomps.core.entry import Declined
+from metas.checks import Size, guard_or_false, require
+from metas.outputs import memory_order, strides_in_order
+
+_stand_ins = weakref.WeakSet[Any]()
+_reads_bases_only = contextvars.ContextVar("reads_bases_only", default=False)
+
+
+def standing_for_a_view(copy: Tensor) -> Tensor:
+    """Mark a copy where eager has a view. A later `as_strided` would misread its storage."""
+    _stand_ins.add(copy.untyped_storage())
+    return copy
+
+
+@contextlib.contextmanager
+def reading_bases_only() -> Iterator[None]:
+    """For a graph in which no `as_strided` reads through a view."""
+    token = _reads_bases_only.set(True)
+    try:
+        yield
+    finally:
+        _reads_bases_only.reset(token)
+
+
+def require_own_storage(self: Tensor) -> None:
+    text = "self is a view that was lowered to a copy; use its base, or decomps.lower"
+    is_lost = self.untyped_storage() in _stand_ins and not _reads_bases_only.get()
+    require(not is_lost, text, error=NotImplementedError)
+
+
+def places(start: Size, size: Sequence[Size], stride: Sequence[Size], like: Tensor) -> Tensor:
+    """start + sum of index times stride, for every index."""
+    found = scalar(start, like, torch.int64)
+    for extent, step in zip(size, stride, strict=True):
+        found = found[..., None] + arange(extent, like) * step
+    return found
+
+
+def reach(size: Sequence[Size], stride: Sequence[Size]) -> Size:
+    """How many elements of a storage lie from the first to the last of a view."""
+    return sum((n - 1) * step for n, step in zip(size, stride, strict=True)) + 1
+
+
+def strided_copy(
+    self: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Size | None
+) -> Tensor:
+    """The values of `self.as_strided(...)`: as a view where slice and permute can give them."""
+    require_own_storage(self)
+    offset = self.storage_offset() if offset is None else offset
+    if any(guard_or_false(n == 0) for n in size):
+        return self.new_zeros(size)
+    dense, start = self.permute(memory_order(self)), offset - self.storage_offset()
+    is_within = guard_or_false(start >= 0) and guard_or_false(
+        start + reach(size, stride) <= self.numel()
+    )
+    if not (is_within and is_contiguous_or_false(dense)):
+        needed = (offset + reach(size, stride)) * self.element_size()
+        is_beyond = guard_or_false(needed > self.untyped_storage().nbytes())
+        require(not is_beyond, "size and stride reach beyond the storage")
+        raise Declined("it reads parts of the storage that self may not hold")
+    flat = dense.view(-1)
+    if all(isinstance(step, int) for step in stride):
+        order = sorted(range(len(size)), key=lambda dim: -stride[dim])
+        pairs = zip(size, stride, strides_in_order(size, order), strict=True)
+        if all(guard_or_false(n == 1) or guard_or_false(a == b) for n, a, b in pairs):
+            block = flat.narrow(0, start, reach(size, stride)).view([size[dim] for dim in order])
+            return block.permute([order.index(dim) for dim in range(len(size))])
+    copy = flat.index_select(0, places(start, size, stride, self).flatten())
+    return standing_for_a_view(copy.view(size))

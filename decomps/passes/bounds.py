@@ -1,0 +1,59 @@
+"""Upper bounds for sizes, for a runtime that plans its memory beforehand."""
+
+import operator
+from collections.abc import Iterator
+
+import torch
+from torch.fx import Node
+
+from decomps.passes.programs import Draft, tensors_of
+from decomps.passes.splicing import insert
+from metas.checks import upper_bound
+
+aten = torch.ops.aten
+
+
+def _shape_symbols(draft: Draft) -> set[object]:
+    sizes = (n for node in draft.nodes() for t in tensors_of(node) for n in t.shape)
+    return {symbol for n in sizes if not isinstance(n, int) for symbol in n.node.expr.free_symbols}
+
+
+def unbounded(draft: Draft) -> Iterator[tuple[Node, int | None, torch.SymInt]]:
+    """Each size that data decides and nothing bounds: its node, its dimension if any, and itself."""
+    in_shapes = _shape_symbols(draft)
+    for node in [node for node in draft.nodes() if node.op == "call_function"]:
+        value = node.meta.get("val")
+        sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
+        for dim, size in sizes:
+            if isinstance(size, torch.SymInt) and size.node.expr in in_shapes:
+                in_shapes.remove(size.node.expr)
+                if size.node.hint is None and upper_bound(size) is None:
+                    yield node, dim, size
+
+
+def bound_sizes(draft: Draft, most: int) -> None:
+    """No size that has no bound yet may exceed `most`: of an input, or one that data decides."""
+    from torch.fx.experimental.symbolic_shapes import constrain_range
+    from torch.utils._sympy.value_ranges import ValueRanges
+
+    def constrain(size: torch.SymInt) -> None:
+        constrain_range(size, min=None, max=most)
+        known = size.node.shape_env.bound_sympy(size.node.expr)
+        lower = draft.ranges.get(size.node.expr, known).lower
+        draft.ranges[size.node.expr] = ValueRanges(lower, most)
+
+    for node, dim, size in list(unbounded(draft)):
+        following = node.next
+        read = node if dim is None else insert(draft, following, aten.sym_size.int, node, dim)
+        fits = insert(draft, following, operator.le, read, most)
+        text = f"a size that depends on data exceeds max_size ({most})"
+        with node.graph.inserting_before(following):
+            node.graph.call_function(aten._assert_scalar.default, (fits, text)).meta["val"] = None
+        constrain(size)
+    for node, _ in draft.inputs():
+        for size in (n for t in tensors_of(node) for n in t.shape if not isinstance(n, int)):
+            if size.node.expr.is_Symbol and upper_bound(size) is None:
+                if size.node.hint > most:
+                    text = f"max_size is {most}, but {node.name} has a size of {size.node.hint}"
+                    raise ValueError(text)
+                constrain(size)

@@ -1,0 +1,173 @@
+"""Turning each complex tensor of a program into a pair of real ones."""
+
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_map, tree_map_only
+
+from decomps.blocks.pairs import Pair
+from decomps.core import registry
+from decomps.core.entry import Declined
+from decomps.core.losses import LoweringError, Obstacle, note_loss
+from decomps.core.traits import arguments
+from decomps.passes import strides
+from decomps.passes.complex_rules import RULES, stacked, unstacked
+from decomps.passes.programs import Draft, is_control_flow, tensors_of
+from decomps.passes.splicing import Table, emit, insert, retrace, substitute
+
+aten = torch.ops.aten
+
+
+class _Parts(NamedTuple):
+    """A `Pair` that tracing sees through."""
+
+    real: Any
+    imag: Any
+
+
+def _is_complex(node: Node) -> bool:
+    return any(t.is_complex() for t in tensors_of(node))
+
+
+def has_complex(draft: Draft) -> bool:
+    return any(map(_is_complex, draft.nodes()))
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()).contiguous() if tensor.is_complex() else tensor
+
+
+class _Conversion:
+    """Of one graph. Where it meets another graph, a pair is stacked along a last dimension."""
+
+    def __init__(self, draft: Draft, table: Table, module: GraphModule) -> None:
+        self.draft, self.table, self.graph = draft, table, module.graph
+        self.parts: dict[Node, Any] = {}
+        self.obsolete: list[Node] = []
+
+    def _emit(self, before: Node, function: Any, *given: Any, like: Any = None) -> Any:
+        def call(*values: Any) -> Any:
+            def is_parts(value: Any) -> bool:
+                return isinstance(value, _Parts)
+
+            result = function(*tree_map_only(_Parts, lambda p: Pair(*p), values, is_leaf=is_parts))
+            return tree_map(lambda r: _settled(r, like), result)
+
+        return emit(self.draft, before, self.table, call, *given)
+
+    def _open(self, node: Node, before: Node, keeps_complex: bool) -> None:
+        whole = node
+        if keeps_complex:
+            whole = insert(self.draft, before, aten.view_as_real.default, node)
+        else:
+            with self.draft.fake_mode:
+                node.meta["val"] = _as_real(node.meta["val"])
+            node.meta.pop("tensor_meta", None)
+        self.parts[node] = self._emit(before, unstacked, whole)
+
+    def _close(self, node: Node, before: Node, keeps_complex: bool = False) -> Node:
+        if node not in self.parts:
+            return node
+        whole = self._emit(before, stacked, self.parts[node])
+        if not keeps_complex:
+            return whole
+        whole = strides.contiguous_copy(self.draft, before, whole)
+        return insert(self.draft, before, aten.view_as_complex.default, whole)
+
+    def run(self, complex_inputs: set[Node], complex_outputs: set[int]) -> None:
+        node = next(each for each in self.graph.nodes if each.op != "placeholder")
+        for given in filter(_is_complex, self.graph.find_nodes(op="placeholder")):
+            self._open(given, node, given in complex_inputs)
+        while node.op != "output":
+            node = self._convert(node)
+        results: Any = node.args[0]
+        if isinstance(results, list | tuple):
+            closed = (self._close(r, node, i in complex_outputs) for i, r in enumerate(results))
+            node.args = (tuple(closed),)
+        for old in reversed(self.obsolete):
+            self.graph.erase_node(old)
+
+    def _convert(self, node: Node) -> Node:
+        """Returns the node to go on with."""
+        following, source = node.next, node.args[0] if node.args else None
+        if not (_is_complex(node) or any(each in self.parts for each in node.all_input_nodes)):
+            return following
+        if is_control_flow(node):
+            node.args = map_arg(node.args, lambda each: self._close(each, node))
+            with self.draft.fake_mode:
+                node.meta["val"] = tree_map_only(Tensor, _as_real, node.meta["val"])
+        elif node.target is operator.getitem and source not in self.parts:
+            self._open(node, following, keeps_complex=False)
+        elif node.target is operator.getitem:
+            self._record(node, self.parts[source][node.args[1]])  # type: ignore[index]
+        elif node.target is aten._assert_tensor_metadata.default:
+            self.graph.erase_node(node)
+        elif node.target in (aten.sym_size.int, aten.sym_numel.default):
+            node.update_arg(0, self.parts[source].real)  # type: ignore[index]
+        elif node.target in RULES:
+            op: Any = node.target
+            given = map_arg((node.args, node.kwargs), lambda each: self.parts.get(each, each))
+            named = arguments(op, *given)
+            self._record(node, self._emit(node, lambda n: RULES[op](op, n), named, like=node))
+        else:
+            before = node.prev
+            self._break_down(node)
+            return before.next
+        return following
+
+    def _record(self, node: Node, result: Any) -> None:
+        if _is_complex(node):
+            self.parts[node] = result
+            self.obsolete.append(node)
+        else:
+            substitute(node, result)
+
+    def _break_down(self, node: Node) -> None:
+        """An op without a rule goes by its entry, to ops that have one."""
+        entry = registry.entries().get(node.target)  # type: ignore[arg-type]
+
+        def decompose(*args: Any, **kwargs: Any) -> Any:
+            if entry is None or (result := entry(*args, **kwargs)) is NotImplemented:
+                raise Declined
+            return result
+
+        try:
+            retrace(self.draft, node, self.table, decompose)
+        except Declined:
+            advice = "Compute this step on the real and imaginary parts"
+            raise LoweringError(Obstacle.at(node, "it has no form on real pairs", advice)) from None
+
+
+def _settled(result: Any, like: Node | None) -> Any:
+    """With the dtype and shape that the op gives."""
+    if like is not None and isinstance(want := like.meta["val"], Tensor):
+
+        def fit(part: Tensor) -> Tensor:
+            part = part.to(want.dtype.to_real() if want.is_complex() else want.dtype)
+            return part if like.meta.get("unbacked_bindings") else part.expand(want.shape)
+
+        result = result.map(fit) if isinstance(result, Pair) else fit(result)
+    return _Parts(result.real, result.imag) if isinstance(result, Pair) else result
+
+
+def to_real(draft: Draft, table: Table, keeps_signature: bool) -> None:
+    """For a Core ATen graph. Complex state gets a last dimension of size 2. So do complex inputs
+    and outputs, unless `keeps_signature`: then `view_as_real` and `view_as_complex` stand there.
+    """
+    inputs = {node for node, spec in draft.inputs() if spec.kind == InputKind.USER_INPUT}
+    users_kinds = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION)
+    outputs = {i for i, s in enumerate(draft.signature.output_specs) if s.kind in users_kinds}
+    results: Any = draft.module.graph.output_node().args[0]
+    ends = [*inputs, *(results[i] for i in outputs if isinstance(results[i], Node))]
+    if not keeps_signature and any(map(_is_complex, ends)):
+        note_loss("complex inputs and outputs became real, with a last dimension of size 2")
+    draft.convert_inputs(_as_real, users_too=not keeps_signature)
+    for module in list(draft.modules()):
+        is_kept = keeps_signature and module is draft.module
+        _Conversion(draft, table, module).run(*((inputs, outputs) if is_kept else (set(), set())))
+    strides.restride(draft, set(draft.module.graph.nodes))

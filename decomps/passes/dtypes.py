@@ -1,0 +1,119 @@
+"""Replacing the dtypes that a target lacks, in the whole program."""
+
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.utils._pytree import tree_map_only
+
+from decomps.core.losses import LoweringError, Obstacle, note_loss
+from decomps.core.traits import arguments, dtype_name
+from decomps.passes.programs import Draft, is_control_flow, tensors_of
+from decomps.passes.splicing import infer, insert
+from metas.checks import COMPLEXES, FLOATS, INTEGERS
+
+aten = torch.ops.aten
+Substitutes = Mapping[torch.dtype, torch.dtype]
+_NUMBERS = ("fill_value", "value", "s", "other", "min", "max", "end")
+
+
+def substitutes_for(
+    dtypes: Collection[torch.dtype], present: Collection[torch.dtype]
+) -> dict[torch.dtype, torch.dtype]:
+    """For each of `present` that is missing: the narrowest that holds it, or else the widest."""
+    found = {}
+    for missing in set(present).difference(dtypes):
+        kind = next((k for k in (FLOATS, INTEGERS, COMPLEXES) if missing in k), ())
+        if kin := [d for d in kind if d in dtypes]:
+            holding = [d for d in kin if torch.promote_types(d, missing) == d]
+            found[missing] = holding[0] if holding else kin[-1]
+    return found
+
+
+def dtypes_in(draft: Draft) -> set[torch.dtype]:
+    return {t.dtype for node in draft.nodes() for t in tensors_of(node)}
+
+
+def _loss(old: torch.dtype, new: torch.dtype) -> str:
+    if torch.promote_types(old, new) == new:
+        effect = "no longer wrap around" if old in INTEGERS else "are rounded more finely"
+    else:
+        effect = (
+            f"must fit in {new.itemsize * 8} bits" if old in INTEGERS else "lose accuracy and range"
+        )
+    return f"{dtype_name(old)} became {dtype_name(new)}, inputs and outputs too: values {effect}"
+
+
+def _cast(substitutes: Substitutes, tensor: Tensor) -> Tensor:
+    return tensor.to(substitutes.get(tensor.dtype, tensor.dtype))
+
+
+def _require_fit(draft: Draft, substitutes: Substitutes) -> None:
+    for node, spec in draft.inputs():
+        if (value := draft.state(spec)) is not None and value.dtype in substitutes and node.users:
+            cast = _cast(substitutes, value)
+            is_lost = cast != value if value.dtype in INTEGERS else cast.isinf() & value.isfinite()
+            if is_lost.any():
+                reason = f"it holds values that do not fit {dtype_name(cast.dtype)}"
+                raise LoweringError(Obstacle(str(spec.target), None, reason, "Rescale them"))
+
+
+def _respell(node: Node, substitutes: Substitutes) -> None:
+    """Name the new dtypes. A limit of the old integer type, as a mask uses it, becomes the new's."""
+    op: Any = node.target
+    named = arguments(op, node.args, node.kwargs)
+    dtypes = [t.dtype for each in (node, *node.all_input_nodes) for t in tensors_of(each)]
+    changes = {n: substitutes.get(v, v) for n, v in named.items() if isinstance(v, torch.dtype)}
+    if "dtype" in named and named["dtype"] is None and dtypes and dtypes[0] in substitutes:
+        changes["dtype"] = substitutes[dtypes[0]]
+    if narrow := substitutes.get(torch.int64):
+        limits = torch.iinfo(narrow)
+        for name in _NUMBERS:
+            number = named.get(name)
+            is_whole = type(number) is int and {torch.int64, narrow}.intersection(dtypes)
+            if is_whole and abs(number) >= (1 << 63) - 1:  # type: ignore[arg-type]
+                changes[name] = limits.max if number > 0 else limits.min  # type: ignore[assignment,operator]
+            elif is_whole and not limits.min <= number <= limits.max:  # type: ignore[operator]
+                reason = f"the number {number} does not fit {dtype_name(narrow)}"
+                raise LoweringError(Obstacle.at(node, reason, "Add int64 to the target's dtypes"))
+    for i, each in enumerate(op._schema.arguments):
+        if each.name in changes and i < len(node.args):
+            node.update_arg(i, changes[each.name])
+        elif each.name in changes:
+            node.update_kwarg(each.name, changes[each.name])
+
+
+def replace_dtypes(draft: Draft, substitutes: Substitutes) -> None:
+    """For a functional graph. An op that can only give int64, as `argmax`, is followed by a cast."""
+    for old, new in substitutes.items():
+        note_loss(_loss(old, new))
+    _require_fit(draft, substitutes)
+    draft.convert_inputs(lambda tensor: _cast(substitutes, tensor))
+    for node in draft.nodes():
+        if node.op == "placeholder" or is_control_flow(node):
+            with draft.fake_mode:
+                value = node.meta.get("val")
+                node.meta["val"] = tree_map_only(Tensor, lambda t: _cast(substitutes, t), value)
+        elif node.op == "call_function":
+            if isinstance(node.target, torch._ops.OpOverload):
+                _respell(node, substitutes)
+            _retype(draft, node, substitutes)
+        node.meta.pop("tensor_meta", None)
+
+
+def _retype(draft: Draft, node: Node, substitutes: Substitutes) -> None:
+    if not tensors_of(node):
+        return
+    if node.target is operator.getitem or not node.meta.get("unbacked_bindings"):
+        node.meta["val"] = infer(draft, node)
+    elif node.target is not aten.nonzero.default:
+        with draft.fake_mode:
+            node.meta["val"] = tree_map_only(
+                Tensor, lambda t: _cast(substitutes, t), node.meta["val"]
+            )
+    if isinstance(value := node.meta["val"], Tensor) and value.dtype in substitutes:
+        cast = insert(draft, node.next, aten._to_copy.default, node, dtype=substitutes[value.dtype])
+        node.replace_all_uses_with(cast, lambda user: user is not cast)

@@ -1,0 +1,57 @@
+"""ExecuTorch, with the XNNPACK partitioner and its own portable kernels."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+
+from decomps.core.target import Runner
+from decomps.passes import strides
+from decomps.passes.programs import Draft
+from decomps.targets.runtime import Runtime
+
+
+class ExecuTorch(Runtime):
+    suffix = ".pte"
+    packages = ("executorch",)
+
+    def adapt(self, draft: Draft) -> None:
+        strides.make_inputs_contiguous(draft)
+
+    def lists(self, op: OpOverload) -> bool | None:
+        from executorch.runtime import Runtime
+
+        if op.namespace == "aten":  # the converter turns many into others before it needs a kernel
+            return None
+        kernels = Runtime.get().operator_registry.operator_names
+        return any(name.startswith(f"{op._schema.name}.") for name in kernels)
+
+    def partitioners(self) -> list[Any]:
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+        return [XnnpackPartitioner()]
+
+    def convert(self, program: ExportedProgram, path: Path) -> None:
+        from executorch.exir import to_edge_transform_and_lower
+
+        edge = to_edge_transform_and_lower(program, partitioner=self.partitioners())
+        path.write_bytes(edge.to_executorch().buffer)
+
+    def load(self, path: Path) -> Runner:
+        from executorch.runtime import Runtime
+
+        program = Runtime.get().load_program(path.read_bytes())
+        method = program.load_method("forward")
+
+        def run(*inputs: Tensor, _owner: Any = program) -> list[Tensor]:
+            outputs = method.execute([each.detach().contiguous() for each in inputs])
+            # The next run overwrites the outputs.
+            return [torch.as_tensor(each).clone() for each in outputs]
+
+        return run
+
+
+TARGET = ExecuTorch("executorch", {}, plans_memory=True)

@@ -1,0 +1,53 @@
+"""IREE on the CPU that compiles the program, through iree-turbine."""
+
+import io
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from decomps.core.target import Runner
+from decomps.targets.runtime import Runtime
+
+
+class Iree(Runtime):
+    suffix = ".vmfb"
+    packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
+
+    def convert(self, program: ExportedProgram, path: Path) -> None:
+        import iree.compiler
+        from iree.turbine import aot
+
+        code = io.BytesIO()
+        aot.export(program).mlir_module.write_bytecode(code)
+        flags = ["--iree-llvmcpu-target-cpu=host"]
+        flags += ["--mlir-disable-threading"] * (torch.get_num_threads() == 1)
+        iree.compiler.compile_str(
+            code.getvalue(),
+            target_backends=["llvm-cpu"],
+            input_type="torch",
+            extra_args=flags,
+            output_file=str(path),
+        )
+
+    def load(self, path: Path) -> Runner:
+        import iree.runtime
+
+        config = iree.runtime.Config("local-sync" if torch.get_num_threads() == 1 else "local-task")
+        code = iree.runtime.VmModule.copy_buffer(config.vm_instance, path.read_bytes())
+        module = iree.runtime.load_vm_module(code, config)
+
+        def run(*inputs: Tensor) -> list[Tensor]:
+            outputs = module.main(*(each.contiguous().numpy(force=True) for each in inputs))
+            outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+            return [torch.tensor(each.to_host()) for each in outputs]
+
+        return run
+
+
+TARGET = Iree(
+    "iree",
+    dict.fromkeys(["view_as_real", "view_as_complex"]),
+    dtypes="float32 float16 bfloat16 int64 int32 int16 int8 uint8",
+)

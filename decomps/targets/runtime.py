@@ -1,0 +1,83 @@
+"""What the built-in runtimes share: measured ops, a converter, and a way to run its file."""
+
+import abc
+import importlib.metadata
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+
+from decomps.core.target import Runner, Target
+from decomps.passes.programs import Draft
+from decomps.passes.signatures import on_flat_tensors
+from metas import schemas
+
+_SIZES = """sym_size.int sym_numel.default _local_scalar_dense.default _assert_scalar.default
+    sym_constrain_range.default sym_constrain_range_for_size.default"""
+
+
+class MissingRuntime(ImportError):
+    pass
+
+
+class Runtime(Target, abc.ABC):
+    """Its ops stand in a JSON file of its name, which `python -m tools.runtimes.probe` writes."""
+
+    suffix: ClassVar[str]
+    packages: ClassVar[tuple[str, ...]]
+    keeps_state: ClassVar[bool] = True
+    """Whether a buffer that the program updates has the new value in the next run."""
+
+    def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
+        """`also` holds what no probe can tell."""
+        self.file = Path(__file__).with_name(f"{name}.json")
+        measured = json.loads(self.file.read_bytes())
+        self.measured_with: dict[str, str] = measured["measured_with"]
+        ops = {n: s for n, s in measured["ops"].items() if _exists(n)}
+        ops |= dict.fromkeys(_SIZES.split()) | dict(also)
+        super().__init__(ops, name=name, run=self._run, **options)
+
+    def versions(self) -> dict[str, str]:
+        """Of the installed packages. This raises if one is missing."""
+        try:
+            return {package: importlib.metadata.version(package) for package in self.packages}
+        except importlib.metadata.PackageNotFoundError as error:
+            text = f"{error.name} is not installed: pip install 'torch-decomps[{self.name}]'"
+            raise MissingRuntime(text) from None
+
+    def adapt(self, draft: Draft) -> None:
+        """The last pass: it keeps the program clear of the faults of the converter."""
+
+    def lists(self, op: OpOverload) -> bool | None:
+        """Whether the installed runtime claims to have `op`, or None if it cannot tell."""
+        return None
+
+    def save(self, program: ExportedProgram, path: Path) -> None:
+        """The file takes and gives the program's tensors, in a flat list."""
+        self.versions()
+        self.convert(on_flat_tensors(program), path)
+
+    @abc.abstractmethod
+    def convert(self, program: ExportedProgram, path: Path) -> None: ...
+
+    @abc.abstractmethod
+    def load(self, path: Path) -> Runner:
+        """The function no longer needs the file."""
+
+    def _run(self, program: ExportedProgram) -> Runner:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"model{self.suffix}")
+            self.save(program, path)
+            return self.load(path)
+
+
+def _exists(name: str) -> bool:
+    """An older torch may lack an op."""
+    try:
+        return bool(schemas.overloads(name))
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""Measuring the runtimes: their ops, torch's operator tests, and pretrained models."""
