@@ -11,7 +11,7 @@ from decomps.frontends.aot import install, table, uninstall
 from decomps.targets.catalogue import find_target
 
 if TYPE_CHECKING:
-    from decomps import testing
+    from decomps import rewrite, testing
     from decomps.checking.model import InputError, check
     from decomps.checking.report import Report
     from decomps.frontends.export import LeftoverWarning, lower
@@ -30,6 +30,7 @@ __all__ = [
     "install",
     "lower",
     "register",
+    "rewrite",
     "table",
     "testing",
     "uninstall",
@@ -46,8 +47,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return importlib.import_module("decomps.testing")
+    if name in ("rewrite", "testing"):
+        return importlib.import_module(f"decomps.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'decomps' has no attribute {name!r}")

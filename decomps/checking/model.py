@@ -10,8 +10,10 @@ from torch.export import ExportedProgram
 from decomps.checking.inquiry import Inquiry
 from decomps.checking.report import Report
 from decomps.checking.running import Step
+from decomps.checking.targeted import TargetInquiry
 from decomps.checking.text import first_line
 from decomps.frontends import aot
+from decomps.targets.catalogue import TargetLike, find_target
 from decomps.verify import reference
 from decomps.verify.comparison import Results
 
@@ -26,29 +28,42 @@ def check(
     table: Mapping[Any, Callable[..., Any]] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
-    backward: bool = True,
+    backward: bool | None = None,
     dynamic: bool = False,
+    target: TargetLike | None = None,
+    max_size: int | None = None,
+    timeout: float = 600,
 ) -> Report:
     """Run a step of `model` in eager and lowered with `table`, and report how they compare.
 
     `inputs` is a tuple of arguments, a dict of keyword arguments, or a single argument. The
     model, its gradients, the inputs and the random state are left as they were.
+
+    With a `target`, the model is exported, lowered and run there, each run within `timeout`
+    seconds. Gradients are checked by default only without a target.
     """
+    if table is not None and target is not None:
+        raise ValueError("give either a table or a target: a target has its own table")
+    backward = target is None if backward is None else backward
     program = model if isinstance(model, ExportedProgram) else None
     model = program.module() if program else model
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
-    table = aot.table() if table is None else table
+    table = aot.table(target=target) if table is None else table
     if not isinstance(table, Mapping):
         raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
     aot.apply_patches()
-    step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward)
+    step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None)
     report = Report()
     eager = _run_eager(step, report)
 
     with reference.recording_doubts() as doubts:
-        Inquiry(step, table, dynamic, report).conduct(eager, program)
+        if target is None:
+            Inquiry(step, table, dynamic, report).conduct(eager, program)
+        else:
+            inquiry = TargetInquiry(find_target(target), table, report, max_size, timeout)
+            inquiry.conduct(step, program, backward, dynamic)
     report.notes += [f"Not verified: {doubt}." for doubt in sorted(doubts)]
     return report
 

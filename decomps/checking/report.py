@@ -25,6 +25,21 @@ class Leftover:
     """`kept`, `no entry`, or `declined: ` and why."""
 
 
+@dataclass(frozen=True)
+class RuntimeFault:
+    """The runtime fails, or differs from torch, on a lowered program that is right in torch."""
+
+    problem: str
+    op: OpOverload | None = None
+    node: str | None = None
+    """The first node of the lowered graph at which the problem shows."""
+    source: str | None = None
+
+    def __str__(self) -> str:
+        place = f" at {self.source}" if self.source else ""
+        return f"{self.op}{place} (node {self.node}): {self.problem}" if self.op else self.problem
+
+
 @dataclass(repr=False)
 class Report:
     differences: dict[str, str] = field(default_factory=dict)
@@ -42,11 +57,15 @@ class Report:
     """Whether it must implement `while_loop` as well."""
     collectives: dict[OpOverload, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    target: str | None = None
+    runtime_fault: RuntimeFault | None = None
+    unchecked: list[str] = field(default_factory=list)
+    """The run-time checks that the target cannot hold."""
 
     @property
     def ok(self) -> bool:
         """Outputs and all gradients agree with eager, and no entry is wrong."""
-        return self.error is None and not self.differences and not self.faults
+        return not (self.error or self.differences or self.faults or self.runtime_fault)
 
     @property
     def culprits(self) -> list[OpOverload]:
@@ -54,6 +73,7 @@ class Report:
         return list(self.faults)
 
     def to_dict(self) -> dict[str, Any]:
+        fault = self.runtime_fault
         return {
             "version": JSON_VERSION,
             "torch": str(torch.__version__),
@@ -69,6 +89,9 @@ class Report:
             "has_loops": self.has_loops,
             "collectives": {str(op): count for op, count in self.collectives.items()},
             "notes": self.notes,
+            "target": self.target,
+            "runtime_fault": fault and vars(fault) | {"op": fault.op and str(fault.op)},
+            "unchecked": self.unchecked,
         }
 
     def to_json(self) -> str:
@@ -77,7 +100,13 @@ class Report:
     def _headlines(self) -> list[str]:
         if self.error:
             return [f"FAILED: the lowered step does not run: {self.error}", *self.notes]
-        verdict = "OK: the lowered step agrees with eager."
+        verdict = (
+            f"OK: the lowered step agrees with eager{f' for {self.target}' * bool(self.target)}."
+        )
+        if self.runtime_fault:
+            kind, verb = ("WRONG", "differs") if self.differences else ("FAILED", "does not run")
+            verdict = f"{kind}: the lowered step is right in torch, but {verb} on {self.target}."
+            return [verdict, str(self.runtime_fault), *self.notes]
         if self.differences:
             verdict = "WRONG: the lowered step differs from eager."
         elif self.faults:
@@ -90,6 +119,7 @@ class Report:
             Section("Wrong entries", ("op", "fault"), [*self.faults.items()]),
             Section("Differences", ("result", "difference"), [*self.differences.items()]),
             Section("Left over", ("op", "pass", "count", "why", "source"), left),
+            Section("No longer checked", ("check",), [(each,) for each in self.unchecked]),
             Section("Collectives", ("op", "count"), [*self.collectives.items()]),
         ]
         return [section for section in sections if section.rows]

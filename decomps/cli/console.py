@@ -7,8 +7,9 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from decomps.checking.text import JSON_VERSION, Section, printable
+from decomps.targets.catalogue import NAMES
 from metas.registry import MisfitWarning
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -27,6 +29,31 @@ table_option = click.option(
     help="A table, or a function that returns one, such as "
     "torch._decomp:core_aten_decompositions. Default: decomps.table().",
 )
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--target", metavar="NAME", help=f"One of {', '.join(NAMES)}; or a .json file."
+        ),
+        click.option(
+            "--max-size",
+            metavar="SIZE",
+            type=click.IntRange(min=2),
+            help="A bound for every size that has none.",
+        ),
+        click.option(
+            "--timeout",
+            metavar="SECONDS",
+            type=click.FloatRange(min=0, min_open=True),
+            default=1800,
+            show_default=True,
+            help="For the target's converter and runtime.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 class Misuse(click.ClickException):
@@ -48,6 +75,17 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+@contextlib.contextmanager
+def stage(text: str) -> Iterator[None]:
+    """Tells on standard error what is going on, and then how long it took."""
+    click.echo(f"{printable(text)} ... ", err=True, nl=False)
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        click.echo(f"{time.monotonic() - start:.1f} s", err=True)
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -73,7 +111,10 @@ def require_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` if the block succeeds, and vanishes if not."""
+    """A draft that takes the place of `path` if the block succeeds, and vanishes if not.
+
+    Files that the block writes beside the draft come along, as the weights of a large ONNX model.
+    """
     require_writable(path)
     target = path.resolve()
     try:
@@ -84,6 +125,8 @@ def replacing(path: Path) -> Iterator[Path]:
                 shutil.copymode(target, draft)
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
+            for companion in set(Path(folder).iterdir()) - {draft}:
+                companion.replace(target.with_name(companion.name))
             draft.replace(target)
     except OSError as error:
         raise Misuse(f"cannot write {path}: {error.strerror or error}") from error

@@ -20,7 +20,10 @@ from torch.export import ExportedProgram
 from decomps.checking.text import first_line
 from decomps.cli.console import Misuse
 from decomps.core import registry
+from decomps.core.target import Target
 from decomps.frontends import aot
+from decomps.targets.catalogue import find_target
+from decomps.targets.runtime import MissingRuntime, Runtime
 from metas import schemas
 
 
@@ -112,6 +115,17 @@ def table(spec: str | None) -> Mapping[Any, Any]:
     found = _called(spec, found) if callable(found) else found
     if not isinstance(found, Mapping):
         raise Misuse(f"{spec} must be a table of decompositions, got {type(found).__name__}")
+    return found
+
+
+def target(name: str | None, runs: bool) -> Target | None:
+    """With `runs`, its runtime must be installed."""
+    try:
+        found = None if name is None else find_target(name)
+        if runs and isinstance(found, Runtime):
+            found.versions()
+    except (ValueError, MissingRuntime) as error:
+        raise Misuse(error) from error
     return found
 
 

@@ -59,6 +59,14 @@ class Request:
     def kept(self) -> frozenset[OpOverload]:
         return self.keep | (self.supported or frozenset())
 
+    @property
+    def has_complex_ends(self) -> bool:
+        """Whether complex inputs and outputs stay complex, whatever happens between them."""
+        if any(map(is_complex_view, self.lower)):
+            return False
+        target = self.target
+        return target is None or target.complex or sum(map(is_complex_view, target.ops)) >= 2
+
     def expects(self, op: OpOverload) -> bool:
         """Whether `op` may be in a lowered graph without a word."""
         if is_bookkeeping(op) or is_collective(op):

@@ -126,6 +126,8 @@ def traits(op: OpOverload, named: Mapping[str, Any]) -> frozenset[str]:
         else:
             kind = _kind(value)
             found.append(f"{name}={kind}" if kind.isdigit() else f"{name} {kind}")
+        if isinstance(each.type, torch.OptionalType) and value is not None:
+            found.append(f"{name} given")
         if str(each.type) == "Tensor" and not isinstance(value, Tensor):
             found.append(f"{name} number")
     return frozenset(found)

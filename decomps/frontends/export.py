@@ -131,9 +131,8 @@ def _for_target(
         note_loss(f"{target.name} has no run-time checks, so these are gone: {'; '.join(dropped)}")
     cleanup.drop_dead_code(draft)
     _refit(draft, table, request)
-    if not target.complex and complex_pairs.has_complex(draft):
-        keeps_signature = sum(map(is_complex_view, target.ops)) >= 2
-        complex_pairs.to_real(draft, table, keeps_signature)
+    if not (target.complex and request.has_complex_ends) and complex_pairs.has_complex(draft):
+        complex_pairs.to_real(draft, table, request.has_complex_ends)
     present = {dtype for dtype in dtypes.dtypes_in(draft) if not dtype.is_complex}
     if substitutes := dtypes.substitutes_for(target.dtypes, present):
         dtypes.replace_dtypes(draft, substitutes)

@@ -1,14 +1,18 @@
-"""A program that takes and gives tensors in a flat list, as a runtime's file does."""
+"""Programs that take and give tensors in a flat list, as a runtime's file does."""
 
+import operator
 from typing import Any
 
 from torch import Tensor
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
-from torch.export.graph_signature import ConstantArgument, OutputKind
+from torch.export.graph_signature import ConstantArgument, OutputKind, OutputSpec, TensorArgument
 from torch.utils._pytree import tree_leaves, tree_structure
 
+from decomps.core.traits import is_empty
+from decomps.passes.cleanup import drop_dead_code
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import substitute
+from decomps.passes.strides import separate_outputs
 
 
 def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tensor]:
@@ -16,6 +20,12 @@ def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tenso
     names = program.call_spec.in_spec.child(1).context
     leaves = tree_leaves((args, {name: kwargs[name] for name in names}))
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _flatten_calls(draft: Draft) -> None:
+    taken, given = map(len, (draft.signature.user_inputs, draft.signature.user_outputs))
+    structures = tree_structure(((0,) * taken, {})), tree_structure((0,) * given)
+    draft.calls = [ModuleCallEntry("", ModuleCallSignature([], [], *structures))]
 
 
 def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
@@ -34,10 +44,35 @@ def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
     for node, spec in inputs:
         if isinstance(spec.arg, ConstantArgument):
             substitute(node, spec.arg.value)
-    taken = tuple(range(len(signature.user_inputs)))
-    given = tuple(i for i, (spec, _) in enumerate(kept) if spec.kind == OutputKind.USER_OUTPUT)
-    flat = ModuleCallSignature([], [], tree_structure((taken, {})), tree_structure(given))
-    draft.calls = [ModuleCallEntry("", flat)]
+    _flatten_calls(draft)
     if draft.example_inputs is not None:
         draft.example_inputs = tuple(flat_tensors(program, *draft.example_inputs)), {}
+    return draft.finish()
+
+
+def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
+    """The flat program as far as the named node. It gives the tensors that the rest would use."""
+    draft = Draft(program)
+    graph = draft.module.graph
+    last = next(node for node in graph.nodes if node.name == name)
+    while last.next.target is operator.getitem:
+        last = last.next
+    live = [
+        node
+        for node in graph.nodes
+        if node.op == "call_function" and node <= last and any(user > last for user in node.users)
+    ]
+    # A size comes out with the tensor that has it; an empty tensor holds nothing to compare.
+    live = [n for n in live if isinstance(t := n.meta.get("val"), Tensor) and not is_empty(t)]
+    if not live:
+        return None
+    graph.output_node().args = (tuple(live),)
+    while graph.output_node().prev is not last:
+        graph.erase_node(graph.output_node().prev)
+    draft.signature.output_specs = [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in live
+    ]
+    drop_dead_code(draft)
+    separate_outputs(draft)
+    _flatten_calls(draft)
     return draft.finish()

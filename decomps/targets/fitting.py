@@ -16,6 +16,7 @@ from decomps.core.target import refusal, running_dtype
 from decomps.core.traits import arguments, dtype_of, is_empty, tensors_of
 from decomps.targets import spellings
 from decomps.targets.spellings import Named
+from decomps.targets.substitutes import SUBSTITUTES
 from metas import schemas
 from metas.compat import dispatcher
 
@@ -109,8 +110,8 @@ def _no_decomposition(*_args: Any, **_kwargs: Any) -> Any:
 
 
 def _decomposition(op: OpOverload, table: Table) -> Function:
-    if op in table:
-        return table[op]
+    if op in table or op in SUBSTITUTES:
+        return table.get(op) or SUBSTITUTES[op]
     return dispatcher.composite_kernel(op) if dispatcher.is_composite(op) else _no_decomposition
 
 
@@ -123,7 +124,12 @@ def fit(table: Table, request: Request) -> Table:
     assert request.target is not None
     with_numbers = (op for name in _WITH_NUMBERS.split() for op in schemas.overloads(name))
     resizing = (aten.upsample_bilinear2d.vec, aten.upsample_nearest2d.vec)
-    ops = {*request.target.ops, *filter(is_core, with_numbers), *resizing} - request.keep
+    ops = {
+        *request.target.ops,
+        *filter(is_core, with_numbers),
+        *resizing,
+        *SUBSTITUTES,
+    } - request.keep
     return table | {
         op: Fitted(op, _decomposition(op, table), request=request)
         for op in ops

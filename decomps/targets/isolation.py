@@ -22,6 +22,10 @@ class RuntimeFailure(RuntimeError):
     """The converter or the runtime raised an error, crashed or hung."""
 
 
+class RuntimeHang(RuntimeFailure):
+    pass
+
+
 def root_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
@@ -87,7 +91,7 @@ def in_a_child(work: Callable[[], T], seconds: float) -> T:
         log.seek(0)
         printed = log.read().decode(errors="replace")
         if status is None:
-            raise RuntimeFailure(f"it did not end within {seconds:g} seconds")
+            raise RuntimeHang(f"it did not end within {seconds:g} seconds")
         if status != 0:
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise RuntimeFailure(f"it crashed with {how}. {_brief('', printed)}".strip())

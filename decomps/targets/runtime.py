@@ -49,6 +49,13 @@ class Runtime(Target, abc.ABC):
             text = f"{error.name} is not installed: pip install 'torch-decomps[{self.name}]'"
             raise MissingRuntime(text) from None
 
+    def version_notes(self) -> list[str]:
+        return [
+            f"The ops of {package} were measured in {self.measured_with[package]}; this is {version}."
+            for package, version in self.versions().items()
+            if version != self.measured_with.get(package, version)
+        ]
+
     def adapt(self, draft: Draft) -> None:
         """The last pass: it keeps the program clear of the faults of the converter."""
 

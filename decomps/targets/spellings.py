@@ -149,11 +149,22 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
         return named["self"].clone()
     if name in ("add", "sub") and named["alpha"] != 1:
         return op(named["self"], named["other"] * named["alpha"])
-    if dtype_of(named) != torch.bool and any(type(named.get(n)) is bool for n in _OPERANDS):
-        return call_with(
-            op, {n: int(v) if n in _OPERANDS and type(v) is bool else v for n, v in named.items()}
-        )
-    return NotImplemented
+    return _with_plain_numbers(op, named)
+
+
+def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
+    """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
+    dtype, changes = dtype_of(named), {}
+    for name, value in named.items():
+        if (
+            type(value) is bool
+            and name in (*_OPERANDS, "start", "end", "step")
+            and dtype != torch.bool
+        ):
+            changes[name] = int(value)
+        elif type(value) in (int, bool) and name in ("min", "max") and dtype in INEXACT:
+            changes[name] = float(value)  # type: ignore[assignment]
+    return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 
 def plainly(op: OpOverload, named: Named, target: Target) -> Any:
@@ -161,6 +172,8 @@ def plainly(op: OpOverload, named: Named, target: Target) -> Any:
     result = _without_empty_operands(op, named)
     if result is NotImplemented:
         result = _with_plain_dims(op, named)
+    if result is NotImplemented and "dim" in named and getattr(named.get("self"), "ndim", 1) == 0:
+        result = with_a_dimension(op, named)
     if result is NotImplemented and aten._to_copy.default in target.ops:
         result = _with_one_dtype(op, named, target)
         if result is NotImplemented:

@@ -74,13 +74,13 @@ class _Recorder(TorchDispatchMode):
     def note(self, op: OpOverload, named: Named) -> None:
         key = (traits(op, named), dtype_of(named))
         old = self.calls[op].get(key)
-        if old is None or _variety(old) < min(_variety(named), 24):
+        if old is None or variety(old) < min(variety(named), 24):
             dense = torch.contiguous_format
             copies = tree_map_only(Tensor, lambda t: t.detach().clone(memory_format=dense), named)
             self.calls[op][key] = copies | {n: None for n in ("memory_format",) if n in named}
 
 
-def _variety(named: Named) -> int:
+def variety(named: Named) -> int:
     return sum(len(t.unique()) for _, t in tensors_of(named))
 
 
@@ -177,7 +177,7 @@ def collect() -> Iterator[tuple[OpOverload, list[Named]]]:
         common = collections.Counter(trait for call in calls for trait in traits(op, call))
         calls = _covering(op, calls) if calls else []
         calls.sort(
-            key=lambda c: (_variety(c) < 6, -min((common[t] for t in traits(op, c)), default=0))
+            key=lambda c: (variety(c) < 6, -min((common[t] for t in traits(op, c)), default=0))
         )
         if calls or extra[op]:
             yield op, tree_map_only(Tensor, torch.clone, [*extra[op], *calls])

@@ -53,6 +53,9 @@ def _pointwise() -> Iterator[Call]:
             aten.div.Tensor_mode, randint(-20, 20, (6, 4)), divisors.long(), rounding_mode=mode
         )
         yield _call(aten.div.Tensor_mode, randint(-20, 20, (6, 4)), 3, rounding_mode=mode)
+    yield _call(aten.floor_divide.default, randint(-20, 20, (6, 4)), divisors.long())
+    yield _call(aten.floor_divide.default, _values(6, 4), divisors)
+    yield _call(aten.floor_divide.default, torch.ones(2), torch.tensor([0.1, 0.2]))
     yield _call(aten.pow.Tensor_Tensor, torch.tensor([[-2.0], [0], [3]]), torch.arange(5.0))
     yield _call(aten.pow.Tensor_Scalar, _values(3, 4), 2)
     yield _call(aten.pow.Tensor_Scalar, _values(3, 4), 3)
@@ -63,7 +66,7 @@ def _pointwise() -> Iterator[Call]:
     for name in "add sub mul div".split():  # noqa: SIM905
         yield _call(getattr(aten, name).Tensor, _values(3, 4), 3)
         yield _call(getattr(aten, name).Tensor, randint(9, (3, 4)), 3)
-    yield _call(aten.clamp.default, _values(3, 4), 1, 4)
+    yield _call(aten.clamp.default, _values(3, 4), 1.0, 4.0)
     yield _call(aten.clamp.default, randint(9, (3, 4)), None, 4)
     yield _call(aten.clamp.default, randint(9, (3, 4)), 2)
     for source in DTYPES:
@@ -106,17 +109,23 @@ def _indexing() -> Iterator[Call]:
     yield _call(aten.sort.default, _ties(40, 3), 0, True)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 3, 1)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 10, 1, False)
+    yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 1, 0)
     for op in (aten.argmax.default, aten.argmin.default, aten.max.dim, aten.min.dim):
         yield _call(op, _ties(5, 40), 1)
     for op in (aten.amax.default, aten.amin.default):
         yield _call(op, _values(5, 6), [1])
         yield _call(op, torch.tensor([[-math.inf] * 2, [math.inf] * 2, [-math.inf, 1]]), [1])
+    for op in (aten.sum.dim_IntList, aten.mean.dim):
+        yield _call(op, _values(5, 6), [1])
     yield _call(aten.nonzero.default, _ties(3, 5))
 
 
 def _layers() -> Iterator[Call]:
     x, image = randn(2, 5, 8), randn(2, 4, 7, 6)
     scale, shift = randn(8), randn(8)
+    yield _call(aten.mm.default, randn(5, 8), randn(8, 3))
+    yield _call(aten.bmm.default, x, randn(2, 8, 3))
+    yield _call(aten.matmul.default, x, randn(8, 3))
     yield _call(aten.linear.default, x, randn(3, 8), randn(3))
     yield _call(aten.conv2d.default, image, randn(6, 4, 3, 3), randn(6), [1, 1], [1, 1])
     yield _call(
@@ -154,6 +163,7 @@ def _layers() -> Iterator[Call]:
     yield _call(attend, *heads)
     yield _call(attend, *heads, None, 0.0, True, scale=0.3)
     yield _call(attend, *heads, mask)
+    yield _call(attend, *heads, randn(2, 1, 5, 5))
     yield _call(attend, *heads, randn(2, 1, 5, 5).masked_fill(~mask, -math.inf), scale=0.3)
     yield _call(attend, heads[0], randn(2, 2, 5, 8), randn(2, 2, 5, 8), enable_gqa=True)
     yield _call(aten.rand.default, [40, 50])

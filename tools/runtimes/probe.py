@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
-from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, traits
+from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, is_empty, traits
 from decomps.targets import descriptions
 from decomps.targets.catalogue import RUNTIMES
 from decomps.targets.isolation import RuntimeFailure, in_a_child
@@ -25,18 +25,22 @@ from decomps.targets.runtime import Runtime
 from decomps.verify.calls import is_random, tensors_in
 from metas import schemas
 from tools.runtimes import setup
-from tools.runtimes.calls import Named, collect, in_dtype
+from tools.runtimes.calls import Named, collect, in_dtype, variety
 from tools.runtimes.hard_calls import DTYPES
 
 CALLS = Path("build/probe-calls.pt")
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _OVERFLOWING = ("pow", "prod", "mm", "bmm", "matmul", "linear", "addmm", "mul", "_to_copy")
 
+_INCIDENTAL = re.compile(r"[1-9]-D| of |^dims?\b")
+
 
 class Outcome(NamedTuple):
     traits: frozenset[str]
     dtype: str
     problem: str | None
+    is_telling: bool = True
+    """False for so few values that a wrong kernel may well get them right."""
 
 
 def _portable(tensor: Tensor) -> Tensor:
@@ -65,6 +69,11 @@ def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
     return None if is_close.all() else f"wrong: {got[~is_close][0]} for {want[~is_close][0]}"
 
 
+def _filled(results: Any) -> list[Tensor]:
+    """An empty result, as batch norm gives, never reaches a runtime."""
+    return [tensor for tensor in tensors_in(results) if not is_empty(tensor)]
+
+
 def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
     """One program that makes all the calls."""
     calls = tree_map_only(Tensor, torch.clone, list(calls))
@@ -80,7 +89,7 @@ def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[s
         ]
         return [
             anchor + anchor,
-            *(r.float() if r.dtype == torch.bfloat16 else r for r in tensors_in(results)),
+            *(r.float() if r.dtype == torch.bfloat16 else r for r in _filled(results)),
         ]
 
     inputs = [torch.ones(1), *map(_portable, tensors)]
@@ -93,7 +102,7 @@ def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[s
     assert runtime.run is not None
     got = iter(runtime.run(program)(*inputs)[1:])
     found = (
-        [_difference(op, next(got), want) for want in tensors_in(call_with(op, each))]
+        [_difference(op, next(got), want) for want in _filled(call_with(op, each))]
         for each in calls
     )
     return [next(filter(None, problems), None) for problems in found]
@@ -144,35 +153,53 @@ def measure(runtime: Runtime, op: OpOverload, calls: list[Named]) -> list[Outcom
         calls = calls[:2]
     else:
         problems += _problems(runtime, op, calls[2:])
-    working = [call for call, problem in zip(calls, problems, strict=True) if not problem]
+    outcomes = _outcomes(op, calls, problems)
+    # One call in another dtype cannot clear a kernel that was wrong without a known reason.
+    trusted = (summarise(outcomes) or {}).get("dtypes", "").split()
+    working = [c for c, each in zip(calls, outcomes, strict=True) if not each.problem and each.dtype in trusted]
     if working and op is not torch.ops.aten._to_copy.default:
         others = _in_other_dtypes(runtime, op, working)
-        calls, problems = calls + others, problems + _problems(runtime, op, others)
-    pairs = zip(calls, problems, strict=True)
-    return [Outcome(traits(op, c), dtype_name(dtype_of(c)), problem) for c, problem in pairs]  # type: ignore[arg-type]
+        outcomes += _outcomes(op, others, _problems(runtime, op, others))
+    return outcomes
+
+
+def _outcomes(op: OpOverload, calls: Sequence[Named], problems: Sequence[str | None]) -> list[Outcome]:
+    found = []
+    for call, problem in zip(calls, problems, strict=True):
+        dtype: Any = dtype_of(call)
+        is_telling = variety(call) > 5 or not tensors_in(call) or dtype == torch.bool
+        found.append(Outcome(traits(op, call), dtype_name(dtype), problem, is_telling))
+    return found
+
+
+def _explanations(failure: Outcome, passing: Sequence[Outcome]) -> list[tuple[str, ...]]:
+    """The groups of its traits that no working call has, the smallest first."""
+    words = sorted(failure.traits | {failure.dtype})
+    if is_wrong := str(failure.problem).startswith("wrong"):
+        # That such a call had some rank says nothing: its values made it go wrong.
+        words = [word for word in words if not _INCIDENTAL.search(word)]
+    others = [each.traits | {each.dtype} for each in passing if each.is_telling or not is_wrong]
+    groups = (group for width in (1, 2, 3) for group in itertools.combinations(words, width))
+    found = [group for group in groups if not any(other.issuperset(group) for other in others)]
+    # Among many traits, some pair is always new. It must not excuse a wrong result.
+    return [g for g in found if not is_wrong or len(g) == 1 or (len(g) == 2 and failure.dtype in g)]
 
 
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
-    """The dtypes that work, and the fewest traits that tell each failing call from those that work.
+    """The dtypes that work, and the traits that tell each failing call from those that work.
 
-    If nothing tells one apart, its dtype counts as missing.
+    If nothing tells one apart, its dtype counts as missing; with float32, every floating one.
     """
-    passing = [each.traits | {each.dtype} for each in outcomes if not each.problem]
-    dtypes = dict.fromkeys(each.dtype for each in outcomes if not each.problem)
-    failing = [each for each in outcomes if each.problem]
-    explanations: list[list[tuple[str, ...]]] = []
-    for each in failing:
-        words = sorted(each.traits | {each.dtype})
-        groups = (g for width in (1, 2, 3) for g in itertools.combinations(words, width))
-        explanations.append(
-            [g for g in groups if not any(other.issuperset(g) for other in passing)]
-        )
-        if not explanations[-1]:
-            dtypes.pop(each.dtype, None)
-    left = [
-        found for each, found in zip(failing, explanations, strict=True) if each.dtype in dtypes
-    ]
-    exceptions = []
+    passing = [each for each in outcomes if not each.problem]
+    failures = [(each.dtype, _explanations(each, passing)) for each in outcomes if each.problem]
+    missing = {dtype for dtype, found in failures if not found or (dtype,) in found}
+    missing |= {each.dtype for each in passing if "float" in each.dtype and "float32" in missing}
+    working = {each.dtype for each in passing} - missing
+    dtypes = [name for name in map(dtype_name, DTYPES) if name in working]
+    left = [found for dtype, found in failures if dtype in dtypes]
+    # A trait that no working call has is not to be trusted, even if another explains the failure.
+    exceptions = sorted({group[0] for found in left for group in found if len(group) == 1})
+    left = [found for found in left if len(found[0]) > 1]
     while left:
         counts = collections.Counter(group for found in left for group in found)
         best = min(
@@ -211,6 +238,7 @@ def main() -> None:
     for name, calls in torch.load(CALLS, weights_only=False).items():
         if re.search(options.only, name):
             outcomes = measure(runtime, schemas.overloads(name)[0], calls)
+            torch.save([tuple(o) for o in outcomes], f"/tmp/raw/{runtime.name} {name}")  # TEMP
             ops[name] = summarise(outcomes)
             print(name, ops[name] or "is missing", flush=True)
             for each in (each for each in outcomes if each.problem):

@@ -46,7 +46,8 @@ def _remember_listings() -> None:
     everything = functools.cache(utils._collect_all_valid_cia_ops)
     exported_program._collect_all_valid_cia_ops = lambda: set(everything())  # type: ignore[attr-defined]
     decomp_utils._collect_all_valid_cia_ops = lambda: set(everything())  # type: ignore[attr-defined]
-    ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)  # type: ignore[method-assign]
+    translations = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    ONNXRegistry.from_torchlib = translations  # type: ignore[assignment,method-assign]
 
 
 def warm_up(*runtimes: Runtime) -> None:

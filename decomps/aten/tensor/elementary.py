@@ -11,7 +11,7 @@ from torch import Tensor
 from decomps.blocks.precision import as_float, promoted
 from decomps.blocks.signs import is_negative, with_sign_of
 from decomps.blocks.values import raise_if_any
-from decomps.core.entry import Declined
+from decomps.core.entry import Declined, stays
 from decomps.core.registry import decomposition
 from metas.checks import NON_COMPLEX, REALS
 
@@ -173,6 +173,8 @@ def div(self: Tensor, other: Tensor | float, *, rounding_mode: str | None) -> Te
     if rounding_mode == "trunc" and a.is_floating_point():
         return (a / b).trunc()
     rest, is_opposed = _truncated_remainder(a, b)
+    if not a.is_floating_point() and stays(torch.ops.aten.floor_divide.default, a, b):
+        return torch.floor_divide(a - rest if rounding_mode == "trunc" else a, b)
     if not a.is_floating_point():
         quotient = _exact_quotient(a - rest, b)
         return quotient if rounding_mode == "trunc" else quotient - is_opposed.long()

@@ -90,3 +90,12 @@ declines("so wide a range", "aten.random", dtypes=[torch.float64])
 
 declines("no decomposition for", "aten.rrelu_with_noise_backward", dtypes=[torch.bool, *INTEGERS])
 declines("no decomposition for", "aten.rrelu_with_noise_functional", dtypes=[torch.float16])
+
+
+table_of(
+    {
+        "randn.default": lambda m: made(m, dtype=m.dtype),
+        "randperm.default": lambda m: [call(m.d, device=m.device)],
+        "native_dropout.default": lambda m: [call(grid(m), 0.3, True), call(grid(m), 0.3, False)],
+    }
+)

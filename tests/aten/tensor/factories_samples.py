@@ -51,3 +51,12 @@ table_of(
 
 
 declines("torch.bool", "aten.linspace")
+
+table_of(
+    {
+        "empty.memory_format": lambda m: [call([m.a, m.b], dtype=m.dtype, device=m.device)],
+        "empty_strided.default": lambda m: [call([m.a, m.b], [1, m.a], device=m.device)],
+        "scalar_tensor.default": lambda m: [call(3, dtype=m.dtype, device=m.device), call(2)],
+        "full_like.default": lambda m: [call(m(m.a, m.b), 3), call(m(m.a), 2.5, dtype=torch.int32)],
+    }
+)

@@ -62,3 +62,20 @@ def exponents(m):
     yield call(m(m.a, m.b), [1])
     yield call(m(0, m.b), [0])
     yield call(m(), [0])
+
+
+def extremes(m):
+    yield call(m(m.a + 1, m.b + 1, m.c + 1), 1)
+    yield call(m.index(3, m.a + 1, 9), -1, True)
+    yield call(m(), 0)
+
+
+table_of(
+    {
+        "amin.default": lambda m: [call(m(m.a + 1, m.b, m.c + 1), [0, -1], True), call(m(m.a + 1))],
+        "max.dim min.dim": extremes,
+        "argmax.default argmin.default": lambda m: [*extremes(m), call(m(2, 3), None, True)],
+        "prod.default": lambda m: [call(m(m.a, 2)), call(m(3), dtype=torch.float64)],
+        "prod.dim_int": lambda m: [call(m(m.a, m.b), 1), call(m(m.a, m.b), 0, True), call(m(), 0)],
+    }
+)

@@ -43,6 +43,16 @@ table_of(
             call(m(m.a, m.b), stable=True, dim=0),
             call(m(), stable=False),
         ],
+        "sort.default": lambda m: [
+            call(m(m.a, m.b), 0),
+            call(ties(m, m.a, 37), -1, True),
+            call(m(33, 2), 0),
+            call(m()),
+        ],
+        "topk.default": lambda m: [
+            call(distinct(m, m.a, m.d + 2), 2),
+            call(distinct(m, m.d + 3, m.a), 3, 0, False),
+        ],
         "median.dim nanmedian.dim": statistics,
         "kthvalue.default": lambda m: statistics(m, 2),
         "median.default nanmedian.default": lambda m: [call(m(m.a + 1, m.c + 1)), call(m())],
