@@ -11,9 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from decomps.blocks import jacobi_unrolled
 from decomps.blocks.indexing import arange, scalar
-from decomps.blocks.loops import State, Step, decline_unless_loopable, is_unrolled, while_loop
+from decomps.blocks.loops import State, decline_unless_loopable, is_unrolled, may_loop, while_loop
 from decomps.blocks.matrices import diagonal, row_and_column
+from decomps.core.entry import Declined, current_request
+from metas.checks import Size
 
 _MOST_SWEEPS = 80
 
@@ -29,7 +32,7 @@ class Rotations(NamedTuple):
         return matrix - sine * (matrix.index_select(-1, self.partner) + half * matrix)
 
 
-def _partners(round: Step, matrix: Tensor) -> tuple[Tensor, Tensor]:
+def _partners(round: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
     own = arange(matrix.shape[-1], matrix)
     return own, (round - own).remainder(scalar(matrix.shape[-1], own))
 
@@ -46,7 +49,7 @@ def _rotations(
     return Rotations(partner, torch.where(is_needed & (partner != own), tangent, 0))
 
 
-def _symmetric_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
+def _symmetric_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
     own, partner = _partners(round, matrix)
     values, eps = diagonal(matrix), torch.finfo(matrix.dtype).eps
     # Both columns of a pair read the same element, so that they agree on the angle.
@@ -62,7 +65,7 @@ def _symmetric_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Ten
     return is_needed, (turned, *map(rotations.turn, vectors))
 
 
-def _one_sided_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
+def _one_sided_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
     own, partner = _partners(round, matrix)
     squares, eps = (matrix * matrix).sum(-2), torch.finfo(matrix.dtype).eps
     coupling = (matrix * matrix.index_select(-1, partner)).sum(-2)
@@ -76,19 +79,19 @@ def _one_sided_round(round: Step, matrix: Tensor, *vectors: Tensor) -> tuple[Ten
     return is_needed, tuple(map(rotations.turn, (matrix, *vectors)))
 
 
-def _sweeps_without_a_loop(size: int, dtype: torch.dtype) -> int:
-    """Convergence is quadratic; this leaves a sweep more than any matrix in the tests needs."""
-    return size if size <= 2 else 2 * (size - 1).bit_length() + 2 + (dtype == torch.float64)
+def decline_unless_iterable(size: Size, dtype: torch.dtype) -> None:
+    """A target's limit for unrolling counts rounds, of which there are many for each column."""
+    decline_unless_loopable(size)
+    if current_request().target and not may_loop():
+        if not is_unrolled(size):
+            raise Declined("it needs a loop, as the size of the matrix is not fixed")
+        decline_unless_loopable(len(jacobi_unrolled.rounds(int(size), dtype)))
 
 
 def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Tensor]) -> State:
     size = state[0].shape[-1]
-    decline_unless_loopable(size)
-    if is_unrolled(size):
-        rounds = range(int(size) * _sweeps_without_a_loop(int(size), state[0].dtype))
-        for round in (r for r in rounds if size > 2 or r % 2):  # the others pair nothing
-            state = one_round(round, *state)[1]
-        return tuple(state)
+    if is_unrolled(size) and not (current_request().target and may_loop()):
+        return jacobi_unrolled.iterate(state, is_one_sided=one_round is _one_sided_round)
 
     def goes_on(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
         return (idle < rest[-1]) & (round < _MOST_SWEEPS * rest[-1])

@@ -65,10 +65,9 @@ class Trial:
         got = in_a_child(lambda: list(self.run(program)(*copies)), self.seconds)
         step = Step(program.module(), tuple(self.inputs), {}, backward=False)
         want = _as_reals(step.in_eager())
-        if len(got) < len(want):
+        if len(got) != len(want):
             raise RuntimeFailure(f"it gives {len(got)} outputs, not {len(want)}")
-        # A runtime may put updated inputs before the outputs.
-        actual = _as_reals(dict(zip(want, got[len(got) - len(want) :], strict=True)))
+        actual = _as_reals(dict(zip(want, got, strict=True)))
         precision, is_drawn = precision_of(program), draws_random_numbers(program)
         (found,) = comparison.differences(
             [actual], want, lambda rounding: _as_reals(step.as_reference(rounding)), precision
@@ -117,7 +116,7 @@ class Trial:
 
 
 def _as_reals(results: Results) -> dict[str, Tensor]:
-    """Runtimes give complex results as pairs, and know nothing of strides."""
+    """Runtimes know nothing of strides."""
     return {
         name: (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t).contiguous()
         for name, t in outputs_of(results).items()

@@ -181,7 +181,7 @@ class _Job:
             with self._stage(f"Converting {len(flat.graph.nodes)} nodes for {runtime.name}"):
                 in_a_child(lambda: runtime.save(flat, path), self.seconds)
             with self._stage(f"Running on {runtime.name}"):
-                found = Trial(lambda _: runtime.load(path), flat, inputs, self.seconds).differences(
+                found = Trial(lambda _: runtime.runner(path, flat), flat, inputs, self.seconds).differences(
                     flat
                 )
         except RuntimeFailure as failure:

@@ -63,14 +63,17 @@ def _parse_support(op: OpOverload, given: Any) -> Support:
         return Support(accepts=given)
     if not isinstance(given, Mapping):
         return Support(parse_dtypes(given))
-    if unknown := set(given) - {"dtypes", "except"}:
-        raise ValueError(f"{op}: unknown key {min(unknown)!r}; the keys are 'dtypes' and 'except'")
+    if unknown := set(given) - {"dtypes", "except", "if"}:
+        raise ValueError(f"{op}: unknown key {min(unknown)!r}; use 'dtypes', 'except' or 'if'")
     listed = given.get("except", ())
     exceptions = tuple(
         frozenset(" ".join(trait.split()) for trait in re.sub(r" *= *", "=", text).split(","))
         for text in ([listed] if isinstance(listed, str) else listed)
     )
-    return Support(parse_dtypes(given["dtypes"]) if "dtypes" in given else None, exceptions)
+    if not callable(accepts := given.get("if", all)):
+        raise TypeError(f"{op}: 'if' must be a function of the op's arguments, got {accepts!r}")
+    dtypes = parse_dtypes(given["dtypes"]) if "dtypes" in given else None
+    return Support(dtypes, exceptions, given.get("if"))
 
 
 def _parse_op(name: Op, given: Any) -> dict[OpOverload, Support]:
@@ -87,7 +90,7 @@ class Target:
     """What a backend runs. `decomps.lower(program, target=...)` leaves nothing else in a program.
 
     `ops` is a list of ops, or a dict that gives for each op one of: its dtypes; a dict with
-    `dtypes` and `except`; a function of its arguments that tells whether a call runs; None.
+    `dtypes`, `except` and `if`; a function of its arguments that tells if a call runs; None.
     `dtypes` are those that its tensors can have at all; by default, every real one.
 
     `loops`, `complex` and `checks` tell whether it has `while_loop`, complex tensors and run-time
@@ -149,8 +152,7 @@ def refusal(
     """Why the target does not run this call, or would not in another `dtype`; None if it does."""
     if (support := target.ops.get(op)) is None:
         return "it does not have this op"
-    own = dtype_of(named)
-    dtype = dtype or own
+    dtype = dtype or dtype_of(named)
     if dtype and (dtype not in target.dtypes or dtype not in (support.dtypes or target.dtypes)):
         return f"it does not have this op for {dtype_name(dtype)}"
     if support.exceptions:
@@ -161,7 +163,7 @@ def refusal(
         schema = op._schema.arguments
         args = [named[each.name] for each in schema if not each.kwarg_only]
         options = {each.name: named[each.name] for each in schema if each.kwarg_only}
-        if dtype != own or not support.accepts(*args, **options):
+        if not support.accepts(*args, **options):
             return "it does not have this op with these arguments"
     return None
 

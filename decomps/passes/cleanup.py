@@ -3,12 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import Node
 
 from decomps.passes import strides
 from decomps.passes.constants import fold_constants
-from decomps.passes.programs import Draft, is_control_flow
+from decomps.passes.programs import Draft, feeds_control_flow
 
 aten = torch.ops.aten
 _COPIES = (
@@ -57,16 +56,11 @@ def _is_repeatable(node: Node) -> bool:
     return not (is_random or is_foreign or node.meta.get("unbacked_bindings"))
 
 
-def _needs_its_layout(node: Node) -> bool:
-    """A loop needs the same strides in every step, and no two operands that share memory."""
-    return isinstance(node.meta.get("val"), Tensor) and any(map(is_control_flow, node.users))
-
-
 def _merge(draft: Draft, may_restride: bool) -> set[Node]:
     seen: dict[Any, Node] = {}
     rewired: set[Node] = set()
     for node in list(draft.module.graph.nodes):
-        if node.op != "call_function" or _needs_its_layout(node):
+        if node.op != "call_function" or feeds_control_flow(node):
             continue
         twin = None
         if may_restride:

@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from decomps.core.traits import is_empty
-from decomps.passes.programs import Draft, is_control_flow, tensors_of
+from decomps.passes.programs import Draft, feeds_control_flow, is_control_flow, tensors_of
 from decomps.passes.splicing import substitute
 
 aten = torch.ops.aten
@@ -80,7 +80,7 @@ def fold_constants(draft: Draft) -> set[Node]:
         elif isinstance(value, int | float):
             rewired.update(node.users)
             substitute(node, value)
-        elif isinstance(value, Tensor) and not _is_brief(node):
+        elif isinstance(value, Tensor) and not (_is_brief(node) or feeds_control_flow(node)):
             value = value.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
             key = (value.dtype, value.shape, _bytes(value))
             stored[key] = stored.get(key) or draft.add_constant(value)

@@ -141,6 +141,11 @@ def is_control_flow(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
+def feeds_control_flow(node: Node) -> bool:
+    """A loop needs the same strides in every step, and no two operands that share memory."""
+    return isinstance(node.meta.get("val"), Tensor) and any(map(is_control_flow, node.users))
+
+
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The program without in-place ops, and without the blocks of autocast and of no_grad."""
     writes = any(op._schema.is_mutable for op, _ in op_nodes(program.graph_module))

@@ -41,6 +41,8 @@ class Fitted(Entry):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         op, target = self.op, self.request.target
         assert target is not None
+        if spellings.is_inferring.get():
+            return NotImplemented
         named = arguments(op, args, kwargs)
         lacking = _dtypes(named) - target.dtypes
         if lacking and is_core(op) and not dispatcher.is_composite(op):
@@ -67,14 +69,11 @@ class Fitted(Entry):
     def _respelled(self, named: Named) -> Iterator[Any]:
         op, target = self.op, self.request.target
         assert target is not None
-        if self.request.expects(op) or spellings.tensor_overload(op):
+        if self.request.expects(op) or spellings.tensor_overload(op) or op in SUBSTITUTES:
             yield spellings.plainly(op, named, target)
         if not self.request.expects(op):
-            yield (
-                spellings.with_tensors(op, named)
-                if spellings.tensor_overload(op)
-                else NotImplemented
-            )
+            if spellings.tensor_overload(op) or op in SUBSTITUTES:
+                yield spellings.with_tensors(op, named)
             return
         if not (reason := refusal(target, op, named)):
             return

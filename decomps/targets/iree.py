@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,8 +47,14 @@ class Iree(Runtime):
         return run
 
 
+def _is_plain_convolution(*arguments: Any) -> bool:
+    """With groups, the compiler fails on a transposed or a dilated one."""
+    *_, dilation, transposed, _, groups = arguments
+    return groups == 1 or not (transposed or max(dilation) > 1)
+
+
 TARGET = Iree(
     "iree",
-    dict.fromkeys(["view_as_real", "view_as_complex"]),
+    dict.fromkeys(["view_as_real", "view_as_complex"]) | {"aten.convolution.default": _is_plain_convolution},
     dtypes="float32 float16 bfloat16 int64 int32 int16 int8 uint8",
 )

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
@@ -33,12 +35,14 @@ class Runtime(Target, abc.ABC):
     """Whether a buffer that the program updates has the new value in the next run."""
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
-        """`also` holds what no probe can tell."""
+        """`also` holds what no probe can tell: more ops, and conditions on measured ones."""
         self.file = Path(__file__).with_name(f"{name}.json")
         measured = json.loads(self.file.read_bytes())
         self.measured_with: dict[str, str] = measured["measured_with"]
         ops = {n: s for n, s in measured["ops"].items() if _exists(n)}
-        ops |= dict.fromkeys(_SIZES.split()) | dict(also)
+        for op, accepts in (dict.fromkeys(_SIZES.split()) | dict(also)).items():
+            if accepts is None or op in ops:
+                ops[op] = accepts and ops[op] | {"if": accepts}
         super().__init__(ops, name=name, run=self._run, **options)
 
     def versions(self) -> dict[str, str]:
@@ -75,11 +79,31 @@ class Runtime(Target, abc.ABC):
     def load(self, path: Path) -> Runner:
         """The function no longer needs the file."""
 
+    def runner(self, path: Path, program: ExportedProgram) -> Runner:
+        """As `load`, but it gives just the outputs of `program`, in their own dtypes."""
+        run, flat = self.load(path), on_flat_tensors(program)
+        results, count = flat.graph.output_node().args[0], len(flat.graph_signature.user_outputs)
+        declared = [node.meta["val"] for node in results[len(results) - count :]]  # type: ignore[arg-type,index,union-attr]
+
+        def as_declared(*inputs: Tensor) -> list[Tensor]:
+            outputs = run(*inputs)  # updated inputs may come first
+            return list(map(_as_declared, outputs[len(outputs) - count :], declared))
+
+        return as_declared
+
     def _run(self, program: ExportedProgram) -> Runner:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"model{self.suffix}")
             self.save(program, path)
-            return self.load(path)
+            return self.runner(path, program)
+
+
+def _as_declared(output: Tensor, declared: Any) -> Tensor:
+    """ONNX has pairs for complex numbers, and IREE's bytes have no sign."""
+    dtype = getattr(declared, "dtype", output.dtype)
+    if dtype.is_complex and not output.is_complex():
+        return torch.view_as_complex(output)
+    return output.view(dtype) if {dtype, output.dtype} == {torch.int8, torch.uint8} else output
 
 
 def _exists(name: str) -> bool:

@@ -1,5 +1,8 @@
 """Other ways to write the same call. Each returns NotImplemented where it does not apply."""
 
+import contextvars
+import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from decomps.blocks.precision import wrapped
 from decomps.core.target import Target
 from decomps.core.traits import NOT_DATA, call_with, dtype_of, is_empty, tensors_of
-from metas.checks import HALVES, INEXACT, guard_or_false
+from metas.checks import HALVES, INEXACT, INTEGERS, guard_or_false, per_axis
 from metas.outputs import infer_outputs
 
 aten = torch.ops.aten
@@ -24,6 +27,8 @@ _UNPROMOTED = ("clone", "isnan", "isinf", "masked_fill", "copy", "_to_copy")
 _ACCUMULATING = ("sum", "prod", "cumsum", "mean")
 _OVER_ALL_BY_DEFAULT = ("sum", "mean", "amax", "amin", "var")
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
+_AT_PLACES = (aten.slice.Tensor, aten.slice_scatter.default, aten.select.int, aten.select_scatter.default)
+_PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _WRITES = (*_SCATTERS, "index_put", "slice_scatter", "masked_scatter")
 _IDLE_ON_INTEGERS = ("floor", "ceil", "round", "trunc")
 _OPERANDS = ("self", "other", "exponent")
@@ -33,12 +38,19 @@ _TENSOR_OVERLOADS = {
     "Tensor_Scalar": "Tensor_Tensor",
 }
 
+is_inferring = contextvars.ContextVar("is_inferring", default=False)
+"""Under export, fake tensors ask the table about a composite op, which would lead back here."""
+
 
 def expected(op: OpOverload, named: Named) -> Any:
     """The results of the call, without data. This also refuses a call that is not valid."""
     schema = op._schema.arguments
     args = tuple(named[each.name] for each in schema if not each.kwarg_only)
-    return infer_outputs(op, args, {a.name: named[a.name] for a in schema if a.kwarg_only})[0]
+    token = is_inferring.set(True)
+    try:
+        return infer_outputs(op, args, {a.name: named[a.name] for a in schema if a.kwarg_only})[0]
+    finally:
+        is_inferring.reset(token)
 
 
 def _cast(named: Named, dtype: torch.dtype, only: torch.dtype | None = None) -> dict[str, Any]:
@@ -70,7 +82,7 @@ def _with_plain_dims(op: OpOverload, named: Named) -> Any:
     is_total |= op._opname in _OVER_ALL_BY_DEFAULT and named.get("dim", 0) in (None, [], ())
     if is_total and first.ndim:
         changes["dim"] = list(range(first.ndim))
-    if op in (aten.slice.Tensor, aten.slice_scatter.default, aten.select.int) and not changes:
+    if op in _AT_PLACES and not changes:
         changes = _plain_places(named, first.shape[named["dim"]])
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
@@ -87,6 +99,22 @@ def _plain_places(named: Named, size: Any) -> dict[str, Any]:
     start, end, _ = slice(*ends).indices(size)
     plain = start, max(start, end)
     return {} if plain == ends else dict(zip(("start", "end"), plain, strict=True))
+
+
+def _with_plain_windows(op: OpOverload, named: Named) -> Any:
+    """A convolution or a pooling has a batch, and each of its options once for every axis."""
+    image, weight = named.get("input", named.get("self")), named.get("weight")
+    pooled = re.fullmatch(r"(?:avg|max)_pool([123])d(?:_with_indices)?", op._opname)
+    if not (pooled or op._opname.startswith("conv")) or image is None:
+        return NotImplemented
+    axes = int(pooled[1]) if pooled else weight.ndim - 2  # type: ignore[union-attr]
+    if image.ndim == axes + 1:
+        result = call_with(op, {**named, "self" if pooled else "input": image[None]})
+        return tree_map_only(Tensor, lambda each: each[0], result)
+    given = {name: named[name] for name in _PER_AXIS if name in named}
+    plain = {name: list(per_axis(value or named["kernel_size"], axes)) for name, value in given.items()}
+    is_plain = all(len(value) == len(plain[name]) for name, value in given.items())
+    return NotImplemented if is_plain else call_with(op, {**named, **plain})
 
 
 def _without_empty_operands(op: OpOverload, named: Named) -> Any:
@@ -155,6 +183,8 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
 def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
     """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
     dtype, changes = dtype_of(named), {}
+    if op is aten.pow.Tensor_Scalar and dtype in INTEGERS and named["exponent"] in (2, 3, 4):
+        return functools.reduce(torch.mul, [named["self"]] * int(named["exponent"]))
     for name, value in named.items():
         if (
             type(value) is bool
@@ -172,6 +202,8 @@ def plainly(op: OpOverload, named: Named, target: Target) -> Any:
     result = _without_empty_operands(op, named)
     if result is NotImplemented:
         result = _with_plain_dims(op, named)
+    if result is NotImplemented:
+        result = _with_plain_windows(op, named)
     if result is NotImplemented and "dim" in named and getattr(named.get("self"), "ndim", 1) == 0:
         result = with_a_dimension(op, named)
     if result is NotImplemented and aten._to_copy.default in target.ops:

@@ -8,6 +8,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.blocks.extremes import never_empty
+from decomps.blocks.indexing import floor_div
+from decomps.blocks.precision import upcast
+from decomps.blocks.signs import is_negative
 from decomps.core.entry import stays
 from metas.aten.reduction import reduced_dims, reduced_shape
 from metas.checks import INTEGERS
@@ -34,7 +37,28 @@ def _fmod(self: Tensor, other: Tensor) -> Any:
     return self - other * torch.div(self, other, rounding_mode="trunc")
 
 
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By repeated squaring. Only 1 and -1 have a negative power other than 0."""
+    power, rest, square = torch.ones_like(base), exponent.abs(), base
+    for _ in range(torch.iinfo(base.dtype).bits - base.dtype.is_signed):
+        power = torch.where(rest & 1 == 1, power * square, power)
+        rest, square = floor_div(rest, 2), square * square
+    return torch.where((exponent < 0) & (base.abs() != 1), 0, power)
+
+
+def _power(self: Tensor, exponent: Tensor) -> Tensor:
+    """exp(y log |x|). A negative x needs a whole y, and gives its sign if that is odd."""
+    if self.dtype in INTEGERS:
+        return _integer_power(self, exponent)
+    x, y = upcast(self), upcast(exponent)
+    size = torch.where((y == 0) | (x == 1) | ((x == -1) & y.isinf()), 1, (y * x.abs().log()).exp())
+    is_whole = y.floor() == y
+    signed = torch.where(is_negative(x) & is_whole & ((y / 2).floor() != y / 2), -size, size)
+    return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
+
+
 SUBSTITUTES: dict[OpOverload, Callable[..., Any]] = {
     aten.sum.dim_IntList: _sum,
     aten.fmod.Tensor: _fmod,
+    aten.pow.Tensor_Tensor: _power,
 }

@@ -105,8 +105,9 @@ def _indexing() -> Iterator[Call]:
             yield _call(
                 aten.scatter_reduce.two, x, 0, index, _values(7, 4), reduce, include_self=own
             )
-    yield _call(aten.sort.default, _ties(3, 40), 1)
-    yield _call(aten.sort.default, _ties(40, 3), 0, True)
+    # Beyond 16 elements, eager itself leaves the order of ties open.
+    yield _call(aten.sort.default, _ties(3, 12), 1)
+    yield _call(aten.sort.default, _ties(12, 3), 0, True)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 3, 1)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 10, 1, False)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 1, 0)

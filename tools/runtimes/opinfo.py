@@ -110,7 +110,6 @@ def capture(name: str, count: int, seed: int) -> tuple[ExportedProgram, list[Ten
 
 
 def _compare(got: Sequence[Tensor], expected: Sequence[Tensor], forms_only: bool) -> Verdict:
-    got = got[-len(expected) :]  # a runtime may give updated inputs first
     forms = [[(t.shape, t.dtype) for t in each] for each in (got, expected)]
     if forms[0] != forms[1]:
         return "wrong", f"{forms[0]} for {forms[1]}"

@@ -156,14 +156,20 @@ def measure(runtime: Runtime, op: OpOverload, calls: list[Named]) -> list[Outcom
     outcomes = _outcomes(op, calls, problems)
     # One call in another dtype cannot clear a kernel that was wrong without a known reason.
     trusted = (summarise(outcomes) or {}).get("dtypes", "").split()
-    working = [c for c, each in zip(calls, outcomes, strict=True) if not each.problem and each.dtype in trusted]
+    working = [
+        c
+        for c, each in zip(calls, outcomes, strict=True)
+        if not each.problem and each.dtype in trusted
+    ]
     if working and op is not torch.ops.aten._to_copy.default:
         others = _in_other_dtypes(runtime, op, working)
         outcomes += _outcomes(op, others, _problems(runtime, op, others))
     return outcomes
 
 
-def _outcomes(op: OpOverload, calls: Sequence[Named], problems: Sequence[str | None]) -> list[Outcome]:
+def _outcomes(
+    op: OpOverload, calls: Sequence[Named], problems: Sequence[str | None]
+) -> list[Outcome]:
     found = []
     for call, problem in zip(calls, problems, strict=True):
         dtype: Any = dtype_of(call)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from decomps.blocks import jacobi
 from decomps.blocks.indexing import scalar
-from decomps.blocks.loops import decline_unless_loopable
 from decomps.blocks.matrices import (
     adjoint,
     binary_scale,
@@ -48,7 +47,7 @@ def _columns(matrix: Tensor, order: Tensor) -> Tensor:
 def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     """Jacobi rotations on the named triangle. The signs of the vectors are not LAPACK's."""
     size = A.shape[-1]
-    decline_unless_loopable(size)
+    jacobi.decline_unless_iterable(size, A.dtype)
     if guard_or_false(A.numel() == 0):
         return diagonal(A), A if compute_v else A.new_empty(0)
     (row, column), lower = row_and_column(A), A if UPLO.upper() == "L" else A.mT
@@ -93,7 +92,7 @@ def svd(
     rows, columns = A.shape[-2:]
     is_wide = guard_or_false(rows < columns)
     rank = rows if is_wide else columns
-    decline_unless_loopable(rank)
+    jacobi.decline_unless_iterable(rank, A.dtype)
     if guard_or_false(A.numel() == 0):
         u, v = (identity(A, n, n if full_matrices else rank) for n in (rows, columns))
         values = diagonal(A)

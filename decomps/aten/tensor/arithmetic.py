@@ -68,7 +68,7 @@ def logarithm(self: Tensor, *, base: int) -> Tensor:
     x = as_float(self)
     estimate = x.log() / math.log(base)
     whole = estimate.round()
-    return torch.where(torch.pow(x.new_full((), base), whole) == x, whole, estimate)
+    return torch.where(torch.pow(base, whole) == x, whole, estimate)
 
 
 @decomposition("aten.trunc.default", dtypes=REALS)

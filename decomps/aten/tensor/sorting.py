@@ -37,7 +37,7 @@ def _whole_topk(values: Tensor, dim: int, descending: bool) -> Pair:
 
 @decomposition("aten.sort.default", dtypes=NON_COMPLEX, upcast=False)
 def core_sort(self: Tensor, dim: int = -1, descending: bool = False) -> Pair:
-    """By `topk` if the backend has that, else by comparisons. Stable, as the CPU's kernel is."""
+    """By `topk` if the backend has that, else by comparisons. Either way, it is stable."""
     rows = _last(self, dim)
     keys = rows.int() if self.dtype == torch.bool else rows
     last, size = rows.ndim - 1, rows.shape[-1]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import linalg
 
 import decomps
-from decomps.blocks import jacobi
+from decomps.blocks import jacobi, jacobi_unrolled
 from decomps.core import graphs
 from decomps.core.entry import recording_declines
 from decomps.testing.modes import Lowered
@@ -221,7 +221,7 @@ def test_an_exported_program_raises_too():
 @pytest.mark.parametrize("size", [4, 9])
 def test_an_iteration_that_stops_early_raises(op, size, monkeypatch):
     monkeypatch.setattr(jacobi, "_MOST_SWEEPS", 1)
-    monkeypatch.setattr(jacobi, "_sweeps_without_a_loop", lambda *_: 1)
+    monkeypatch.setattr(jacobi_unrolled, "_sweeps", lambda *_: 1)
     with pytest.raises(RuntimeError, match="failed to converge"):
         lowered(op, torch.randn(size, size))
 
