@@ -100,9 +100,9 @@ class Report:
     def _headlines(self) -> list[str]:
         if self.error:
             return [f"FAILED: the lowered step does not run: {self.error}", *self.notes]
-        verdict = (
-            f"OK: the lowered step agrees with eager{f' for {self.target}' * bool(self.target)}."
-        )
+        verdict = "OK: the lowered step agrees with eager."
+        if self.target:
+            verdict = f"OK: lowered for {self.target}, the step agrees with eager."
         if self.runtime_fault:
             kind, verb = ("WRONG", "differs") if self.differences else ("FAILED", "does not run")
             verdict = f"{kind}: the lowered step is right in torch, but {verb} on {self.target}."

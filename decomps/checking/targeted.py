@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,12 @@ from decomps.verify.calls import cotangents_for, is_inexact
 class _Caller(nn.Module):
     def __init__(self, function: Any) -> None:
         super().__init__()
+        if isinstance(function, types.FunctionType):
+            # Export records the source lines only of functions that are called `forward`.
+            code = function.__code__.replace(co_name="forward")
+            parts = (function.__globals__, None, function.__defaults__, function.__closure__)
+            options, function = function.__kwdefaults__, types.FunctionType(code, *parts)
+            function.__kwdefaults__ = options
         self.function = function
 
     def forward(self, *args: Any) -> Any:

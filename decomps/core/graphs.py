@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_TORCHS, _OURS = Path(torch.__file__).parent, Path(__file__).parents[1]
 
 
 def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
@@ -26,9 +26,10 @@ def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
 
 
 def source_line(node: Node) -> str | None:
-    """`file:line` of the innermost frame that is the user's, else of the innermost of all."""
+    """`file:line` of the innermost frame that is the user's, else of torch's innermost."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [f for f in frames if not any(Path(f[0]).is_relative_to(root) for root in _LIBRARIES)]
+    frames = [frame for frame in frames if not Path(frame[0]).is_relative_to(_OURS)]
+    own = [frame for frame in frames if not Path(frame[0]).is_relative_to(_TORCHS)]
     return ":".join((own or frames)[-1]) if frames else None
 
 

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from decomps.core.graphs import source_line
+from decomps.passes.constants import Constants
 from decomps.passes.programs import Draft
 from metas.compat.aot import LINALG_ERROR
 
@@ -31,7 +32,12 @@ def _describe(node: Node) -> str:
 def drop_checks(draft: Draft, hints: Collection[OpOverload] = ()) -> list[str]:
     """Returns what is no longer checked. `hints` stay: a converter reads them, then drops them."""
     nodes = [node for node in draft.nodes() if node.target in (*_ON_VALUES, *_OTHERS)]
-    dropped = list(dict.fromkeys(_describe(node) for node in nodes if node.target in _ON_VALUES))
+    on_values = [node for node in nodes if node.target in _ON_VALUES]
+    known = Constants(draft)
+    for node in draft.nodes() if on_values else ():
+        known.visit(node)
+    # A check of constants that has just passed cannot fail later.
+    dropped = list(dict.fromkeys(_describe(node) for node in on_values if node not in known))
     for node in nodes:
         if node.target not in hints:
             node.graph.erase_node(node)

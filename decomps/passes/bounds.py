@@ -19,7 +19,7 @@ def _shape_symbols(draft: Draft) -> set[object]:
 
 
 def unbounded(draft: Draft) -> Iterator[tuple[Node, int | None, torch.SymInt]]:
-    """Each size that data decides and nothing bounds: its node, its dimension if any, and itself."""
+    """Each size that data decides and nothing bounds, after its node and its dimension if any."""
     in_shapes = _shape_symbols(draft)
     for node in [node for node in draft.nodes() if node.op == "call_function"]:
         value = node.meta.get("val")

@@ -43,7 +43,8 @@ def _source_if_idle(node: Node) -> Node | None:
         return source[0]
     if node.target is aten.permute.default:
         return source if list(node.args[1]) == list(range(len(node.args[1]))) else None  # type: ignore[arg-type]
-    if node.target in _IDLE_IF_ALIKE:
+    is_scaling = node.target in (aten.mul.Tensor, aten.div.Tensor) and isinstance(source, Node)
+    if node.target in _IDLE_IF_ALIKE or (is_scaling and node.args[1] == 1):
         own, given = node.meta["val"], source.meta["val"]
         is_alike = (own.dtype, own.device) == (given.dtype, given.device)
         return source if is_alike and str(own.shape) == str(given.shape) else None

@@ -39,6 +39,9 @@ class Constants(dict[Node, Any]):
         is_static = all(isinstance(n, int) for t in results for n in t.shape)
         if isinstance(value, Tensor) and is_static and is_empty(value):
             self[node] = torch.empty(value.shape, dtype=value.dtype)
+        elif node.target is aten.full_like.default and is_static and results[0].numel() <= _LARGEST:
+            if isinstance(node.args[1], int | float):
+                self[node] = torch.full(results[0].shape, node.args[1], dtype=results[0].dtype)
         elif node.op == "call_function" and all(each in self for each in node.all_input_nodes):
             is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             is_foreign = getattr(node.target, "namespace", "aten") not in ("aten", "prims")

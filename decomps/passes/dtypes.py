@@ -62,7 +62,7 @@ def _require_fit(draft: Draft, substitutes: Substitutes) -> None:
 
 
 def _respell(node: Node, substitutes: Substitutes) -> None:
-    """Name the new dtypes. A limit of the old integer type, as a mask uses it, becomes the new's."""
+    """Name the new dtypes. A limit of int64, as a mask uses it, becomes that of the new type."""
     op: Any = node.target
     named = arguments(op, node.args, node.kwargs)
     dtypes = [t.dtype for each in (node, *node.all_input_nodes) for t in tensors_of(each)]
@@ -87,7 +87,7 @@ def _respell(node: Node, substitutes: Substitutes) -> None:
 
 
 def replace_dtypes(draft: Draft, substitutes: Substitutes) -> None:
-    """For a functional graph. An op that can only give int64, as `argmax`, is followed by a cast."""
+    """For a functional graph. A cast follows each op that can only give int64, as `argmax`."""
     for old, new in substitutes.items():
         note_loss(_loss(old, new))
     _require_fit(draft, substitutes)
@@ -104,6 +104,25 @@ def replace_dtypes(draft: Draft, substitutes: Substitutes) -> None:
         node.meta.pop("tensor_meta", None)
 
 
+def store_state_as(draft: Draft, substitutes: Substitutes) -> None:
+    """For a converter that spoils constants of some dtype. The graph casts them back."""
+    written = {spec.target for spec in draft.signature.output_specs}
+    first = next(node for node in draft.module.graph.nodes if node.op != "placeholder")
+    for node, spec in draft.inputs():
+        value = draft.state(spec)
+        if value is not None and value.dtype in substitutes and spec.target not in written:
+            draft.set_state(spec, _cast(substitutes, value))
+            with draft.fake_mode:
+                node.meta["val"] = _cast(substitutes, node.meta["val"])
+            node.meta.pop("tensor_meta", None)
+            _cast_after(draft, node, first, value.dtype)
+
+
+def _cast_after(draft: Draft, node: Node, before: Node, dtype: torch.dtype) -> None:
+    cast = insert(draft, before, aten._to_copy.default, node, dtype=dtype)
+    node.replace_all_uses_with(cast, lambda user: user is not cast)
+
+
 def _retype(draft: Draft, node: Node, substitutes: Substitutes) -> None:
     if not tensors_of(node):
         return
@@ -115,5 +134,4 @@ def _retype(draft: Draft, node: Node, substitutes: Substitutes) -> None:
                 Tensor, lambda t: _cast(substitutes, t), node.meta["val"]
             )
     if isinstance(value := node.meta["val"], Tensor) and value.dtype in substitutes:
-        cast = insert(draft, node.next, aten._to_copy.default, node, dtype=substitutes[value.dtype])
-        node.replace_all_uses_with(cast, lambda user: user is not cast)
+        _cast_after(draft, node, node.next, substitutes[value.dtype])

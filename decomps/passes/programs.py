@@ -62,6 +62,12 @@ class Draft:
         value = self.state_dict.get(spec.target or "", self.constants.get(spec.target or ""))
         return value if isinstance(value, Tensor) else None
 
+    def set_state(self, spec: InputSpec, value: Tensor) -> None:
+        name = str(spec.target)
+        is_parameter = spec.kind == InputKind.PARAMETER
+        home = self.state_dict if name in self.state_dict else self.constants
+        home[name] = torch.nn.Parameter(value, requires_grad=False) if is_parameter else value
+
     def convert_inputs(self, convert: Callable[[Tensor], Tensor], users_too: bool = True) -> None:
         """Apply `convert` to the state, and to the example inputs. Tied weights stay tied."""
 

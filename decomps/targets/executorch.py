@@ -11,7 +11,26 @@ from torch.export import ExportedProgram
 from decomps.core.target import Runner
 from decomps.passes import strides
 from decomps.passes.programs import Draft
+from decomps.passes.splicing import insert
 from decomps.targets.runtime import Runtime
+
+
+aten = torch.ops.aten
+
+
+def _equalise_ranks(draft: Draft) -> None:
+    """The optimised kernels give (n, n) times (1, 1, n) the rank of the larger operand, and fail."""
+    for node in draft.nodes():
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            continue
+        result = node.meta["val"]
+        for operand in node.all_input_nodes:
+            value = operand.meta["val"]
+            if isinstance(value, Tensor) and 0 < value.ndim < result.ndim and str(value.numel()) == str(result.numel()):
+                widened = operand
+                for _ in range(result.ndim - value.ndim):
+                    widened = insert(draft, node, aten.unsqueeze.default, widened, 0)
+                node.replace_input_with(operand, widened)
 
 
 class ExecuTorch(Runtime):
@@ -20,6 +39,7 @@ class ExecuTorch(Runtime):
 
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)
+        _equalise_ranks(draft)
 
     def lists(self, op: OpOverload) -> bool | None:
         from executorch.runtime import Runtime

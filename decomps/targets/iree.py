@@ -9,12 +9,18 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from decomps.core.target import Runner
+from decomps.passes import dtypes
+from decomps.passes.programs import Draft
 from decomps.targets.runtime import Runtime
 
 
 class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
+
+    def adapt(self, draft: Draft) -> None:
+        # Turbine refuses some boolean constants, and reads others wrongly.
+        dtypes.store_state_as(draft, {torch.bool: torch.int8})
 
     def convert(self, program: ExportedProgram, path: Path) -> None:
         import iree.compiler

@@ -197,20 +197,27 @@ def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 
+def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
+    """`squeeze` names only dimensions that go. A number comes second, or in a tensor."""
+    first = named.get("self")
+    if op in (aten.squeeze.dim, aten.squeeze.dims):
+        dims = [named["dim"]] if op is aten.squeeze.dim else named["dim"]
+        shape = expected(op, named).shape
+        return first.view(shape) if not dims or first.ndim - len(shape) != len(dims) else NotImplemented  # type: ignore[union-attr]
+    if op._overloadname.startswith("Tensor") and isinstance(first, int | float):
+        return with_tensors(op, named)
+    if "dim" in named and isinstance(first, Tensor) and first.ndim == 0:
+        return with_a_dimension(op, named)
+    return NotImplemented
+
+
 def plainly(op: OpOverload, named: Named, target: Target) -> Any:
     """The spelling that every target gets, so that none need know the others."""
-    result = _without_empty_operands(op, named)
-    if result is NotImplemented:
-        result = _with_plain_dims(op, named)
-    if result is NotImplemented:
-        result = _with_plain_windows(op, named)
-    if result is NotImplemented and "dim" in named and getattr(named.get("self"), "ndim", 1) == 0:
-        result = with_a_dimension(op, named)
-    if result is NotImplemented and aten._to_copy.default in target.ops:
-        result = _with_one_dtype(op, named, target)
-        if result is NotImplemented:
-            result = _with_plain_indices(op, named, target)
-    return result
+    steps = [_without_empty_operands, _with_plain_dims, _with_plain_windows]
+    if aten._to_copy.default in target.ops:
+        steps += [functools.partial(s, target=target) for s in (_with_one_dtype, _with_plain_indices)]
+    results = (step(op, named) for step in (*steps, _without_idle_arguments))
+    return next((result for result in results if result is not NotImplemented), NotImplemented)
 
 
 def in_dtype(op: OpOverload, named: Named, dtype: torch.dtype) -> Any:
