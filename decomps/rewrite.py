@@ -77,7 +77,8 @@ def drop_checks(program: ExportedProgram) -> ExportedProgram:
 
 def bound_sizes(program: ExportedProgram, max_size: int) -> ExportedProgram:
     """With `max_size` as the bound of every size that has none."""
-    with _editing(program) as draft:
+    export.require_program(program)
+    with _editing(bounds.with_own_symbols(program)) as draft:
         bounds.bound_sizes(draft, max_size)
     return draft.finish()
 

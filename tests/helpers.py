@@ -1,8 +1,10 @@
+import importlib.util
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
@@ -23,6 +25,16 @@ class Function(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.function(*inputs)
+
+
+def needs(runtime):
+    is_missing = importlib.util.find_spec(runtime) is None
+    return pytest.mark.skipif(is_missing, reason=f"{runtime} is not installed")
+
+
+def exported(function, *inputs, dynamic=None):
+    """`dynamic` has an item for each input."""
+    return torch.export.export(Function(function), inputs, dynamic_shapes=dynamic and (dynamic,))
 
 
 def run_python(code, *, python=sys.executable, cwd=ROOT, env=None):

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, needs, run_python
 from tools import list_ops
 
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
@@ -27,6 +27,8 @@ def as_python(kind, text):
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
+    if ".onnx" in page.read_text():
+        pytest.importorskip("onnxruntime")
     run_python(
         "\n".join(as_python(*block) for block in BLOCK.findall(page.read_text())), cwd=tmp_path
     )
@@ -44,8 +46,14 @@ def test_the_list_of_ops_is_current():
 
 
 @pytest.mark.slow
+@needs("onnxruntime")
 def test_the_demo_shows_both_tables():
     output = run_python("import runpy; runpy.run_path('tools/demo.py', run_name='__main__')").stdout
     ours = re.findall(r"decomps.table\(\) gradient error (\S+) +ops left: none", output)
     assert [float(error) < 1e-4 for error in ours] == [True] * 3
     assert output.count("torch's table ") == 3
+    assert "stock export    cannot convert" in output
+    ours, eager = map(
+        float, re.search(r"lower   score (\S+), and eager gives (\S+)", output).groups()
+    )
+    assert ours == pytest.approx(eager, abs=1e-3)

@@ -1,4 +1,4 @@
-"""Train three small models with torch's table and with ours, beside eager."""
+"""Train three small models with torch's table and with ours, beside eager. Then ship one."""
 
 import copy
 import logging
@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.export import ExportedProgram
 
 import decomps
 import metas
 from decomps.core.graphs import op_nodes
 from decomps.core.request import is_core
+from decomps.targets.isolation import root_cause
 
 STEPS, BATCH, WIDTH, TOKENS = 5, 8, 16, 50
 
@@ -93,6 +95,29 @@ def train(original: Any, table: Mapping[Any, Any]) -> str:
     return f"gradient error {error:.0e}   ops left: {', '.join(sorted(left)) or 'none'}"
 
 
+class Aligner(nn.Module):
+    """Scores sound against a transcript: a spectrogram, the model above, and CTC."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.speech = Speech()
+
+    def forward(self, sound: Tensor, *transcript: Tensor) -> Tensor:
+        size = 2 * WIDTH - 2
+        spectrum = torch.stft(sound, size, 16, window=torch.hann_window(size), return_complex=True)
+        return self.speech(spectrum.abs().log1p(), *transcript)
+
+
+def ship(program: ExportedProgram, model: nn.Module, inputs: tuple[Tensor, ...]) -> str:
+    run = decomps.find_target("onnxruntime").run
+    assert run is not None
+    try:
+        (score,) = run(program)(*inputs)
+    except Exception as failure:
+        return f"cannot convert: {root_cause(failure)[:100]}"
+    return f"score {score:.4f}, and eager gives {model(*inputs):.4f}"
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
@@ -105,6 +130,16 @@ def main() -> None:
         print(f"  torch's table   {train(model, core_aten_decompositions())}")
         metas.install()
         print(f"  decomps.table() {train(model, decomps.table())}")
+
+    print("\nAligner, on ONNX Runtime")
+    aligner, inputs = Aligner().eval(), (torch.randn(BATCH, 19 * 16), *Speech.batch()[1:])
+    program = torch.export.export(aligner, inputs)
+    metas.uninstall()
+    print(f"  stock export    {ship(program, aligner, inputs)}")
+    metas.install()
+    print(
+        f"  decomps.lower   {ship(decomps.lower(program, target='onnxruntime'), aligner, inputs)}"
+    )
 
 
 if __name__ == "__main__":

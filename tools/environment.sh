@@ -15,10 +15,10 @@ if [ "${1:-}" = --torch ]; then
 fi
 python=$root/$venv/bin/python
 
-# Install the arguments, unless that was done since pyproject.toml last changed.
+# Install the arguments, unless that was done since the requirements last changed.
 install() {
   local stamp
-  stamp=$venv/installed-$({ echo "$root $*"; cat pyproject.toml; } | cksum | cut -d' ' -f1)
+  stamp=$venv/installed-$({ echo "$root $*"; cat pyproject.toml tools/runtimes/requirements.txt; } | cksum | cut -d' ' -f1)
   [ -e "$stamp" ] && return
   "$python" -m pip install --quiet "torch==$torch_version" "$@" || return
   touch "$stamp"

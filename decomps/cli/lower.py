@@ -102,7 +102,7 @@ def _destination(target: str | None, output: Path) -> tuple[Target | None, Runti
     """The target, and the runtime whose file is to be written. The suffix can name both."""
     runtimes: list[Any] = [decomps.find_target(name) for name in RUNTIMES]
     runtime = next((each for each in runtimes if each.suffix == output.suffix.lower()), None)
-    backend = loading.target(target or (runtime and runtime.name), runs=runtime is not None)
+    backend = loading.target(target or (runtime and runtime.name), runs=False)
     if runtime is not None and backend in runtimes and backend is not runtime:
         raise Misuse(f"{output.suffix} is the file of {runtime.name}, but the target is {target}")
     if runtime is not None:
@@ -181,9 +181,9 @@ class _Job:
             with self._stage(f"Converting {len(flat.graph.nodes)} nodes for {runtime.name}"):
                 in_a_child(lambda: runtime.save(flat, path), self.seconds)
             with self._stage(f"Running on {runtime.name}"):
-                found = Trial(lambda _: runtime.runner(path, flat), flat, inputs, self.seconds).differences(
-                    flat
-                )
+                found = Trial(
+                    lambda _: runtime.runner(path, flat), flat, inputs, self.seconds
+                ).differences(flat)
         except RuntimeFailure as failure:
             raise _NotWritten(f"{runtime.name} fails: {failure}", hint) from failure
         for place, problem in found.items():

@@ -95,6 +95,7 @@ def _ops(program: ExportedProgram) -> list[OpOverload]:
 
 
 def _prepared(program: ExportedProgram, request: Request, max_size: int | None) -> ExportedProgram:
+    program = program if max_size is None else bounds.with_own_symbols(program)
     draft = Draft(program)
     if request.target is not None:
         # Entries choose limits and steps by the dtype, so they must see the one that will run.

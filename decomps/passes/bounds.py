@@ -1,12 +1,15 @@
 """Upper bounds for sizes, for a runtime that plans its memory beforehand."""
 
+import io
 import operator
 from collections.abc import Iterator
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node
 
 from decomps.passes.programs import Draft, tensors_of
+from decomps.passes.signatures import flatten_calls
 from decomps.passes.splicing import insert
 from metas.checks import upper_bound
 
@@ -31,8 +34,28 @@ def unbounded(draft: Draft) -> Iterator[tuple[Node, int | None, torch.SymInt]]:
                     yield node, dim, size
 
 
+def with_own_symbols(program: ExportedProgram) -> ExportedProgram:
+    """A copy to bound. One that shared its symbols would give the original the bound too."""
+    draft = Draft(program)
+    if not _shape_symbols(draft):
+        return program
+    # Loading is the public way to new symbols. The weights and the call's structure stay out of it.
+    draft.convert_inputs(lambda each: each.new_zeros(()).expand(each.shape), users_too=False)
+    draft.example_inputs = None
+    flatten_calls(draft)
+    torch.export.save(draft.finish(), file := io.BytesIO())
+    file.seek(0)
+    own, original = Draft(torch.export.load(file)), Draft(program)
+    own.state_dict, own.constants = original.state_dict, original.constants
+    own.calls, own.example_inputs = original.calls, original.example_inputs
+    own.module.meta = original.module.meta
+    return own.finish()
+
+
 def bound_sizes(draft: Draft, most: int) -> None:
     """No size that has no bound yet may exceed `most`: of an input, or one that data decides."""
+    if isinstance(most, bool) or not isinstance(most, int) or most < 2:
+        raise ValueError(f"max_size must be a whole number from 2 up, got {most!r}")
     from torch.fx.experimental.symbolic_shapes import constrain_range
     from torch.utils._sympy.value_ranges import ValueRanges
 

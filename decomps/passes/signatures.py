@@ -22,7 +22,7 @@ def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tenso
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
-def _flatten_calls(draft: Draft) -> None:
+def flatten_calls(draft: Draft) -> None:
     taken, given = map(len, (draft.signature.user_inputs, draft.signature.user_outputs))
     structures = tree_structure(((0,) * taken, {})), tree_structure((0,) * given)
     draft.calls = [ModuleCallEntry("", ModuleCallSignature([], [], *structures))]
@@ -44,7 +44,7 @@ def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
     for node, spec in inputs:
         if isinstance(spec.arg, ConstantArgument):
             substitute(node, spec.arg.value)
-    _flatten_calls(draft)
+    flatten_calls(draft)
     if draft.example_inputs is not None:
         draft.example_inputs = tuple(flat_tensors(program, *draft.example_inputs)), {}
     return draft.finish()
@@ -74,5 +74,5 @@ def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
     ]
     drop_dead_code(draft)
     separate_outputs(draft)
-    _flatten_calls(draft)
+    flatten_calls(draft)
     return draft.finish()

@@ -14,7 +14,6 @@ from decomps.passes.programs import Draft
 from decomps.passes.splicing import insert
 from decomps.targets.runtime import Runtime
 
-
 aten = torch.ops.aten
 
 
@@ -26,11 +25,23 @@ def _equalise_ranks(draft: Draft) -> None:
         result = node.meta["val"]
         for operand in node.all_input_nodes:
             value = operand.meta["val"]
-            if isinstance(value, Tensor) and 0 < value.ndim < result.ndim and str(value.numel()) == str(result.numel()):
+            if (
+                isinstance(value, Tensor)
+                and 0 < value.ndim < result.ndim
+                and str(value.numel()) == str(result.numel())
+            ):
                 widened = operand
                 for _ in range(result.ndim - value.ndim):
                     widened = insert(draft, node, aten.unsqueeze.default, widened, 0)
                 node.replace_input_with(operand, widened)
+
+
+def _copy_outputs_by_repeating(draft: Draft) -> None:
+    """XNNPACK takes a lone `clone`, optimises it away, and then refuses the empty part."""
+    for node in draft.module.graph.output_node().all_input_nodes:
+        if node.target is aten.clone.default:
+            node.target, node.kwargs = aten.repeat.default, {}
+            node.args = (node.args[0], [1] * node.meta["val"].ndim)
 
 
 class ExecuTorch(Runtime):
@@ -40,6 +51,7 @@ class ExecuTorch(Runtime):
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)
         _equalise_ranks(draft)
+        _copy_outputs_by_repeating(draft)
 
     def lists(self, op: OpOverload) -> bool | None:
         from executorch.runtime import Runtime

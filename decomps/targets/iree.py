@@ -61,6 +61,7 @@ def _is_plain_convolution(*arguments: Any) -> bool:
 
 TARGET = Iree(
     "iree",
-    dict.fromkeys(["view_as_real", "view_as_complex"]) | {"aten.convolution.default": _is_plain_convolution},
+    dict.fromkeys(["view_as_real", "view_as_complex"])
+    | {"aten.convolution.default": _is_plain_convolution},
     dtypes="float32 float16 bfloat16 int64 int32 int16 int8 uint8",
 )

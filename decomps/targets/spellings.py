@@ -27,7 +27,12 @@ _UNPROMOTED = ("clone", "isnan", "isinf", "masked_fill", "copy", "_to_copy")
 _ACCUMULATING = ("sum", "prod", "cumsum", "mean")
 _OVER_ALL_BY_DEFAULT = ("sum", "mean", "amax", "amin", "var")
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
-_AT_PLACES = (aten.slice.Tensor, aten.slice_scatter.default, aten.select.int, aten.select_scatter.default)
+_AT_PLACES = (
+    aten.slice.Tensor,
+    aten.slice_scatter.default,
+    aten.select.int,
+    aten.select_scatter.default,
+)
 _PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _WRITES = (*_SCATTERS, "index_put", "slice_scatter", "masked_scatter")
 _IDLE_ON_INTEGERS = ("floor", "ceil", "round", "trunc")
@@ -112,7 +117,9 @@ def _with_plain_windows(op: OpOverload, named: Named) -> Any:
         result = call_with(op, {**named, "self" if pooled else "input": image[None]})
         return tree_map_only(Tensor, lambda each: each[0], result)
     given = {name: named[name] for name in _PER_AXIS if name in named}
-    plain = {name: list(per_axis(value or named["kernel_size"], axes)) for name, value in given.items()}
+    plain = {
+        name: list(per_axis(value or named["kernel_size"], axes)) for name, value in given.items()
+    }
     is_plain = all(len(value) == len(plain[name]) for name, value in given.items())
     return NotImplemented if is_plain else call_with(op, {**named, **plain})
 
@@ -203,7 +210,11 @@ def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
     if op in (aten.squeeze.dim, aten.squeeze.dims):
         dims = [named["dim"]] if op is aten.squeeze.dim else named["dim"]
         shape = expected(op, named).shape
-        return first.view(shape) if not dims or first.ndim - len(shape) != len(dims) else NotImplemented  # type: ignore[union-attr]
+        return (
+            first.view(shape)
+            if not dims or first.ndim - len(shape) != len(dims)
+            else NotImplemented
+        )  # type: ignore[union-attr]
     if op._overloadname.startswith("Tensor") and isinstance(first, int | float):
         return with_tensors(op, named)
     if "dim" in named and isinstance(first, Tensor) and first.ndim == 0:
@@ -215,7 +226,9 @@ def plainly(op: OpOverload, named: Named, target: Target) -> Any:
     """The spelling that every target gets, so that none need know the others."""
     steps = [_without_empty_operands, _with_plain_dims, _with_plain_windows]
     if aten._to_copy.default in target.ops:
-        steps += [functools.partial(s, target=target) for s in (_with_one_dtype, _with_plain_indices)]
+        steps += [
+            functools.partial(s, target=target) for s in (_with_one_dtype, _with_plain_indices)
+        ]
     results = (step(op, named) for step in (*steps, _without_idle_arguments))
     return next((result for result in results if result is not NotImplemented), NotImplemented)
 

@@ -180,7 +180,10 @@ def main() -> None:
     parser.add_argument(
         "--unfinished", action="store_true", help="pass over what is ok in the file"
     )
+    parser.add_argument("--xnnpack", action="store_true", help="takes ExecuTorch 4 times as long")
     options = parser.parse_args()
+    if not options.xnnpack:
+        setup.without_delegates()
     results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
     options.results.parent.mkdir(exist_ok=True)
     setup.warm_up(*map(setup.runtime_named, options.runtimes))

@@ -235,7 +235,7 @@ def main() -> None:
     options = parser.parse_args()
     runtime = setup.runtime_named(options.runtime)
     # A delegate must not hide a missing kernel: it takes only some calls of an op.
-    runtime.partitioners = list  # type: ignore[attr-defined]
+    setup.without_delegates()
     if not CALLS.exists():
         CALLS.parent.mkdir(exist_ok=True)
         torch.save({str(op): calls for op, calls in collect()}, CALLS)
@@ -244,7 +244,6 @@ def main() -> None:
     for name, calls in torch.load(CALLS, weights_only=False).items():
         if re.search(options.only, name):
             outcomes = measure(runtime, schemas.overloads(name)[0], calls)
-            torch.save([tuple(o) for o in outcomes], f"/tmp/raw/{runtime.name} {name}")  # TEMP
             ops[name] = summarise(outcomes)
             print(name, ops[name] or "is missing", flush=True)
             for each in (each for each in outcomes if each.problem):

@@ -35,6 +35,11 @@ def runtime_named(name: str) -> Runtime:
     return found
 
 
+def without_delegates() -> None:
+    """ExecuTorch then runs everything on its own kernels."""
+    runtime_named("executorch").partitioners = list  # type: ignore[attr-defined]
+
+
 def _remember_listings() -> None:
     """Each conversion lists all ops and all translations anew, which takes most of its time."""
     from torch._export import utils

@@ -1,0 +1,99 @@
+"""`--target`, from a .pt2 file to the runtime's own."""
+
+import importlib.metadata
+import json
+import os
+
+import pytest
+import torch
+from torch import nn
+
+import decomps
+from decomps.targets.catalogue import RUNTIMES
+from decomps.targets.isolation import in_a_child
+from tests.cli.test_cli import run, run_json
+from tests.helpers import exported, needs, ops_in
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bag = nn.EmbeddingBag(9, 4, mode="mean")
+
+    def forward(self, ids, power, *, centres):
+        return {"distances": torch.cdist(self.bag(ids), centres, power), "nothing": None}
+
+
+@pytest.fixture
+def source(tmp_path):
+    torch.manual_seed(0)
+    program = torch.export.export(
+        Model(), (torch.randint(9, (2, 3)), 1), {"centres": torch.randn(3, 4)}
+    )
+    torch.export.save(program, tmp_path / "model.pt2")
+    return tmp_path / "model.pt2"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in RUNTIMES])
+def test_lower_writes_a_file_that_the_runtime_runs(name, source):
+    runtime = decomps.find_target(name)
+    output = source.with_suffix(runtime.suffix)
+    result = run("lower", source, "-o", output)
+    assert result.exit_code == 0, result.output
+    assert "Converting" in result.stderr
+    assert "indices out of range" in result.stdout
+    ids, centres = torch.randint(9, (2, 3)), torch.randn(3, 4)
+    want = torch.export.load(source).module()(ids, 1, centres=centres)["distances"]
+    torch.testing.assert_close(in_a_child(lambda: runtime.load(output)(ids, centres), 100), [want])
+
+
+def test_lower_and_check_take_a_target_s_file(source, tmp_path):
+    (file := tmp_path / "npu.json").write_text(json.dumps({"version": 1, "extends": "minimal"}))
+    status, result = run_json("lower", source, "--target", file, "-o", tmp_path / "out.pt2")
+    assert (status, bool(result["unchecked"])) == (0, True)
+    lowered = torch.export.load(tmp_path / "out.pt2")
+    assert ops_in(lowered.graph_module) <= set(decomps.find_target("minimal").ops)
+    status, report = run_json("check", source, "--target", file)
+    assert (status, report["target"]) == (0, "npu")
+
+
+def test_a_refusal_leaves_the_old_file(tmp_path):
+    torch.export.save(exported(torch.linalg.eigvals, torch.eye(2)), tmp_path / "model.pt2")
+    (output := tmp_path / "out.pt2").write_bytes(b"precious")
+    result = run("lower", tmp_path / "model.pt2", "--target", "minimal", "-o", output)
+    assert (result.exit_code, output.read_bytes()) == (1, b"precious")
+    assert "linalg_eig" in result.stderr
+
+
+@pytest.mark.slow
+@needs("onnxruntime")
+def test_a_converter_that_crashes_leaves_the_old_file(source, monkeypatch):
+    def crash(_program, path):
+        path.write_bytes(b"half")
+        os.abort()
+
+    monkeypatch.setattr(decomps.find_target("onnxruntime"), "convert", crash)
+    (output := source.with_suffix(".onnx")).write_bytes(b"precious")
+    result = run("lower", source, "-o", output)
+    assert (result.exit_code, output.read_bytes()) == (1, b"precious")
+    assert "SIGABRT" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--target", "executorc", "-o", "out.pt2"], "executorch"),
+        (["--target", "absent.json", "-o", "out.pt2"], "cannot read absent.json"),
+        (["--target", "iree", "-o", "out.onnx"], "the file of onnxruntime"),
+        (["-o", "out.pte"], "pip install 'torch-decomps[executorch]'"),
+    ],
+)
+def test_misuse(arguments, words, source, monkeypatch):
+    def absent(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.chdir(source.parent)
+    monkeypatch.setattr(importlib.metadata, "version", absent)
+    result = run("lower", source, *arguments)
+    assert (result.exit_code, words in result.stderr) == (2, True)

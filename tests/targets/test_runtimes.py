@@ -1,0 +1,173 @@
+"""Lowered programs on the real runtimes, beside eager. Each case holds a fault of one of them."""
+
+import math
+import os
+import signal
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+from torch.export import Dim
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+
+import decomps
+from decomps.targets.catalogue import RUNTIMES
+from decomps.targets.isolation import in_a_child
+from tests.helpers import exported, needs
+
+pytestmark = pytest.mark.slow
+every_runtime = pytest.mark.parametrize(
+    "runtime", [pytest.param(name, marks=needs(name)) for name in RUNTIMES]
+)
+
+
+def assert_runs(runtime, program, function, *calls, **options):
+    """On one thread and in a child, so that no runtime's state reaches another test."""
+
+    def work():
+        run = decomps.find_target(runtime).run(decomps.lower(program, target=runtime, **options))
+        return [run(*(each.clone() for each in inputs)) for inputs in calls]
+
+    for inputs, got in zip(calls, in_a_child(work, 400), strict=True):
+        want = [each.detach() for each in tree_leaves(function(*(t.clone() for t in inputs)))]
+        assert_close(got, want, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+def scatters(x, index):
+    ways = ("mean", "amax", "prod")
+    return [x.scatter_reduce(0, index, x.cos(), way, include_self=False) for way in ways]
+
+
+def integers(n):
+    return n.sum(1), n % 7, n.fmod(-7), n.div(-3, rounding_mode="trunc"), -n, (n % 4) ** (n % 3)
+
+
+def guarded(x):
+    eps = x.new_full((), 1e-9)
+    return x / (x.sqrt() + 1e-8), x / (eps + x), (x * 1.000004 - x) * 1e5, (x - 1e-9).sign()
+
+
+def attention(q, mask):
+    return F.scaled_dot_product_attention(q, q.cos(), q.sin(), mask)
+
+
+def windows(x, weight):
+    return (
+        F.avg_pool2d(x, 2, divisor_override=3),
+        F.max_pool2d(x[0], 3, 2, 1, return_indices=True),
+        F.conv_transpose2d(x, weight, stride=2, groups=2),
+        F.conv3d(x[None], weight[None, :1].transpose(1, 2), padding=1),
+        F.pad(x, (2, -1)),
+    )
+
+
+def spectra(x):
+    spectrum = torch.fft.rfft(x)
+    return torch.fft.irfft(spectrum * spectrum.conj().exp().sgn()), spectrum.abs()
+
+
+def odd_outputs(x):
+    y = x.view(1, 1, 3) * x[:, None].expand(3, 3).sin()
+    return x, y, y, x[:0], torch.ones(3, 3).tril().bool() & (y > 0)
+
+
+CASES = {
+    scatters: lambda: (randn(4, 3), torch.randint(3, (4, 3))),
+    integers: lambda: (torch.randint(-(2**60), 2**60, (2, 3)),),
+    guarded: lambda: (torch.tensor([0.0, 1, 2]),),
+    attention: lambda: (randn(1, 2, 3, 4), torch.tensor([[1, 0, 1], [0, 0, 0], [1, 1, 0]]) > 0),
+    windows: lambda: (randn(2, 4, 5, 6), randn(4, 3, 2, 2)),
+    spectra: lambda: (randn(2, 12) / 4,),
+    odd_outputs: lambda: (randn(3),),
+}
+
+
+@every_runtime
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_gives_eager_s_results(runtime, function):
+    inputs = CASES[function]()
+    assert_runs(runtime, exported(function, *inputs), function, inputs)
+
+
+@every_runtime
+def test_a_dynamic_batch_and_length_survive(runtime):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+
+    def function(x):
+        return layer(x).cummax(1)[0]
+
+    sizes = {0: Dim("batch", max=8), 1: Dim("length", max=16)}
+    program = exported(function, randn(2, 5, 8), dynamic=(sizes,))
+    assert_runs(runtime, program, function, [randn(3, 7, 8)], [randn(8, 2, 8)])
+
+
+@every_runtime
+def test_sizes_that_depend_on_data(runtime):
+    def function(ids):
+        return ids.bincount(), ids[ids > 2] * 2
+
+    calls = [[torch.tensor(ids)] for ids in ([0, 3, 3, 1], [7, 4, 5, 2])]
+    assert_runs(runtime, exported(function, *calls[0]), function, *calls, max_size=8)
+
+
+@every_runtime
+def test_check_runs_the_gradients_there(runtime):
+    model = nn.Sequential(
+        nn.Conv2d(1, 2, 3), nn.SiLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)
+    )
+    report = decomps.check(model, randn(2, 1, 6, 6), target=runtime, backward=True)
+    assert report.ok, report
+
+
+@needs("onnxruntime")
+def test_layers_that_the_runtime_has_stay_whole():
+    model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU(), nn.Softmax(1))
+    report = decomps.check(model, randn(2, 4), target="onnxruntime")
+    assert {op._opname for op in report.ops} == {"linear", "layer_norm", "gelu", "softmax"}
+
+
+@needs("onnxruntime")
+def test_check_names_the_first_node_that_the_runtime_gets_wrong():
+    runtime = decomps.find_target("onnxruntime")
+    trusting = decomps.Target({**runtime.ops, "scatter_reduce.two": None}, run=runtime.run)
+
+    def model(x, index):
+        return x.sin().scatter_reduce(0, index, x, "mean").exp() + 1
+
+    report = decomps.check(model, (randn(4), torch.tensor([0, 0, 1, 1])), target=trusting)
+    assert (report.ok, report.culprits, list(report.differences)) == (False, [], ["output"])
+    assert report.runtime_fault.op is torch.ops.aten.scatter_reduce.two
+    assert report.runtime_fault.source.endswith(f":{model.__code__.co_firstlineno + 1}")
+    assert report.to_dict()["runtime_fault"]["op"] == "aten.scatter_reduce.two"
+
+
+def test_check_does_not_blame_the_runtime_for_a_wrong_entry(own_registries):
+    decomps.register(torch.ops.aten.mish.default, replaces="a test")(lambda self: self * 1.01)
+    target = decomps.Target(["mul", "sin"], run=lambda program: program.module())
+    report = decomps.check(lambda x: F.mish(x).sin(), randn(5), target=target)
+    assert (report.culprits, report.runtime_fault) == ([torch.ops.aten.mish.default], None)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGSEGV), "SIGSEGV"),
+        (lambda: time.sleep(60), "within 3 seconds"),
+        (lambda: math.sqrt(-1), "math domain error"),
+    ],
+    ids=["crash", "hang", "error"],
+)
+def test_a_runtime_in_trouble_gives_a_report(trouble, words):
+    def run(program):
+        if any(node.target is torch.ops.aten.cos.default for node in program.graph.nodes):
+            trouble()
+        return program.module()
+
+    target = decomps.Target(["sin", "cos", "exp"], run=run)
+    report = decomps.check(lambda x: x.sin().cos().exp(), randn(3), target=target, timeout=3)
+    assert not report.ok
+    assert words in str(report)
+    assert report.runtime_fault.op is (None if "seconds" in words else torch.ops.aten.cos.default)
