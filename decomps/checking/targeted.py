@@ -115,6 +115,7 @@ class TargetInquiry:
 
     def _note_versions(self) -> None:
         if isinstance(self.target, Runtime):
+            self.target.preload()
             self.report.notes += self.target.version_notes()
         elif self.target.run is None:
             self.report.notes.append(f"{self.target.name} has no `run`: the program ran in torch.")

@@ -72,6 +72,12 @@ def is_empty(tensor: Tensor) -> bool:
     return any(isinstance(size, int) and size == 0 for size in tensor.shape)
 
 
+def are_alike(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether they are equal as expressions. This is quick, and puts no guard on a symbol."""
+    first, second = ([n if isinstance(n, int) else n.node.expr for n in s] for s in (sizes, others))
+    return first == second
+
+
 def _kind(number: Any) -> str:
     if not isinstance(number, int | float):
         return "complex" if isinstance(number, complex) else "symbolic"
@@ -114,7 +120,7 @@ def traits(op: OpOverload, named: Mapping[str, Any]) -> frozenset[str]:
         if isinstance(value, Tensor):
             words = set(_of_tensor(value, dtype))
             words -= {dtype_name(dtype)} if dtype and name not in NOT_DATA else set()
-            if first is not None and str(value.shape) != str(first.shape):  # no guard on a size
+            if first is not None and not are_alike(value.shape, first.shape):
                 words.add("of another shape")
             found += (f"{name} {word}" for word in words)
         elif isinstance(value, list | tuple):

@@ -1,11 +1,12 @@
 """Lowering an exported program."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from decomps.blocks.storage import reading_bases_only
 from decomps.core import selection
@@ -23,6 +24,9 @@ from decomps.targets.obstacles import misfit, obstacles
 from decomps.targets.runtime import Runtime
 from metas.checks import FLOATS
 from metas.schemas import Ops
+
+_DEPTH = 8
+"""An entry may bring back a dtype that was replaced; none nests deeper than this."""
 
 
 class LeftoverWarning(UserWarning):
@@ -112,12 +116,12 @@ def _prepared(program: ExportedProgram, request: Request, max_size: int | None) 
     return draft.finish()
 
 
-def _refit(draft: Draft, table: Table, request: Request) -> None:
+def _refit(draft: Draft, table: Table, request: Request, changed: Collection[Node] = ()) -> None:
     """Ask the table again about what a pass has changed, and about what export passed over."""
     if not request.expects(strides.STRIDED[0]):
         strides.read_from_bases(draft)
     for node in draft.nodes():
-        if node.target in table and misfit(node, request):
+        if node.target in table and (node in changed or misfit(node, request)):
             retrace(draft, node, table)
 
 
@@ -134,10 +138,12 @@ def _for_target(
     _refit(draft, table, request)
     if not (target.complex and request.has_complex_ends) and complex_pairs.has_complex(draft):
         complex_pairs.to_real(draft, table, request.has_complex_ends)
-    present = {dtype for dtype in dtypes.dtypes_in(draft) if not dtype.is_complex}
-    if substitutes := dtypes.substitutes_for(target.dtypes, present):
-        dtypes.replace_dtypes(draft, substitutes)
-        _refit(draft, table, request)
+    for _ in range(_DEPTH):
+        present = {dtype for dtype in dtypes.dtypes_in(draft) if not dtype.is_complex}
+        substitutes = dtypes.substitutes_for(target.dtypes, present)
+        if not (substitutes and (changed := dtypes.replace_dtypes(draft, substitutes))):
+            break
+        _refit(draft, table, request, changed)
     if max_size is not None:
         bounds.bound_sizes(draft, max_size)
     if not target.checks:

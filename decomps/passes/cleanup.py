@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from decomps.core.traits import are_alike
 from decomps.passes import strides
 from decomps.passes.constants import fold_constants
 from decomps.passes.programs import Draft, feeds_control_flow
@@ -47,7 +48,7 @@ def _source_if_idle(node: Node) -> Node | None:
     if node.target in _IDLE_IF_ALIKE or (is_scaling and node.args[1] == 1):
         own, given = node.meta["val"], source.meta["val"]
         is_alike = (own.dtype, own.device) == (given.dtype, given.device)
-        return source if is_alike and str(own.shape) == str(given.shape) else None
+        return source if is_alike and are_alike(own.shape, given.shape) else None
     return source if node.target in _COPIES else None
 
 
@@ -97,4 +98,5 @@ def simplify(draft: Draft) -> None:
     drop_dead_code(draft)
     draft.drop_unused_constants()
     strides.restride(draft, rewired)
+    strides.spell_out_narrow_indices(draft)
     strides.separate_outputs(draft)

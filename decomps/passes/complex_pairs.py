@@ -49,6 +49,7 @@ class _Conversion:
         self.draft, self.table, self.graph = draft, table, module.graph
         self.parts: dict[Node, Any] = {}
         self.obsolete: list[Node] = []
+        self.stacked_values: dict[Node, Tensor] = {}
 
     def _emit(self, before: Node, function: Any, *given: Any, like: Any = None) -> Any:
         def call(*values: Any) -> Any:
@@ -61,14 +62,16 @@ class _Conversion:
         return emit(self.draft, before, self.table, call, *given)
 
     def _open(self, node: Node, before: Node, keeps_complex: bool) -> None:
-        whole = node
         if keeps_complex:
             whole = insert(self.draft, before, aten.view_as_real.default, node)
-        else:
-            with self.draft.fake_mode:
-                node.meta["val"] = _as_real(node.meta["val"])
-            node.meta.pop("tensor_meta", None)
-        self.parts[node] = self._emit(before, unstacked, whole)
+            self.parts[node] = self._emit(before, unstacked, whole)
+            return
+        value = node.meta["val"]
+        with self.draft.fake_mode:
+            node.meta["val"] = self.stacked_values[node] = _as_real(value)
+        node.meta.pop("tensor_meta", None)
+        self.parts[node] = self._emit(before, unstacked, node)
+        node.meta["val"] = value  # an entry that reads the node must still see it as complex
 
     def _close(self, node: Node, before: Node, keeps_complex: bool = False) -> Node:
         if node not in self.parts:
@@ -91,6 +94,8 @@ class _Conversion:
             node.args = (tuple(closed),)
         for old in reversed(self.obsolete):
             self.graph.erase_node(old)
+        for each, value in self.stacked_values.items():
+            each.meta["val"] = value
 
     def _convert(self, node: Node) -> Node:
         """Returns the node to go on with."""

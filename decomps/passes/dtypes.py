@@ -37,6 +37,10 @@ def dtypes_in(draft: Draft) -> set[torch.dtype]:
     return {t.dtype for node in draft.nodes() for t in tensors_of(node)}
 
 
+def _dtypes_around(node: Node) -> list[torch.dtype]:
+    return [t.dtype for each in (node, *node.all_input_nodes) for t in tensors_of(each)]
+
+
 def _loss(old: torch.dtype, new: torch.dtype) -> str:
     if torch.promote_types(old, new) == new:
         effect = "no longer wrap around" if old in INTEGERS else "are rounded more finely"
@@ -65,7 +69,7 @@ def _respell(node: Node, substitutes: Substitutes) -> None:
     """Name the new dtypes. A limit of int64, as a mask uses it, becomes that of the new type."""
     op: Any = node.target
     named = arguments(op, node.args, node.kwargs)
-    dtypes = [t.dtype for each in (node, *node.all_input_nodes) for t in tensors_of(each)]
+    dtypes = _dtypes_around(node)
     changes = {n: substitutes.get(v, v) for n, v in named.items() if isinstance(v, torch.dtype)}
     if "dtype" in named and named["dtype"] is None and dtypes and dtypes[0] in substitutes:
         changes["dtype"] = substitutes[dtypes[0]]
@@ -86,8 +90,12 @@ def _respell(node: Node, substitutes: Substitutes) -> None:
             node.update_kwarg(each.name, changes[each.name])
 
 
-def replace_dtypes(draft: Draft, substitutes: Substitutes) -> None:
-    """For a functional graph. A cast follows each op that can only give int64, as `argmax`."""
+def replace_dtypes(draft: Draft, substitutes: Substitutes) -> set[Node]:
+    """For a functional graph. Returns the nodes that changed.
+
+    A cast follows each op that can only give int64, as `argmax`.
+    """
+    before = {node: _dtypes_around(node) for node in draft.nodes()}
     for old, new in substitutes.items():
         note_loss(_loss(old, new))
     _require_fit(draft, substitutes)
@@ -102,6 +110,7 @@ def replace_dtypes(draft: Draft, substitutes: Substitutes) -> None:
                 _respell(node, substitutes)
             _retype(draft, node, substitutes)
         node.meta.pop("tensor_meta", None)
+    return {node for node, dtypes in before.items() if dtypes != _dtypes_around(node)}
 
 
 def store_state_as(draft: Draft, substitutes: Substitutes) -> None:
@@ -134,4 +143,5 @@ def _retype(draft: Draft, node: Node, substitutes: Substitutes) -> None:
                 Tensor, lambda t: _cast(substitutes, t), node.meta["val"]
             )
     if isinstance(value := node.meta["val"], Tensor) and value.dtype in substitutes:
-        _cast_after(draft, node, node.next, substitutes[value.dtype])
+        if any(user.target is not aten._to_copy.default for user in node.users):
+            _cast_after(draft, node, node.next, substitutes[value.dtype])

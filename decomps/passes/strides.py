@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
-from decomps.core.traits import arguments
+from decomps.core.traits import are_alike, arguments
 from decomps.passes.programs import Draft, is_control_flow, tensors_of
 from decomps.passes.splicing import infer, insert
 
@@ -55,8 +55,8 @@ def contiguous_copy(draft: Draft, before: Node, source: Node) -> Node:
     return insert(draft, before, aten.clone.default, source, memory_format=torch.contiguous_format)
 
 
-def _layout(node: Node) -> str:
-    return str([(t.shape, t.stride()) for t in tensors_of(node)])
+def _layout(node: Node) -> list[Any]:
+    return [size for t in tensors_of(node) for size in (*t.shape, *t.stride())]
 
 
 def restride(draft: Draft, rewired: set[Node]) -> None:
@@ -77,7 +77,7 @@ def restride(draft: Draft, rewired: set[Node]) -> None:
             node.update_arg(0, copies[source])
             node.meta["val"] = infer(draft, node)
         node.meta.pop("tensor_meta", None)
-        if _layout(node) != before:
+        if not are_alike(_layout(node), before):
             rewired.update(node.users)
 
 
@@ -92,6 +92,16 @@ def make_inputs_contiguous(draft: Draft) -> None:
     if rewired:
         draft.convert_inputs(Tensor.contiguous)
         restride(draft, rewired)
+
+
+def spell_out_narrow_indices(draft: Draft) -> None:
+    """The CPU's kernels read an expanded int32 index as if it were int64."""
+    for node in list(draft.module.graph.nodes):
+        if node.target in (aten.gather.default, aten.scatter_add.default, aten.scatter_reduce.two):
+            index: Any = node.args[2]
+            value = index.meta["val"]
+            if value.dtype == torch.int32 and not is_contiguous_or_false(value):
+                node.update_arg(2, contiguous_copy(draft, node, index))
 
 
 def separate_outputs(draft: Draft) -> None:

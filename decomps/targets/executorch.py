@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 from decomps.core.target import Runner
+from decomps.core.traits import are_alike
 from decomps.passes import strides
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import insert
@@ -28,7 +29,7 @@ def _equalise_ranks(draft: Draft) -> None:
             if (
                 isinstance(value, Tensor)
                 and 0 < value.ndim < result.ndim
-                and str(value.numel()) == str(result.numel())
+                and are_alike([value.numel()], [result.numel()])
             ):
                 widened = operand
                 for _ in range(result.ndim - value.ndim):
@@ -47,6 +48,7 @@ def _copy_outputs_by_repeating(draft: Draft) -> None:
 class ExecuTorch(Runtime):
     suffix = ".pte"
     packages = ("executorch",)
+    modules = ("executorch.exir", "executorch.backends.xnnpack.partition.xnnpack_partitioner")
 
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)

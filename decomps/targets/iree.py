@@ -17,6 +17,7 @@ from decomps.targets.runtime import Runtime
 class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
+    modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def adapt(self, draft: Draft) -> None:
         # Turbine refuses some boolean constants, and reads others wrongly.

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 
@@ -27,7 +28,11 @@ def misfit(node: Node, request: Request) -> str | None:
         return None
     if op in request.lower:
         return "it is to be lowered"
-    return refusal(target, op, arguments(op, *values(node)))
+    named = arguments(op, *values(node))
+    if op is torch.ops.aten._to_copy.default and named["self"].dtype == torch.int64:
+        # An op that gives indices can give only these, whatever the target's dtypes are.
+        return refusal(target, op, named, None if torch.int64 in target.dtypes else torch.int32)
+    return refusal(target, op, named)
 
 
 def _is_claimed(node: Node, request: Request) -> bool:

@@ -25,6 +25,7 @@ def _translations() -> Any:
 class OnnxRuntime(Runtime):
     suffix = ".onnx"
     packages = ("onnxruntime", "onnx", "onnxscript")
+    modules = ("onnxruntime", "torch.onnx._internal.exporter._compat", "onnxscript.optimizer")
     keeps_state = False
 
     def adapt(self, draft: Draft) -> None:

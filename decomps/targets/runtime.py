@@ -31,6 +31,8 @@ class Runtime(Target, abc.ABC):
 
     suffix: ClassVar[str]
     packages: ClassVar[tuple[str, ...]]
+    modules: ClassVar[tuple[str, ...]]
+    """What converting and running import."""
     keeps_state: ClassVar[bool] = True
     """Whether a buffer that the program updates has the new value in the next run."""
 
@@ -52,6 +54,12 @@ class Runtime(Target, abc.ABC):
         except importlib.metadata.PackageNotFoundError as error:
             text = f"{error.name} is not installed: pip install 'torch-decomps[{self.name}]'"
             raise MissingRuntime(text) from None
+
+    def preload(self) -> None:
+        """Spares each child process the imports, which take longer than a small conversion."""
+        self.versions()
+        for name in self.modules:
+            importlib.import_module(name)
 
     def version_notes(self) -> list[str]:
         return [

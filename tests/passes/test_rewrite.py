@@ -63,7 +63,8 @@ def test_wide_dtypes_are_replaced_with_a_warning():
     program, ids = torch.export.export(Model(table), (torch.tensor([3, 1]),)), torch.tensor([0, 2])
     with pytest.warns(decomps.TargetWarning) as warned:
         narrow = rewrite.replace_dtypes(program, ["float32", "int32"])
-    assert sorted(str(each.message)[:15] for each in warned) == [
+    told = [str(each.message)[:15] for each in warned if each.category is decomps.TargetWarning]
+    assert sorted(told) == [
         "float64 became ",
         "int64 became in",
     ]
@@ -83,6 +84,9 @@ def test_a_target_without_int64_gets_none():
     lowered = decomps.lower(exported(function, x, ids), target=target)
     assert dtypes_in(Draft(lowered)) == {torch.float32, torch.int32, torch.bool}
     assert_close(lowered.module()(x, ids.int()), function(x, ids), check_dtype=False)
+    target = decomps.Target([*target.ops, "argmax"], dtypes=target.dtypes)
+    lowered = decomps.lower(exported(torch.argmax, x), target=target)
+    assert calls(lowered) == [aten.argmax.default, aten._to_copy.default]
 
 
 @pytest.mark.parametrize("big", [2**40, torch.tensor([2**40])], ids=["number", "constant"])

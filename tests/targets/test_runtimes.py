@@ -31,6 +31,7 @@ def assert_runs(runtime, program, function, *calls, **options):
         run = decomps.find_target(runtime).run(decomps.lower(program, target=runtime, **options))
         return [run(*(each.clone() for each in inputs)) for inputs in calls]
 
+    decomps.find_target(runtime).preload()
     for inputs, got in zip(calls, in_a_child(work, 400), strict=True):
         want = [each.detach() for each in tree_leaves(function(*(t.clone() for t in inputs)))]
         assert_close(got, want, rtol=1e-4, atol=1e-5, equal_nan=True)
@@ -59,7 +60,7 @@ def windows(x, weight):
         F.avg_pool2d(x, 2, divisor_override=3),
         F.max_pool2d(x[0], 3, 2, 1, return_indices=True),
         F.conv_transpose2d(x, weight, stride=2, groups=2),
-        F.conv3d(x[None], weight[None, :1].transpose(1, 2), padding=1),
+        F.conv3d(x[None], weight.view(2, 2, 3, 2, 2), padding=1),
         F.pad(x, (2, -1)),
     )
 
