@@ -13,16 +13,26 @@ from torch._prims_common import is_contiguous_or_false
 from decomps.blocks.indexing import arange, scalar
 from decomps.core.entry import Declined
 from metas.checks import Size, guard_or_false, require
+from metas.compat import tracing
 from metas.outputs import memory_order, strides_in_order
 
 _stand_ins = weakref.WeakSet[Any]()
 _reads_bases_only = contextvars.ContextVar("reads_bases_only", default=False)
 
 
+def may_copy_a_view() -> bool:
+    """Not under a bare `make_fx`, which keeps writes in place: one to the copy would be lost."""
+    return not tracing.is_tracing() or tracing.is_functional() or _reads_bases_only.get()
+
+
 def standing_for_a_view(copy: Tensor) -> Tensor:
     """Mark a copy where eager has a view. A later `as_strided` would misread its storage."""
     _stand_ins.add(copy.untyped_storage())
     return copy
+
+
+def is_stand_in(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.untyped_storage() in _stand_ins
 
 
 @contextlib.contextmanager
@@ -37,7 +47,7 @@ def reading_bases_only() -> Iterator[None]:
 
 def require_own_storage(self: Tensor) -> None:
     text = "self is a view that was lowered to a copy; use its base, or decomps.lower"
-    is_lost = self.untyped_storage() in _stand_ins and not _reads_bases_only.get()
+    is_lost = is_stand_in(self) and not _reads_bases_only.get()
     require(not is_lost, text, error=NotImplementedError)
 
 
@@ -78,5 +88,7 @@ def strided_copy(
         if all(guard_or_false(n == 1) or guard_or_false(a == b) for n, a, b in pairs):
             block = flat.narrow(0, start, reach(size, stride)).view([size[dim] for dim in order])
             return block.permute([order.index(dim) for dim in range(len(size))])
+    if not may_copy_a_view():
+        raise Declined("it would become a copy, and make_fx may write to it in place")
     copy = flat.index_select(0, places(start, size, stride, self).flatten())
     return standing_for_a_view(copy.view(size))

@@ -12,6 +12,8 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from metas.compat import tracing
+
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCHS, _OURS = Path(torch.__file__).parent, Path(__file__).parents[1]
 
@@ -37,7 +39,7 @@ def trace(
     function: Callable[..., Any], tensors: Sequence[Tensor], table: Mapping[Any, Any]
 ) -> GraphModule:
     """The graph of `function`, for these shapes."""
-    with enable_python_dispatcher():
+    with enable_python_dispatcher(), tracing.using_table(table):
         return make_fx(lambda *inputs: function(*inputs), table, tracing_mode="fake")(*tensors)
 
 

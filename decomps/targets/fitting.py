@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
+from decomps.blocks.storage import may_copy_a_view
 from decomps.core.entry import Entry, Function
 from decomps.core.layout import match_layout
 from decomps.core.losses import note_loss
@@ -83,7 +84,8 @@ class Fitted(Entry):
             yield spellings.with_a_dimension(op, named)
         # The complement of a boolean is not that of the number 0 or 1.
         is_exact = op is not aten.bitwise_not.default and op is not aten._to_copy.default
-        if is_exact and (wider := running_dtype(target, op, named)):
+        may_cast = is_exact and (may_copy_a_view() or not op.is_view)
+        if may_cast and (wider := running_dtype(target, op, named)):
             result = spellings.in_dtype(op, named, wider)
             yield _cast_back(result, spellings.expected(op, named)) if op.is_view else result
 

@@ -29,12 +29,16 @@ def _sum(self: Tensor, dim: Sequence[int] | None, keepdim: bool = False, **_opti
 
 
 def _fmod(self: Tensor, other: Tensor) -> Any:
-    """a - b trunc(a / b), which is exact for integers."""
-    if self.dtype not in INTEGERS or not stays(
-        aten.div.Tensor_mode, self, other, rounding_mode="trunc"
-    ):
+    """For integers: a - b floor(a / b), moved by one divisor to take the sign of a."""
+    if self.dtype not in INTEGERS:
         return NotImplemented
-    return self - other * torch.div(self, other, rounding_mode="trunc")
+    if stays(aten.div.Tensor_mode, self, other, rounding_mode="floor"):
+        rest = self - other * floor_div(self, other)
+    elif stays(aten.floor_divide.default, self, other):
+        rest = self - other * torch.floor_divide(self, other)
+    else:
+        return NotImplemented
+    return torch.where((rest != 0) & ((self < 0) != (other < 0)), rest - other, rest)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:

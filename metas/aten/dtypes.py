@@ -137,3 +137,14 @@ def list_is_inexact(call: Call) -> None:
 @validates("aten.repeat_interleave.Tensor")
 def repeats(call: Call) -> None:
     checks.kernel_dtype("repeats", call.repeats, checks.INDICES)
+
+
+@validates("aten.randn.default")
+def result_is_inexact(call: Call) -> None:
+    is_inexact = call.dtype is None or call.dtype in checks.INEXACT
+    require(is_inexact, "dtype must be floating or complex", error=NotImplementedError)
+
+
+@validates("aten.convolution.default")
+def bias(call: Call) -> None:
+    checks.same_dtype(input=call.input, bias=call.bias)

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace as Call
 
 import torch
 from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, guard_or_false, require
-from metas.outputs import Meta, opt_in_unbacked_size
-from metas.registry import meta
+from metas.outputs import opt_in_unbacked_size
+from metas.registry import meta, validates
 
 
 @meta("aten.masked_select", replaces="bounds the size by that of self, though the mask broadcasts")
@@ -23,22 +24,47 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
     return self.new_empty(size)
 
 
-@meta("aten.index_put", wraps=True, replaces="accepts values that do not broadcast")
-def index_put(
-    torchs: Meta,
-    self: Tensor,
-    indices: Sequence[Tensor | None],
-    values: Tensor,
-    accumulate: bool = False,
-) -> Tensor:
-    # What a mask selects depends on data.
+@validates("aten.index_put.default", "aten.index_put_.default")
+def written_values(call: Call) -> None:
+    self, indices, values = call.self, call.indices, call.values
+    for index in (each for each in indices if each is not None):
+        checks.dtype("indices", index, (*checks.INDICES, torch.bool, torch.uint8), IndexError)
+    # What a mask selects depends on data, and a single value for a mask may have any dtype.
     if all(index is None or index.dtype in checks.INDICES for index in indices):
+        checks.same_dtype(self=self, values=values)
         places: Sequence[Size] = torch.ops.aten.index(self, indices).shape
         require(values.ndim <= len(places), "values {} must broadcast to {}", values.shape, places)
         for size, wanted in zip(reversed(values.shape), reversed(places), strict=False):
             is_misfit = guard_or_false(size != wanted) and guard_or_false(size != 1)
             require(not is_misfit, "values {} must broadcast to {}", values.shape, places)
-    return torchs(self, indices, values, accumulate)
+
+
+@validates("aten.index_select.default")
+def selecting_index(call: Call) -> None:
+    checks.rank("index", call.index, 0, 1, error=IndexError)
+    checks.dtype("index", call.index, checks.INDICES)
+
+
+@validates("aten.masked_scatter_.default")
+def mask_in_place(call: Call) -> None:
+    checks.expands_to("mask", call.mask, call.self.shape)
+
+
+@validates("aten.slice_scatter.default")
+def slice_source(call: Call) -> None:
+    dim = checks.dimension("dim", call.dim, call.self.ndim)
+    checks.rank("src", call.src, call.self.ndim)
+    ends = (call.start, call.end, call.step)
+    # A comparison of symbols would put guards on them.
+    if all(isinstance(n, int | None) for n in (*call.self.shape, *call.src.shape, *ends)):
+        sizes = list(call.self.shape)
+        sizes[dim] = len(range(sizes[dim])[slice(*ends)])
+        checks.shape("src", call.src, sizes)
+
+
+@validates("aten.sort.default")
+def sorted_dimension(call: Call) -> None:
+    checks.dimension("dim", call.dim, call.self.ndim)
 
 
 @meta("aten.index_fill.int_Tensor", replaces="refuses a value of another dtype")

@@ -39,6 +39,11 @@ def active_table() -> Mapping[Any, Any]:
     return getattr(mode, "decomposition_table", older)
 
 
+def is_functional() -> bool:
+    """Whether the trace is one of aot_autograd or export, which leave no write in place."""
+    return _table.get() is not None
+
+
 def uses_our_table(*_args: Any, **_kwargs: Any) -> bool:
     return any(isinstance(entry, OwnEntry) for entry in active_table().values())
 

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import decomps
@@ -64,10 +65,7 @@ def test_wide_dtypes_are_replaced_with_a_warning():
     with pytest.warns(decomps.TargetWarning) as warned:
         narrow = rewrite.replace_dtypes(program, ["float32", "int32"])
     told = [str(each.message)[:15] for each in warned if each.category is decomps.TargetWarning]
-    assert sorted(told) == [
-        "float64 became ",
-        "int64 became in",
-    ]
+    assert sorted(told) == ["float64 became ", "int64 became in"]
     sums, places, least = program.module()(ids)
     assert_close(narrow.module()(ids.int()), (sums.float(), places.int(), least.int()))
     assert torch.float64 not in dtypes_in(Draft(narrow))
@@ -156,3 +154,13 @@ def test_a_table_alone_refuses_to_read_behind_a_lowered_view():
     )
     with pytest.raises(Exception, match="use its base"):
         run(torch.randn(8))
+
+
+def test_a_bare_make_fx_keeps_a_write_through_a_view():
+    def function(x):
+        x = x.clone()
+        x.diagonal().mul_(2)
+        return x
+
+    graph = make_fx(function, decomps.table(supported=["clone"]))(torch.ones(3, 3))
+    assert_close(graph(torch.ones(3, 3)), 1 + torch.eye(3))

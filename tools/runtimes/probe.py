@@ -133,14 +133,22 @@ def _large(named: Named) -> Named:
 
 
 def _in_other_dtypes(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[Named]:
+    """For each mode of the op, as `reduce` names one, the first call that each dtype allows."""
+    modes = collections.defaultdict(list)
+    for call in calls:
+        modes[tuple(value for value in call.values() if isinstance(value, str))].append(call)
     found = []
-    for dtype in (d for d in DTYPES if d in runtime.dtypes and d != dtype_of(calls[0])):
-        variants = (in_dtype(op, each, dtype) for each in calls)
-        first = [each for each in [next(filter(None, variants), None)] if each]
-        is_large = dtype == torch.int64 and op._opname not in _OVERFLOWING
-        found += first + [
-            c for each in first if is_large and (c := in_dtype(op, _large(each), dtype))
-        ]
+    for dtype, group in itertools.product(DTYPES, modes.values()):
+        first = next(filter(None, (in_dtype(op, each, dtype) for each in group)), None)
+        if first is None or dtype not in runtime.dtypes:
+            continue
+        found += [first] * (dtype != dtype_of(group[0]))
+        if (
+            dtype == torch.int64
+            and op._opname not in _OVERFLOWING
+            and "prod" not in map(str, first.values())
+        ):
+            found += filter(None, [in_dtype(op, _large(first), dtype)])
     return found
 
 

@@ -12,7 +12,7 @@ from decomps.blocks.storage import places
 from decomps.core.entry import stays
 from decomps.core.registry import decomposition
 from metas.aten.convolution import unread_places
-from metas.checks import FLOATS, INEXACT, Size, guard_or_false, per_axis
+from metas.checks import FLOATS, Size, guard_or_false, per_axis
 from metas.outputs import strides_in_order
 
 aten = torch.ops.aten
@@ -52,7 +52,7 @@ def _spread_out(image: Tensor, dim: int, stride: Size, before: Size, after: Size
     return padded(image, dim, 0, 1).index_select(dim, or_spare(source, is_real, size))
 
 
-@decomposition("aten.convolution.default", dtypes=(*INEXACT, torch.int64))
+@decomposition("aten.convolution.default", dtypes=FLOATS)
 def convolution(
     input: Tensor,
     weight: Tensor,

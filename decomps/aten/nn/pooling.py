@@ -13,9 +13,7 @@ from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
 from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas import checks
-from metas.checks import FLOATS, REALS, Size, per_axis
-from metas.outputs import infer_outputs
+from metas.checks import FLOATS, FULL_FLOATS, REALS, Size, per_axis
 
 
 def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]) -> list[Filter]:
@@ -118,13 +116,20 @@ def _mean_filters(
     return filters
 
 
-def _pooled_sizes(self: Tensor, axes: int, *options: Any) -> Sequence[Size]:
-    pooled = infer_outputs(checks.current_op(), (self, *options), {})[0]
-    return (pooled if isinstance(pooled, Tensor) else pooled[0]).shape[-axes:]
+def _pooled_sizes(self: Tensor, axes: int, ceil_mode: bool, *geometry: Sequence[int]) -> list[Size]:
+    """From the kernel, stride, padding and dilation. No window starts in the padding at the end."""
+    options = (per_axis(values or geometry[0], axes) for values in geometry)
+    counts = []
+    for size, kernel, step, pad, gap in zip(self.shape[-axes:], *options, strict=True):
+        room = size + 2 * pad - gap * (kernel - 1) - 1
+        if ceil_mode:
+            room = room + min(step - 1, gap * (kernel - 1) - pad)
+        counts.append(room // step + 1)
+    return counts
 
 
 @decomposition("aten.avg_pool2d.default", dtypes=FLOATS, fixed={"axes": 2})
-@decomposition("aten.avg_pool3d.default", dtypes=FLOATS, fixed={"axes": 3})
+@decomposition("aten.avg_pool3d.default", dtypes=FULL_FLOATS, fixed={"axes": 3})
 def avg_pool(
     self: Tensor,
     kernel_size: Sequence[int],
@@ -138,7 +143,7 @@ def avg_pool(
 ) -> Tensor:
     """The sum over each window, over its divisor."""
     geometry = (kernel_size, stride, padding)
-    counts = _pooled_sizes(self, axes, *geometry, ceil_mode)
+    counts = _pooled_sizes(self, axes, ceil_mode, *geometry, [1])
     filters = _mean_filters(self, counts, *geometry, count_include_pad, divisor_override)
     pooled = windows.apply(self, filters)
     return pooled / divisor_override if divisor_override else pooled
@@ -182,7 +187,7 @@ def max_pool(
     axes: int,
 ) -> tuple[Tensor, Tensor]:
     """The maximum over each window. A place in the padding repeats the first or last real one."""
-    counts = _pooled_sizes(self, axes, kernel_size, stride, padding, dilation, ceil_mode)
+    counts = _pooled_sizes(self, axes, ceil_mode, kernel_size, stride, padding, dilation)
     options = (per_axis(v, axes) for v in (kernel_size, stride or kernel_size, padding, dilation))
     indices = []
     for size, count, kernel, step, pad, gap in zip(

@@ -38,7 +38,6 @@ def _normal(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
 def randn(size: Sequence[Size], **options: Any) -> Tensor:
     """sqrt(-2 log u) cos(2 pi v) (Box and Muller). Complex parts have variance 1/2 each."""
     dtype = options.get("dtype") or torch.get_default_dtype()
-    require(dtype in INEXACT, "dtype must be floating or complex, got {}", dtype)
     wide = torch.promote_types(dtype.to_real(), torch.float32)
     u, v = (aten.rand(size, dtype=wide, device=options.get("device")) for _ in range(2))
     radius, angle = (-(1 - u).log()).sqrt(), 2 * math.pi * v

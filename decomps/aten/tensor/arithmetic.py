@@ -114,7 +114,7 @@ def extreme_of_two(self: Tensor, other: Tensor, *, beats: Callable[..., Tensor])
     return torch.where(beats(b, a) | b.isnan() if b.is_floating_point() else beats(b, a), b, a)
 
 
-@decomposition("aten.clamp.default", "aten.clamp.Tensor", dtypes=NON_COMPLEX)
+@decomposition("aten.clamp.default", "aten.clamp.Tensor", dtypes=REALS)
 def clamp(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """minimum(maximum(x, min), max)."""
     require(min is not None or max is not None, "min or max must be given")

@@ -41,6 +41,8 @@ def empty(size: Sequence[Size], *stride: Any, **options: Any) -> Tensor:
 
 @decomposition("aten.scalar_tensor.default")
 def scalar_tensor(s: float, **options: Any) -> Tensor:
+    is_lost = isinstance(s, complex) and s.imag != 0 and not _dtype(options).is_complex
+    require(not is_lost, "s is complex, and dtype is not")
     return aten.full((), s, dtype=_dtype(options), device=options.get("device"))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import along, arange, floor_div
-from decomps.blocks.storage import standing_for_a_view, strided_copy
+from decomps.blocks.storage import may_copy_a_view, standing_for_a_view, strided_copy
 from decomps.core.entry import stays
 from decomps.core.registry import decomposition
 from metas import checks
@@ -95,7 +95,8 @@ def slice_scatter(
 ) -> Tensor:
     """What lies before the slice, `src`, and the rest. With a step, each place picks its source."""
     size, count = self.shape[dim], src.shape[dim]
-    first = size - aten.slice(self, dim, start, None).shape[dim]
+    first = 0 if start is None else start
+    first = torch.sym_max(first + size, 0) if guard_or_false(first < 0) else first
     src = src.to(self.dtype)
     if guard_or_false(count == 0):
         return self
@@ -129,7 +130,8 @@ def diagonal(self: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Ten
     *batch, rows, columns = matrices.shape
     length = torch.sym_min(rows, columns)
     *outer, down, right = matrices.stride()
-    if stays(aten.as_strided.default, matrices, [*batch, length], [*outer, down + right]):
-        return matrices.as_strided([*batch, length], [*outer, down + right])
+    view = ([*batch, length], [*outer, down + right])
+    if stays(aten.as_strided.default, matrices, *view) or not may_copy_a_view():
+        return matrices.as_strided(*view)
     read = matrices.flatten(-2).index_select(-1, arange(length, self) * (columns + 1))
     return standing_for_a_view(read)

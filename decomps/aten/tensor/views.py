@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from decomps.blocks.storage import places, reach, require_own_storage, standing_for_a_view
+from decomps.blocks.storage import (
+    may_copy_a_view,
+    places,
+    reach,
+    require_own_storage,
+    standing_for_a_view,
+)
 from decomps.core.entry import Declined, stays
 from decomps.core.registry import decomposition
 from metas import checks
@@ -27,7 +33,7 @@ def unfold(self: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
     shape, strides = [*self.shape, size], [*self.stride(), stride]
     if self.ndim:
         shape[dim], strides[dim] = (length - size) // step + 1, stride * step
-    if stays(aten.as_strided.default, self, shape, strides):
+    if stays(aten.as_strided.default, self, shape, strides) or not may_copy_a_view():
         return self.as_strided(shape, strides)
     if self.ndim == 0:
         return self[None][:size]

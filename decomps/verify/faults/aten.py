@@ -102,7 +102,7 @@ def _attention_backward(kernel: Kernel, **a: Any) -> Any:
 
 
 @canonicalises("aten::empty_permuted", "aten::empty_like", "aten::new_empty")
-@canonicalises("aten::new_empty_strided")
+@canonicalises("aten::new_empty_strided", "aten::empty", "aten::empty_strided")
 def _uninitialised(outputs: Tensor, **a: Any) -> Tensor:
     return torch.zeros_like(outputs)
 

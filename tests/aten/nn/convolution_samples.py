@@ -1,6 +1,8 @@
-from tests.sampling import call, opinfo, refused, samples
+from metas.checks import COMPLEXES, INTEGERS
+from tests.sampling import call, declines, opinfo, refused, samples
 
 opinfo("nn.functional.conv2d nn.functional.conv_transpose1d", "aten.convolution_backward")
+declines("no decomposition for", "aten.convolution.default", dtypes=[*INTEGERS, *COMPLEXES])
 
 
 @samples("aten.convolution", reaches="aten.convolution_backward")

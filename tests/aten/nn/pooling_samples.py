@@ -1,7 +1,10 @@
+import torch
+
 from tests.aten.inputs import image
-from tests.sampling import call, opinfo, refused, samples, table_of
+from tests.sampling import call, declines, opinfo, refused, samples, table_of
 
 opinfo("nn.functional.avg_pool3d", "aten.avg_pool3d_backward")
+declines("no decomposition for", "aten.avg_pool2d", "aten.avg_pool3d", dtypes=[torch.int64])
 
 
 def unpooling(m, *size):

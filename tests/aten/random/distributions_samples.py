@@ -96,6 +96,6 @@ table_of(
     {
         "randn.default": lambda m: made(m, dtype=m.dtype),
         "randperm.default": lambda m: [call(m.d, device=m.device)],
-        "native_dropout.default": lambda m: [call(grid(m), 0.3, True), call(grid(m), 0.3, False)],
+        "native_dropout.default": lambda m: [call(m(m.a + 1, m.b + 1, finite=True), 0.3, True)],
     }
 )

@@ -1,10 +1,13 @@
+import math
+
 import torch
 
-from tests.aten.inputs import binary, unary
+from tests.aten.inputs import binary, edges, unary
 from tests.sampling import call, declines, samples, table_of
 
 for name in ("reciprocal", "rsqrt", "sigmoid", "log2", "log10", "abs"):
     declines("no decomposition for", f"aten.{name}.default", dtypes=[torch.complex64])
+declines("no decomposition for", "aten.clamp.default", "aten.clamp.Tensor", dtypes=[torch.bool])
 
 
 @samples("aten.trunc.default", "aten.floor.default", "aten.ceil.default", "aten.round.default")
@@ -19,6 +22,13 @@ def roundings(m):
 def logarithms(m):
     yield call(m(m.a, m.b, low=0.1, high=9))
     yield from unary(m)
+
+
+def exponentials(m):
+    """No NaN: its gradient in the kernel depends on whether it lies in a vector's lanes."""
+    yield call(m(m.a, m.b, finite=True), 1.5, 0.7, 2)
+    yield call(edges(m))
+    yield call(m.tensor([math.inf, -math.inf], torch.float32))
 
 
 def limits(m):
@@ -38,6 +48,6 @@ table_of(
         "clamp.Tensor": limits,
         "hardtanh.default": lambda m: [call(m(m.a, m.b)), call(m(m.a, m.b), 0.5, 1.5)],
         "leaky_relu.default": lambda m: [call(m(m.a, m.b), 0.3), *unary(m)],
-        "elu.default": lambda m: [call(m(m.a, m.b), 1.5, 0.7, 2), *unary(m)],
+        "elu.default": exponentials,
     }
 )

@@ -1,6 +1,6 @@
 import torch
 
-from tests.sampling import call, declines, samples, table_of
+from tests.sampling import call, declines, refused, samples, table_of
 
 for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_window"):
     for overload, rest in {
@@ -60,3 +60,8 @@ table_of(
         "full_like.default": lambda m: [call(m(m.a, m.b), 3), call(m(m.a), 2.5, dtype=torch.int32)],
     }
 )
+
+
+@refused("aten.scalar_tensor.default")
+def complex_for_real(m):
+    yield "complex", call(1j, dtype=torch.float32)

@@ -16,9 +16,9 @@ def beyond_its_own_dimension(m):
 
 
 def reads(m):
-    yield call(cube(m), [None, m.ints([[1, -1], [0, 1]])])
+    yield call(cube(m), [None, m.ints([[1, -1], [0, 1]]).contiguous()])
     yield call(m(3, m.b, 4), [m.ints([[2], [-3]]), None, m.ints([3, 0, -1], torch.int32)])
-    yield call(m(m.a, 3, 4), [None, m.ints([2, 0]), m.ints(-1)])
+    yield call(m(m.a, 3, 4), [None, m.ints(-1), m.ints([2, 0])])
     yield call(m(2, 3, m.c), [m.ints([[True, False, True], [False, False, True]], torch.bool)])
 
 
