@@ -142,6 +142,6 @@ def _retype(draft: Draft, node: Node, substitutes: Substitutes) -> None:
             node.meta["val"] = tree_map_only(
                 Tensor, lambda t: _cast(substitutes, t), node.meta["val"]
             )
-    if isinstance(value := node.meta["val"], Tensor) and value.dtype in substitutes:
-        if any(user.target is not aten._to_copy.default for user in node.users):
-            _cast_after(draft, node, node.next, substitutes[value.dtype])
+    narrow = substitutes.get(getattr(node.meta["val"], "dtype", None))  # type: ignore[arg-type]
+    if narrow and any(user.target is not aten._to_copy.default for user in node.users):
+        _cast_after(draft, node, node.next, narrow)

@@ -28,7 +28,7 @@ def _negated(draft: Draft, node: Node, value: Any) -> Any:
 
 
 def _rewrite(draft: Draft, node: Node, name: str, x: Node, number: Any) -> Node:
-    """-(x * -c), and c - -x. Neither rounds differently, and neither is a pattern of the optimiser."""
+    """-(x * -c), and c - -x. These round alike, and are no patterns of the optimiser."""
     if name in ("mul", "div"):
         negative = insert(draft, node, node.target, x, _negated(draft, node, number))  # type: ignore[arg-type]
         return _negated(draft, node, negative)

@@ -19,7 +19,7 @@ aten = torch.ops.aten
 
 
 def _equalise_ranks(draft: Draft) -> None:
-    """The optimised kernels give (n, n) times (1, 1, n) the rank of the larger operand, and fail."""
+    """The kernels give (n, n) times (1, 1, n) the rank of the larger operand, and fail."""
     for node in draft.nodes():
         if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
             continue

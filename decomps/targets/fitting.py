@@ -1,4 +1,4 @@
-"""Fitting a table to a target: each call stays if the target runs it, and goes another way if not."""
+"""Fitting a table to a target: a call stays if the target runs it, or else goes another way."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -20,8 +20,8 @@ class Iree(Runtime):
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def adapt(self, draft: Draft) -> None:
-        # Turbine refuses some boolean constants, and reads others wrongly.
-        dtypes.store_state_as(draft, {torch.bool: torch.int8})
+        # Turbine refuses constants of these dtypes, or reads them wrongly.
+        dtypes.store_state_as(draft, {torch.bool: torch.int8, torch.uint8: torch.int16})
 
     def convert(self, program: ExportedProgram, path: Path) -> None:
         import iree.compiler

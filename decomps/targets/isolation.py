@@ -77,7 +77,7 @@ def _wait(child: int, seconds: float) -> int | None:
 
 
 def in_a_child(work: Callable[[], T], seconds: float) -> T:
-    """The result of `work`, which must pickle. Where there is no `fork`, it runs in this process."""
+    """The result of `work`, which must pickle. Without `fork`, it runs in this process."""
     if not hasattr(os, "fork"):
         try:
             return work()

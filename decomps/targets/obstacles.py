@@ -65,7 +65,7 @@ def obstacles(draft: Draft, request: Request, declined: Reasons) -> Iterator[Obs
             text = f"{reason.replace('it does', f'{target.name} does')}, and {cause}"
             yield Obstacle.at(node, text, _advice(node.target, why))
         elif is_loop(node) and not target.loops:
-            text = f"{target.name} has no loops, and this one is not known to end within {request.unroll} steps"
+            text = f"{target.name} has no loops, and this one may exceed {request.unroll} steps"
             yield Obstacle.at(node, text, "Count its steps with a constant, or raise `unroll`")
     for node, _, _ in bounds.unbounded(draft) if target.plans_memory else ():
         text = f"{target.name} plans its memory, and this gives a size that has no bound"

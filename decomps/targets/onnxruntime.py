@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
 
+from decomps.core.losses import note_loss
 from decomps.core.target import Runner
 from decomps.passes import near_identities
 from decomps.passes.programs import Draft
@@ -26,10 +28,12 @@ class OnnxRuntime(Runtime):
     suffix = ".onnx"
     packages = ("onnxruntime", "onnx", "onnxscript")
     modules = ("onnxruntime", "torch.onnx._internal.exporter._compat", "onnxscript.optimizer")
-    keeps_state = False
 
     def adapt(self, draft: Draft) -> None:
         near_identities.disguise(draft)
+        specs = draft.signature.output_specs
+        if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
+            note_loss(f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}")
 
     def lists(self, op: OpOverload) -> bool:
         return _translations().is_registered(op)
@@ -56,5 +60,11 @@ class OnnxRuntime(Runtime):
         return run
 
 
-# The exporter itself writes a complex input or output as a pair.
-TARGET = OnnxRuntime("onnxruntime", dict.fromkeys(["view_as_real", "view_as_complex"]), loops=True)
+_ALSO = {
+    # The exporter itself writes a complex input or output as a pair.
+    "view_as_real": None,
+    "view_as_complex": None,
+    # The kernel crops first, and fails if that leaves nothing to copy.
+    "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
+}
+TARGET = OnnxRuntime("onnxruntime", _ALSO, loops=True)

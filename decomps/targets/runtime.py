@@ -33,8 +33,6 @@ class Runtime(Target, abc.ABC):
     packages: ClassVar[tuple[str, ...]]
     modules: ClassVar[tuple[str, ...]]
     """What converting and running import."""
-    keeps_state: ClassVar[bool] = True
-    """Whether a buffer that the program updates has the new value in the next run."""
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
         """`also` holds what no probe can tell: more ops, and conditions on measured ones."""
@@ -63,7 +61,7 @@ class Runtime(Target, abc.ABC):
 
     def version_notes(self) -> list[str]:
         return [
-            f"The ops of {package} were measured in {self.measured_with[package]}; this is {version}."
+            f"The ops were measured with {package} {self.measured_with[package]}, not {version}."
             for package, version in self.versions().items()
             if version != self.measured_with.get(package, version)
         ]

@@ -207,6 +207,12 @@ def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
 def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
     """`squeeze` names only dimensions that go. A number comes second, or in a tensor."""
     first = named.get("self")
+    if (
+        op is aten._to_copy.default
+        and named["non_blocking"]
+        and named["device"] in (None, first.device)
+    ):  # type: ignore[union-attr]
+        return call_with(op, {**named, "non_blocking": False})
     if op in (aten.squeeze.dim, aten.squeeze.dims):
         dims = [named["dim"]] if op is aten.squeeze.dim else named["dim"]
         shape = expected(op, named).shape

@@ -49,7 +49,7 @@ def test_a_loop_that_data_ends_is_refused():
     def function(x):
         return while_loop(lambda x: x.sum() < 9, lambda x: (x * 2,), (x,))[0]
 
-    with pytest.raises(decomps.LoweringError, match="while_loop.*minimal has no loops"):
+    with pytest.raises(decomps.LoweringError, match=r"while_loop.*minimal has no loops"):
         decomps.lower(exported(function, torch.ones(2)), target="minimal")
 
 

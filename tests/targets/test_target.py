@@ -169,7 +169,7 @@ def test_what_cannot_run_is_refused_with_the_op_the_line_and_advice():
 
 def test_an_op_that_is_kept_is_not_refused():
     program = exported(torch.sin, torch.ones(2))
-    with pytest.raises(decomps.LoweringError, match='tiny does not have this op.*keep="aten.sin'):
+    with pytest.raises(decomps.LoweringError, match=r'tiny does not have this op.*keep="aten.sin'):
         decomps.lower(program, target=decomps.Target(["cos"], name="tiny"))
     kept = decomps.lower(program, keep="sin", target=decomps.Target(["cos"]))
     assert ops_in(kept.graph_module) == {aten.sin.default}
@@ -196,7 +196,7 @@ def test_planned_memory_needs_a_bound_from_the_graph_or_the_user():
         decomps.lower(exported(torch.bincount, ids), target=target)
     bounded = decomps.lower(exported(torch.bincount, ids), target=target, max_size=6).module()
     assert_close(bounded(ids + 2), (ids + 2).bincount())
-    with pytest.raises(RuntimeError, match="max_size|<= 6"):
+    with pytest.raises(RuntimeError, match=r"max_size|<= 6"):
         bounded(ids + 3)
 
 

@@ -37,7 +37,8 @@ def _pointwise() -> Iterator[Call]:
     for name in "round floor ceil trunc sign abs neg relu".split():  # noqa: SIM905
         yield _call(getattr(aten, name).default, _values(3, 4))
         yield _call(getattr(aten, name).default, halves)
-    for name in "exp expm1 log log1p tanh sigmoid erf atan asinh sinh cosh reciprocal sqrt rsqrt isinf".split():  # noqa: SIM905
+    names = "exp expm1 log log1p tanh sigmoid erf atan asinh sinh cosh reciprocal sqrt rsqrt isinf"
+    for name in names.split():
         yield _call(getattr(aten, name).default, torch.rand(3, 4) + 0.5)
         yield _call(getattr(aten, name).default, infinite)
         yield _call(getattr(aten, name).default, torch.logspace(-7, 1.5, 20))
@@ -56,6 +57,9 @@ def _pointwise() -> Iterator[Call]:
     yield _call(aten.floor_divide.default, randint(-20, 20, (6, 4)), divisors.long())
     yield _call(aten.floor_divide.default, _values(6, 4), divisors)
     yield _call(aten.floor_divide.default, torch.ones(2), torch.tensor([0.1, 0.2]))
+    yield _call(
+        aten.div.Tensor_mode, torch.ones(2), torch.tensor([0.1, 0.2]), rounding_mode="floor"
+    )
     yield _call(aten.pow.Tensor_Tensor, torch.tensor([[-2.0], [0], [3]]), torch.arange(5.0))
     yield _call(aten.pow.Tensor_Scalar, _values(3, 4), 2)
     yield _call(aten.pow.Tensor_Scalar, _values(3, 4), 3)

@@ -92,10 +92,16 @@ declines("no decomposition for", "aten.rrelu_with_noise_backward", dtypes=[torch
 declines("no decomposition for", "aten.rrelu_with_noise_functional", dtypes=[torch.float16])
 
 
+def dropouts(m):
+    """Floats only: torch's meta refuses the integers that the kernel takes."""
+    dtype = m.dtype if m.dtype.is_floating_point else torch.float32
+    yield call(m(m.a + 1, m.b + 1, finite=True, dtype=dtype), 0.3, True)
+
+
 table_of(
     {
         "randn.default": lambda m: made(m, dtype=m.dtype),
         "randperm.default": lambda m: [call(m.d, device=m.device)],
-        "native_dropout.default": lambda m: [call(m(m.a + 1, m.b + 1, finite=True), 0.3, True)],
+        "native_dropout.default": dropouts,
     }
 )
