@@ -64,9 +64,7 @@ def reach(size: Sequence[Size], stride: Sequence[Size]) -> Size:
     return sum((n - 1) * step for n, step in zip(size, stride, strict=True)) + 1
 
 
-def strided_copy(
-    self: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Size | None
-) -> Tensor:
+def strided_copy(self: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Any) -> Tensor:
     """The values of `self.as_strided(...)`: as a view where slice and permute can give them."""
     require_own_storage(self)
     offset = self.storage_offset() if offset is None else offset

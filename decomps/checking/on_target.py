@@ -98,10 +98,10 @@ class Trial:
         with contextlib.suppress(RuntimeHang):
             place = bisect.bisect_left(range(len(nodes)), True, key=lambda i: bool(trouble(i)))
             if place < len(nodes):
-                node = nodes[place]
+                node: Any = nodes[place]
                 return RuntimeFault(
                     trouble(place) or problem, node.target, node.name, source_line(node)
-                )  # type: ignore[arg-type]
+                )
         return RuntimeFault(problem)
 
     def fault(self) -> tuple[dict[int, str], RuntimeFault | None]:

@@ -33,7 +33,7 @@ def _compile_graph(
 ) -> Any:
     """The backward is compiled later than the forward, so the hooks are set for each graph."""
     present = {op for op, _ in op_nodes(graph)}
-    kernels = present & (plan.target.keep | (plan.chosen - lowering.lowerings.keys()))
+    kernels = present & (plan.request.keep | (plan.chosen - lowering.lowerings.keys()))
     with (
         caching.keyed_on(tag),
         hooks.sizes_from_data(inputs),

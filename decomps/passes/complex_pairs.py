@@ -134,7 +134,7 @@ class _Conversion:
 
     def _break_down(self, node: Node) -> None:
         """An op without a rule goes by its entry, to ops that have one."""
-        entry = registry.entries().get(node.target)  # type: ignore[arg-type]
+        entry = registry.entries().get(node.target)  # type: ignore[call-overload]
 
         def decompose(*args: Any, **kwargs: Any) -> Any:
             if entry is None or (result := entry(*args, **kwargs)) is NotImplemented:

@@ -60,7 +60,7 @@ def obstacles(draft: Draft, request: Request, declined: Reasons) -> Iterator[Obs
     assert target is not None
     for node in draft.nodes():
         if (reason := misfit(node, request)) and not _is_claimed(node, request):
-            why = declined.get(node.target)  # type: ignore[arg-type]
+            why = declined.get(node.target)  # type: ignore[call-overload]
             cause = f"its entry declines, as {why}" if why else "it has no decomposition"
             text = f"{reason.replace('it does', f'{target.name} does')}, and {cause}"
             yield Obstacle.at(node, text, _advice(node.target, why))

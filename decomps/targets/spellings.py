@@ -206,12 +206,12 @@ def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
 
 def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
     """`squeeze` names only dimensions that go. A number comes second, or in a tensor."""
-    first = named.get("self")
+    first: Any = named.get("self")
     if (
         op is aten._to_copy.default
         and named["non_blocking"]
         and named["device"] in (None, first.device)
-    ):  # type: ignore[union-attr]
+    ):
         return call_with(op, {**named, "non_blocking": False})
     if op in (aten.squeeze.dim, aten.squeeze.dims):
         dims = [named["dim"]] if op is aten.squeeze.dim else named["dim"]
@@ -220,7 +220,7 @@ def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
             first.view(shape)
             if not dims or first.ndim - len(shape) != len(dims)
             else NotImplemented
-        )  # type: ignore[union-attr]
+        )
     if op._overloadname.startswith("Tensor") and isinstance(first, int | float):
         return with_tensors(op, named)
     if "dim" in named and isinstance(first, Tensor) and first.ndim == 0:

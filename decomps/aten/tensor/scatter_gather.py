@@ -39,13 +39,13 @@ class _Rows(NamedTuple):
     """Advanced indexing as the choice of rows, once the indexed dimensions come first."""
 
     order: list[int]
-    count: int
+    indexed: int
     row: Tensor
     place: int
     """Where the result has the dimensions of the indices."""
 
     def of(self, tensor: Tensor) -> Tensor:
-        return tensor.permute(self.order).flatten(0, self.count - 1)
+        return tensor.permute(self.order).flatten(0, self.indexed - 1)
 
 
 def _without_masks(self: Tensor, indices: Indices) -> list[Tensor | None]:
