@@ -41,21 +41,27 @@ def _fmod(self: Tensor, other: Tensor) -> Any:
     return torch.where((rest != 0) & ((self < 0) != (other < 0)), rest - other, rest)
 
 
-def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """By repeated squaring. Only 1 and -1 have a negative power other than 0."""
-    power, rest, square = torch.ones_like(base), exponent.abs(), base
-    for _ in range(torch.iinfo(base.dtype).bits - base.dtype.is_signed):
-        power = torch.where(rest & 1 == 1, power * square, power)
-        rest, square = floor_div(rest, 2), square * square
-    return torch.where((exponent < 0) & (base.abs() != 1), 0, power)
+def _by_squaring(base: Tensor, exponent: Tensor, bits: int) -> Tensor:
+    power = torch.ones_like(base)
+    for bit in range(bits):
+        power, base = torch.where(exponent & (1 << bit) != 0, power * base, power), base * base
+    return power
 
 
 def _power(self: Tensor, exponent: Tensor) -> Tensor:
-    """exp(y log |x|). A negative x needs a whole y, and gives its sign if that is odd."""
+    """|x|^n exp((y - n) log |x|), with n the whole part of y, up to 31: small powers are exact.
+
+    A negative x needs a whole y, and gives its sign if that is odd. Of the integers, only 1 and -1
+    have a negative power other than 0.
+    """
     if self.dtype in INTEGERS:
-        return _integer_power(self, exponent)
+        power = _by_squaring(self, exponent.abs(), self.itemsize * 8 - self.dtype.is_signed)
+        return torch.where((exponent < 0) & (self.abs() != 1), 0, power)
     x, y = upcast(self), upcast(exponent)
-    size = torch.where((y == 0) | (x == 1) | ((x == -1) & y.isinf()), 1, (y * x.abs().log()).exp())
+    n = torch.where(y.isnan(), 0, y.clamp(-31, 31)).int()
+    whole, rest = _by_squaring(x.abs(), n.abs(), 5), y - n
+    is_one = (rest == 0) | (x == 1) | ((x == -1) & y.isinf())
+    size = torch.where(n < 0, 1 / whole, whole) * torch.where(is_one, 1, (rest * x.abs().log()).exp())
     is_whole = y.floor() == y
     signed = torch.where(is_negative(x) & is_whole & ((y / 2).floor() != y / 2), -size, size)
     return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)

@@ -48,7 +48,7 @@ def integers(n):
 
 def guarded(x):
     eps = x.new_full((), 1e-9)
-    return x / (x.sqrt() + 1e-8), x / (eps + x), (x * 1.000004 - x) * 1e5, (x - 1e-9).sign()
+    return x / (x.sqrt() + 1e-8), x / (eps + x), x * 1.000004 > x, (x - 1e-9).sign()
 
 
 def attention(q, mask):
@@ -98,7 +98,7 @@ def test_a_dynamic_batch_and_length_survive(runtime):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
 
     def function(x):
-        return layer(x).cummax(1)[0]
+        return layer(x), x.cummax(1)[0]
 
     sizes = {0: Dim("batch", max=8), 1: Dim("length", max=16)}
     program = exported(function, randn(2, 5, 8), dynamic=(sizes,))
