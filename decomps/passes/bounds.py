@@ -41,7 +41,6 @@ def with_own_symbols(program: ExportedProgram) -> ExportedProgram:
         return program
     # Loading is the public way to new symbols. The weights and the call's structure stay out of it.
     draft.convert_inputs(lambda each: each.new_zeros(()).expand(each.shape), users_too=False)
-    draft.example_inputs = None
     flatten_calls(draft)
     torch.export.save(draft.finish(), file := io.BytesIO())
     file.seek(0)

@@ -26,6 +26,7 @@ def flatten_calls(draft: Draft) -> None:
     taken, given = map(len, (draft.signature.user_inputs, draft.signature.user_outputs))
     structures = tree_structure(((0,) * taken, {})), tree_structure((0,) * given)
     draft.calls = [ModuleCallEntry("", ModuleCallSignature([], [], *structures))]
+    draft.example_inputs = None  # with them, torch checks guards that name the old arguments
 
 
 def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
@@ -45,8 +46,6 @@ def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
         if isinstance(spec.arg, ConstantArgument):
             substitute(node, spec.arg.value)
     flatten_calls(draft)
-    if draft.example_inputs is not None:
-        draft.example_inputs = tuple(flat_tensors(program, *draft.example_inputs)), {}
     return draft.finish()
 
 

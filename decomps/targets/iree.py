@@ -11,7 +11,22 @@ from torch.export import ExportedProgram
 from decomps.core.target import Runner
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
+from decomps.passes.splicing import insert
 from decomps.targets.runtime import Runtime
+
+aten = torch.ops.aten
+
+
+def _reshape_through_vectors(draft: Draft) -> None:
+    """The compiler pairs up dynamic dimensions by their places, and so may drop elements."""
+    for node in draft.nodes():
+        if node.target is aten.view.default:
+            source: Any = node.args[0]
+            sizes = source.meta["val"].shape
+            if len(sizes) > 1 and not all(isinstance(size, int) for size in sizes):
+                node.update_arg(
+                    0, insert(draft, node, aten.flatten.using_ints, source, 0, len(sizes) - 1)
+                )
 
 
 class Iree(Runtime):
@@ -20,6 +35,7 @@ class Iree(Runtime):
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def adapt(self, draft: Draft) -> None:
+        _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.
         dtypes.store_state_as(draft, {torch.bool: torch.int8, torch.uint8: torch.int16})
 

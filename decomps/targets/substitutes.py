@@ -61,7 +61,9 @@ def _power(self: Tensor, exponent: Tensor) -> Tensor:
     n = torch.where(y.isnan(), 0, y.clamp(-31, 31)).int()
     whole, rest = _by_squaring(x.abs(), n.abs(), 5), y - n
     is_one = (rest == 0) | (x == 1) | ((x == -1) & y.isinf())
-    size = torch.where(n < 0, 1 / whole, whole) * torch.where(is_one, 1, (rest * x.abs().log()).exp())
+    size = torch.where(n < 0, 1 / whole, whole) * torch.where(
+        is_one, 1, (rest * x.abs().log()).exp()
+    )
     is_whole = y.floor() == y
     signed = torch.where(is_negative(x) & is_whole & ((y / 2).floor() != y / 2), -size, size)
     return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
