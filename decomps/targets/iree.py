@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,10 +11,11 @@ from torch.export import ExportedProgram
 from decomps.core.target import Runner
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
-from decomps.passes.splicing import insert
+from decomps.passes.splicing import insert, substitute
 from decomps.targets.runtime import Runtime
 
 aten = torch.ops.aten
+_SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 
 
 def _reshape_through_vectors(draft: Draft) -> None:
@@ -29,12 +30,33 @@ def _reshape_through_vectors(draft: Draft) -> None:
                 )
 
 
+def _scatter_into_copies(draft: Draft) -> None:
+    """Two scatters into one tensor of dynamic size write to the same memory.
+
+    So each gets a copy, with a padding of its own, lest the compiler merge the copies again.
+    """
+    scatters = [n for n in draft.nodes() if getattr(n.target, "_opname", "") in _SCATTERS]
+    for extra, node in enumerate(scatters, 1):
+        base, dim, *rest = cast(Any, node.args)
+        sizes = base.meta["val"].shape
+        if not all(isinstance(size, int) for size in sizes):
+            padding = [0, 0] * (len(sizes) - 1 - dim) + [0, extra]
+            longer = insert(draft, node, aten.constant_pad_nd.default, base, padding)
+            written = insert(draft, node, node.target, longer, dim, *rest, **node.kwargs)  # type: ignore[arg-type]
+            size: Any = sizes[dim]
+            size = (
+                size if isinstance(size, int) else insert(draft, node, aten.sym_size.int, base, dim)
+            )
+            substitute(node, insert(draft, node, aten.slice.Tensor, written, dim, 0, size))
+
+
 class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def adapt(self, draft: Draft) -> None:
+        _scatter_into_copies(draft)
         _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.
         dtypes.store_state_as(draft, {torch.bool: torch.int8, torch.uint8: torch.int16})

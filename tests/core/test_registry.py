@@ -124,6 +124,13 @@ def test_a_misfit_suggests_the_overload_that_it_fits(own_registries):
         decomps.register(aten.squeeze.dims)(lambda self: self)
 
 
+def test_a_core_op_takes_a_user_s_entry_without_a_reason(own_registries):
+    decomps.register(aten.relu.default)(lambda self: self * (self > 0))
+    assert not decomps.table(lower="relu")[aten.relu.default].is_builtin
+    with pytest.raises(ValueError, match="has a decomposition already"):
+        decomps.register(aten.relu.default)(lambda self: self)
+
+
 def test_an_in_place_op_is_refused(own_registries):
     with pytest.raises(ValueError, match=r"must be functional; did you mean aten.relu"):
         decomps.register(aten.relu_.default)(lambda self: self)

@@ -108,7 +108,7 @@ def test_a_dynamic_batch_and_length_survive(runtime):
 @every_runtime
 def test_sizes_that_depend_on_data(runtime):
     def function(ids):
-        return ids.bincount(), ids[ids > 2] * 2
+        return ids.bincount(), ids[ids > 2] * 2, *ids.unique_consecutive(return_counts=True)
 
     calls = [[torch.tensor(ids)] for ids in ([0, 3, 3, 1], [7, 4, 5, 2])]
     assert_runs(runtime, exported(function, *calls[0]), function, *calls, max_size=8)
