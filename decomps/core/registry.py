@@ -11,7 +11,6 @@ from torch._ops import OpOverload
 import metas.registry
 from decomps.core.entry import Declined, Entry, Function
 from decomps.core.formula import Formula
-from decomps.core.request import is_core
 from metas import schemas
 from metas.compat import dispatcher
 from metas.libraries import OpLibrary
@@ -22,6 +21,8 @@ F = TypeVar("F", bound=Function)
 _entries: dict[OpOverload, Entry] = {}
 _loaded: set[OpLibrary] = set()
 on_change: list[Callable[[], None]] = []
+giving_way: set[str] = set()
+"""The ops whose built-in entries a user can replace without a reason."""
 
 
 def entries() -> dict[OpOverload, Entry]:
@@ -51,16 +52,14 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
     """Decorator: make a function the decomposition of `op` in every table made from now on.
 
     It takes the op's arguments, must be functional, and may raise `Declined`. To take the place
-    of an entry that is registered already, give the reason with `replaces`; but ours for a Core
-    ATen op gives way without one.
+    of an entry that is registered already, give the reason with `replaces`.
     """
     known = entries()
     targets = [o for name in schemas.each(op) for o in schemas.functional_overloads(name)]
 
     def decorate(function: F) -> F:
         for target in targets:
-            # A user may lower a core op in their own way, whether or not we have a way too.
-            is_free = target in known and known[target].is_builtin and is_core(target)
+            is_free = str(target) in giving_way and known[target].is_builtin
             _validate(target, function, may_replace=replaces is not None or is_free)
         known.update({op: Entry(op, function, replaces, is_builtin=False) for op in targets})
         _announce()
