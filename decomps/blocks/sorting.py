@@ -1,8 +1,5 @@
 """Stable sorting and binary search, on top of Core ATen's sort, which need not be stable."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -20,15 +17,30 @@ def starts_run(values: Tensor, nans_differ: bool = True) -> Tensor:
     return differs | (arange(values.shape[-1], values) == 0)
 
 
-def stable_order(
-    values: Tensor, descending: bool = False, sort: Callable[..., Any] = torch.ops.aten.sort.default
-) -> Tensor:
-    """The indices that sort the last dimension. Ties are sorted again, by their indices."""
-    if sort is torch.ops.aten.sort.default and not stays(sort, values, -1, descending):
-        return sort(values, -1, descending)[1]  # its entry is stable
-    ordered, order = sort(values, -1, descending)
+def _settling_ties(ordered: Tensor, order: Tensor, then: Tensor | None = None) -> Tensor:
+    """Keys that sort as `ordered` does; ties go by `then`, and then by their indices."""
     rank = starts_run(ordered, nans_differ=False).cumsum(-1)
-    return order.gather(-1, sort(rank * values.shape[-1] + order, -1, False)[1])
+    return (rank if then is None else 2 * rank + then) * ordered.shape[-1] + order
+
+
+def stable_order(values: Tensor, descending: bool = False) -> Tensor:
+    """The indices that sort the last dimension. Ties are sorted again, by their indices."""
+    sort = torch.ops.aten.sort.default
+    ordered, order = sort(values, -1, descending)
+    if not stays(sort, values, -1, descending):
+        return order  # its entry is stable
+    return order.gather(-1, sort(_settling_ties(ordered, order), -1)[1])
+
+
+def order_by_topk(values: Tensor, descending: bool) -> Tensor:
+    """As `stable_order`. A backend's `topk` may misplace NaN, so it sees infinity instead."""
+    size, is_late = values.shape[-1], None
+    is_nan = values.isnan() if values.is_floating_point() else None
+    keys = values if is_nan is None else torch.where(is_nan, torch.inf, values)
+    ordered, order = keys.topk(size, -1, descending)
+    if is_nan is not None:
+        is_late = (~is_nan if descending else is_nan).gather(-1, order)
+    return order.gather(-1, _settling_ties(ordered, order, is_late).topk(size, -1, False)[1])
 
 
 def search(table: Tensor, queries: Tensor, right: bool) -> Tensor:

@@ -117,7 +117,8 @@ class Trial:
 
 def _as_reals(results: Results) -> dict[str, Tensor]:
     """Runtimes know nothing of strides."""
+    outputs = outputs_of(results)
     return {
         name: (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t).contiguous()
-        for name, t in outputs_of(results).items()
+        for name, t in zip(outputs, map(torch.as_tensor, outputs.values()), strict=True)
     }

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from decomps.core import registry
 from decomps.core.target import Target
-from decomps.targets import descriptions
 from metas import schemas
 
 RUNTIMES = ("onnxruntime", "executorch", "iree")
@@ -32,9 +31,11 @@ def find_target(target: TargetLike) -> Target:
     path = Path(target)
     if target in NAMES or (isinstance(target, str) and not (path.suffix or path.is_file())):
         return _built_in(str(target))
+    from decomps.targets import descriptions  # looks up the minimal ops, which takes a moment
+
     registry.entries()  # the file may name ops of other libraries
     try:
-        return Target(**descriptions.read(path, _built_in))
+        return Target(**descriptions.read(path))
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, TypeError) as error:

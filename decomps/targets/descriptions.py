@@ -1,11 +1,10 @@
 """A target as a JSON file."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from decomps.core.target import Target
+from decomps.targets import minimal
 from metas import schemas
 
 VERSION = 1
@@ -13,8 +12,8 @@ _OPTIONS = ("name", "ops", "dtypes", "loops", "complex", "checks", "plans_memory
 _OTHER_KEYS = ("version", "extends", "measured_with")
 
 
-def read(path: Path, find: Callable[[str], Target]) -> dict[str, Any]:
-    """The arguments of `Target`. `find` gives the target that the file extends."""
+def read(path: Path) -> dict[str, Any]:
+    """The arguments of `Target`."""
     content = json.loads(path.read_bytes())
     if not isinstance(content, dict):
         raise ValueError('it must hold an object, such as {"version": 1, "ops": ["add", "mul"]}')
@@ -24,7 +23,10 @@ def read(path: Path, find: Callable[[str], Target]) -> dict[str, Any]:
         raise ValueError(f"unknown key {key!r}{schemas.suggestion(key, (*_OPTIONS, *_OTHER_KEYS))}")
     options = {"name": path.stem} | {key: content[key] for key in _OPTIONS if key in content}
     if "extends" in content:
-        base, own = find(content["extends"]), options.get("ops", ())
+        # A runtime's ops are not safe without its passes, which a file cannot hold.
+        if content["extends"] != "minimal":
+            raise ValueError(f'"extends" must be "minimal", got {json.dumps(content["extends"])}')
+        base, own = minimal.TARGET, options.get("ops", ())
         own = own if isinstance(own, dict) else dict.fromkeys(schemas.each(own))
         inherited = {key: getattr(base, key) for key in _OPTIONS}
         options = inherited | options | {"ops": {**base.ops, **own}}

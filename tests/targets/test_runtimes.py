@@ -75,7 +75,16 @@ def odd_outputs(x):
     return x, y, y, x[:0], torch.ones(3, 3).tril().bool() & (y > 0)
 
 
+def orders(x):
+    return (
+        x.nanmedian(1)[0],
+        x.sort(1, descending=True)[1],
+        x.nan_to_num(math.inf, math.inf).argmin(1),
+    )
+
+
 CASES = {
+    orders: lambda: (torch.tensor([[2, math.nan, 7, math.inf, 1], [math.inf] * 4 + [math.nan]]),),
     scatters: lambda: (randn(4, 3), torch.randint(3, (4, 3))),
     integers: lambda: (torch.randint(-(2**60), 2**60, (2, 3)),),
     guarded: lambda: (torch.tensor([0.0, 1, 2]),),

@@ -253,6 +253,7 @@ def test_a_file_describes_a_target(encoding, tmp_path):
         ('{"version": 1}', '"ops"'),
         ('{"version": 1,\n "ops": [add]}', "line 2"),
         ('["add"]', "an object"),
+        ('{"version": 1, "extends": "iree"}', "minimal"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(text, words, tmp_path):

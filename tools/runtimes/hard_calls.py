@@ -112,11 +112,14 @@ def _indexing() -> Iterator[Call]:
     # Beyond 16 elements, eager itself leaves the order of ties open.
     yield _call(aten.sort.default, _ties(3, 12), 1)
     yield _call(aten.sort.default, _ties(12, 3), 0, True)
+    # Medians and quantiles rely on the place of NaN.
+    yield _call(aten.sort.default, torch.tensor([[2, math.nan, 7, math.inf, 1, 5, 3]]), 1)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 3, 1)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 10, 1, False)
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 1, 0)
     for op in (aten.argmax.default, aten.argmin.default, aten.max.dim, aten.min.dim):
         yield _call(op, _ties(5, 40), 1)
+        yield _call(op, torch.tensor([[math.inf] * 4, [-math.inf] * 4]), 1)
     for op in (aten.amax.default, aten.amin.default):
         yield _call(op, _values(5, 6), [1])
         yield _call(op, torch.tensor([[-math.inf] * 2, [math.inf] * 2, [-math.inf, 1]]), [1])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, count, floor_div
-from decomps.blocks.sorting import search, stable_order, starts_run
+from decomps.blocks.sorting import order_by_topk, search, stable_order, starts_run
 from decomps.blocks.sorting_networks import order_by_comparing
 from decomps.blocks.values import require_in_range
 from decomps.core.entry import stays
@@ -31,10 +31,6 @@ def sort(self: Tensor, *, stable: bool | None, dim: int = -1, descending: bool =
     return self.gather(dim, order), order
 
 
-def _whole_topk(values: Tensor, dim: int, descending: bool) -> Pair:
-    return aten.topk.default(values, values.shape[dim], dim, descending)
-
-
 @decomposition("aten.sort.default", dtypes=NON_COMPLEX, upcast=False)
 def core_sort(self: Tensor, dim: int = -1, descending: bool = False) -> Pair:
     """By `topk` if the backend has that, else by comparisons. Either way, it is stable."""
@@ -43,7 +39,7 @@ def core_sort(self: Tensor, dim: int = -1, descending: bool = False) -> Pair:
     last, size = rows.ndim - 1, rows.shape[-1]
     # Ties are settled by a second sort, of integers.
     if all(stays(aten.topk.default, t, size, last, descending) for t in (keys, keys.long())):
-        order = stable_order(keys, descending, _whole_topk)
+        order = order_by_topk(keys, descending)
     else:
         order = order_by_comparing(keys, descending)
     values, indices = (t.movedim(-1, dim) for t in (rows.gather(-1, order), order))
