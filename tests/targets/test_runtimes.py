@@ -76,11 +76,7 @@ def odd_outputs(x):
 
 
 def orders(x):
-    return (
-        x.nanmedian(1)[0],
-        x.sort(1, descending=True)[1],
-        x.nan_to_num(math.inf, math.inf).argmin(1),
-    )
+    return (x.nanmedian(1)[0], x.sort(1, descending=True)[1], x.argmin(1))
 
 
 CASES = {

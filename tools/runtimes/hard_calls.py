@@ -119,7 +119,7 @@ def _indexing() -> Iterator[Call]:
     yield _call(aten.topk.default, torch.randperm(40).view(4, 10).float(), 1, 0)
     for op in (aten.argmax.default, aten.argmin.default, aten.max.dim, aten.min.dim):
         yield _call(op, _ties(5, 40), 1)
-        yield _call(op, torch.tensor([[math.inf] * 4, [-math.inf] * 4]), 1)
+        yield _call(op, torch.tensor([[math.inf] * 4, [-math.inf] * 4, [2, math.nan, 1, 3]]), 1)
     for op in (aten.amax.default, aten.amin.default):
         yield _call(op, _values(5, 6), [1])
         yield _call(op, torch.tensor([[-math.inf] * 2, [math.inf] * 2, [-math.inf, 1]]), [1])

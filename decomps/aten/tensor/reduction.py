@@ -147,7 +147,13 @@ def extreme_and_place(
     if self.ndim == 0:
         return self, self.new_zeros((), dtype=torch.int64)
     size, peak = self.shape[dim], pick(self, dim, True)
-    holds = (self == peak) | self.isnan() if self.is_floating_point() else self == peak
+    holds = self == peak
+    if self.is_floating_point():  # a backend's `amax` may pass over a NaN
+        has_nan = self.isnan().any(dim, True)
+        holds, peak = (
+            torch.where(has_nan, self.isnan(), holds),
+            torch.where(has_nan, math.nan, peak),
+        )
     place = torch.where(holds, along(arange(size, self), dim, self.ndim), size).amin(dim, keepdim)
     return peak.view(place.shape), place
 
