@@ -50,12 +50,26 @@ def _scatter_into_copies(draft: Draft) -> None:
             substitute(node, insert(draft, node, aten.slice.Tensor, written, dim, 0, size))
 
 
+def _ask_for_nan_by_name(draft: Draft) -> None:
+    """The compiler takes `x == x` to be true."""
+    for node in draft.nodes():
+        is_reflexive = (
+            node.target in (aten.eq.Tensor, aten.ne.Tensor) and node.args[0] is node.args[1]
+        )
+        if is_reflexive and node.all_input_nodes[0].meta["val"].is_floating_point():
+            result = insert(draft, node, aten.isnan.default, node.args[0])
+            if node.target is aten.eq.Tensor:
+                result = insert(draft, node, aten.logical_not.default, result)
+            substitute(node, result)
+
+
 class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def adapt(self, draft: Draft) -> None:
+        _ask_for_nan_by_name(draft)
         _scatter_into_copies(draft)
         _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.
