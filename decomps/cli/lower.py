@@ -101,7 +101,7 @@ def lower(
 def _destination(target: str | None, output: Path) -> tuple[Target | None, Runtime | None]:
     """The target, and the runtime whose file is to be written. The suffix can name both."""
     runtimes: list[Any] = [decomps.find_target(name) for name in RUNTIMES]
-    runtime = next((each for each in runtimes if each.suffix == output.suffix.lower()), None)
+    runtime: Any = next((each for each in runtimes if each.suffix == output.suffix.lower()), None)
     backend = loading.target(target or (runtime and runtime.name), runs=False)
     if runtime is not None and backend is not runtime:
         raise Misuse(f"{output.suffix} is the file of {runtime.name}, but the target is {target}")
