@@ -103,7 +103,7 @@ def _destination(target: str | None, output: Path) -> tuple[Target | None, Runti
     runtimes: list[Any] = [decomps.find_target(name) for name in RUNTIMES]
     runtime: Any = next((each for each in runtimes if each.suffix == output.suffix.lower()), None)
     backend = loading.target(target or (runtime and runtime.name), runs=False)
-    if runtime is not None and backend is not runtime:
+    if runtime is not None and target not in (None, runtime.name):
         raise Misuse(f"{output.suffix} is the file of {runtime.name}, but the target is {target}")
     if runtime is not None:
         loading.target(runtime.name, runs=True)
