@@ -63,7 +63,7 @@ def unroll_loops(program: ExportedProgram, limit: int = 512) -> ExportedProgram:
 def replace_dtypes(program: ExportedProgram, allowed: Dtypes) -> ExportedProgram:
     """With each real dtype that is not `allowed` replaced by the nearest of its kind that is."""
     with _editing(program) as draft:
-        present = {dtype for dtype in dtypes.dtypes_in(draft) if not dtype.is_complex}
+        present = dtypes.real_dtypes_in(draft)
         dtypes.replace_dtypes(draft, dtypes.substitutes_for(parse_dtypes(allowed), present))
     return draft.finish()
 

@@ -139,8 +139,7 @@ def _for_target(
     if not (target.complex and request.has_complex_ends) and complex_pairs.has_complex(draft):
         complex_pairs.to_real(draft, table, request.has_complex_ends)
     for _ in range(_DEPTH):
-        present = {dtype for dtype in dtypes.dtypes_in(draft) if not dtype.is_complex}
-        substitutes = dtypes.substitutes_for(target.dtypes, present)
+        substitutes = dtypes.substitutes_for(target.dtypes, dtypes.real_dtypes_in(draft))
         if not (substitutes and (changed := dtypes.replace_dtypes(draft, substitutes))):
             break
         _refit(draft, table, request, changed)

@@ -8,7 +8,7 @@ from torch.fx import Node
 from decomps.core.traits import are_alike
 from decomps.passes import strides
 from decomps.passes.constants import fold_constants
-from decomps.passes.programs import Draft, feeds_control_flow
+from decomps.passes.programs import Draft, feeds_control_flow, may_draw
 
 aten = torch.ops.aten
 _COPIES = (
@@ -53,9 +53,8 @@ def _source_if_idle(node: Node) -> Node | None:
 
 
 def _is_repeatable(node: Node) -> bool:
-    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     is_foreign = getattr(node.target, "namespace", "aten") != "aten"
-    return not (is_random or is_foreign or node.meta.get("unbacked_bindings"))
+    return not (may_draw(node) or is_foreign or node.meta.get("unbacked_bindings"))
 
 
 def _merge(draft: Draft, may_restride: bool) -> set[Node]:

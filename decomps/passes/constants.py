@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from decomps.core.traits import is_empty
-from decomps.passes.programs import Draft, feeds_control_flow, is_control_flow, tensors_of
+from decomps.passes.programs import Draft, feeds_control_flow, is_control_flow, may_draw, tensors_of
 from decomps.passes.splicing import substitute
 
 aten = torch.ops.aten
@@ -43,10 +43,9 @@ class Constants(dict[Node, Any]):
             if isinstance(node.args[1], int | float):
                 self[node] = torch.full(results[0].shape, node.args[1], dtype=results[0].dtype)
         elif node.op == "call_function" and all(each in self for each in node.all_input_nodes):
-            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
             is_foreign = getattr(node.target, "namespace", "aten") not in ("aten", "prims")
             is_large = is_static and any(t.numel() > _LARGEST for t in results)
-            if not (is_random or is_foreign or is_large or is_control_flow(node)):
+            if not (may_draw(node) or is_foreign or is_large or is_control_flow(node)):
                 self._compute(node)
 
     def _compute(self, node: Node) -> None:

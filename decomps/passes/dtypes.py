@@ -37,6 +37,10 @@ def dtypes_in(draft: Draft) -> set[torch.dtype]:
     return {t.dtype for node in draft.nodes() for t in tensors_of(node)}
 
 
+def real_dtypes_in(draft: Draft) -> set[torch.dtype]:
+    return {dtype for dtype in dtypes_in(draft) if not dtype.is_complex}
+
+
 def _dtypes_around(node: Node) -> list[torch.dtype]:
     return [t.dtype for each in (node, *node.all_input_nodes) for t in tensors_of(each)]
 

@@ -143,6 +143,10 @@ def tensors_of(node: Node) -> list[Any]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
+def may_draw(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def is_control_flow(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 
