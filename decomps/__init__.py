@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from decomps.checking.model import InputError, check
     from decomps.checking.report import Report
     from decomps.frontends.export import LeftoverWarning, lower
+    from decomps.training.errors import TrainingError
+    from decomps.training.step import TrainingStep, training_step
 
 __version__ = "0.2.0"
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
     "Report",
     "Target",
     "TargetWarning",
+    "TrainingError",
+    "TrainingStep",
     "check",
     "find_target",
     "install",
@@ -33,6 +37,7 @@ __all__ = [
     "rewrite",
     "table",
     "testing",
+    "training_step",
     "uninstall",
 ]
 
@@ -41,8 +46,11 @@ _LAZY = {
     "InputError": "decomps.checking.model",
     "LeftoverWarning": "decomps.frontends.export",
     "Report": "decomps.checking.report",
+    "TrainingError": "decomps.training.errors",
+    "TrainingStep": "decomps.training.step",
     "check": "decomps.checking.model",
     "lower": "decomps.frontends.export",
+    "training_step": "decomps.training.step",
 }
 
 

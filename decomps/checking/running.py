@@ -13,11 +13,11 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
 from decomps.checking.results import autograd_leaves, named_leaves
-from decomps.checking.state import Journal, same_random_numbers
 from decomps.verify import reference
 from decomps.verify.calls import cotangents_for, exact_copy, is_inexact
 from decomps.verify.comparison import Results
 from decomps.verify.rounding import EAGER, Rounding
+from decomps.verify.state import Journal, same_random_numbers
 from metas.compat.tracing import isolated_compiler
 
 Phase = Literal["forward", "backward"]

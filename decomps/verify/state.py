@@ -106,6 +106,17 @@ def _put_back(attributes: dict[str, Any], snapshot: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
+def same_attributes(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Whatever the block assigns to the modules is undone."""
+    snapshots = {module: _snapshot(vars(module)) for module in modules}
+    try:
+        yield
+    finally:
+        for module, attributes in snapshots.items():
+            _put_back(vars(module), attributes)
+
+
+@contextlib.contextmanager
 def same_random_numbers() -> Iterator[None]:
     """Whatever the block draws, the next block draws too."""
     state = random.getstate()

@@ -1,0 +1,67 @@
+"""Random numbers as a function of a key, in int32 arithmetic that every runtime has."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from metas.checks import Size
+
+_MULTIPLIERS = (0x7FEB352D, 0x846CA68B - 2**32)
+"""Those of Chris Wellons's `lowbias32`."""
+
+
+def new_key() -> Tensor:
+    """(seed, number of the step). The seed follows from torch's generator, which stays as it is."""
+    twin = torch.Generator().set_state(torch.get_rng_state())
+    return torch.tensor([torch.randint(2**31, (), generator=twin), 0], dtype=torch.int32)
+
+
+def next_key(key: Tensor) -> Tensor:
+    return key + torch.arange(2, dtype=key.dtype, device=key.device)
+
+
+def _stirred(words: Tensor, bits: int) -> Tensor:
+    """The high bits into the low ones. No runtime has shifts."""
+    return words ^ torch.div(words & (2**31 - 1), 2**bits, rounding_mode="trunc")
+
+
+def _mixed(words: Tensor, *keys: Tensor) -> Tensor:
+    for key, multiplier, bits in zip(keys, _MULTIPLIERS, (16, 15), strict=True):
+        words = _stirred(words + key, bits) * multiplier
+    return _stirred(words, 16)
+
+
+def round_keys(key: Tensor) -> tuple[Tensor, Tensor]:
+    """Two words that are unrelated from one step, or seed, to the next."""
+    first = _mixed(key[1:], key[:1], key[:1])
+    return first, _mixed(key[:1], first, key[1:])
+
+
+def random_words(
+    keys: tuple[Tensor, Tensor], salts: Sequence[int], shape: Sequence[Size]
+) -> Tensor:
+    """Uniform int32. `salts` tell apart the draws of one step.
+
+    Only rows and columns are hashed. An element is (row ^ column) times an odd number of its
+    column: multiplicative hashing, whose high bits are the good ones.
+    """
+    *others, width = shape or [1]
+    height = math.prod(others)
+    places = torch.arange(height + 2 * width, dtype=torch.int32, device=keys[0].device)
+    words = _mixed(places * (salts[0] | 1), keys[0] + salts[1], keys[1])
+    rows, columns, factors = words.split([height, width, width])
+    elements = (rows.view(*others, 1) ^ columns) * (factors | 1)
+    return elements if shape else elements.view(())
+
+
+def as_fraction(words: Tensor, bits: int) -> Tensor:
+    """The highest bits, as a float32 in [0, 1). No step of it rounds."""
+    return (words & -(2 ** (32 - bits))).float() * 2.0**-32 + 0.5
+
+
+def falls_below(words: Tensor, probability: float) -> Tensor:
+    if probability == 1:
+        return torch.ones_like(words, dtype=torch.bool)
+    return words < math.floor(probability * 2**32) - 2**31

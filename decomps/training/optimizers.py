@@ -1,0 +1,111 @@
+"""Running the user's own optimizer on other tensors than its own."""
+
+import collections
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from decomps.training.errors import TrainingError
+
+Slots = dict[str, Any]
+"""What an optimizer keeps for one parameter."""
+
+
+def require_traceable(optimizer: object) -> None:
+    kind = type(optimizer).__name__
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"expected a torch.optim.Optimizer or None, got {kind}")
+    if any(isinstance(value, Optimizer) for value in vars(optimizer).values()):
+        raise TrainingError(
+            f"{kind} cannot be traced, as it wraps another optimizer: pass that one"
+        )
+    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:
+        cause = "it takes a closure, and decides as it goes how often to run the model"
+        raise TrainingError(f"{kind} cannot be traced: {cause}")
+
+
+def plain_group(group: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, Any]:
+    """The foreach and fused forms compute what the plain one does, but take only numbers."""
+    forms = {name: False for name in ("foreach", "fused", "capturable") if name in group}
+    return {**group, **forms, "params": parameters}
+
+
+def twin_of(
+    optimizer: Optimizer, groups: list[dict[str, Any]], state: Mapping[Tensor, Slots]
+) -> Optimizer:
+    twin = object.__new__(type(optimizer))
+    vars(twin).update(vars(optimizer))
+    vars(twin).pop("step", None)  # a scheduler's wrapper, which would step the original
+    twin.param_groups, twin.state = groups, collections.defaultdict(dict, state)
+    return twin
+
+
+class _FirstValues(dict[str, Any]):
+    """Slots that remember what each was set to at first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first: Slots = {}
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key not in self.first:
+            self.first[key] = _copy(value)
+        super().__setitem__(key, value)
+
+
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, Tensor) else value
+
+
+def _are_same(one: Any, other: Any) -> bool:
+    if isinstance(one, Tensor) and isinstance(other, Tensor):
+        return one.equal(other) or bool(((one == other) | (one.isnan() & other.isnan())).all())
+    return type(one) is type(other) and bool(one == other)
+
+
+def starting_slots(
+    optimizer: Optimizer, group: Mapping[str, Any], parameter: Tensor
+) -> tuple[Slots, bool]:
+    """Slots for a parameter that has none, and whether a step from them is the first step.
+
+    Most optimizers fill their slots with constants and then take a step like any other. A trial
+    with a random gradient tells whether this one does.
+    """
+    source = torch.Generator(parameter.device).manual_seed(0)
+    gradient = torch.empty_like(parameter).uniform_(-1, 1, generator=source)
+
+    def after_a_step(slots: Slots, gradient: Tensor) -> Slots:
+        trial = torch.nn.Parameter(parameter.detach().clone())
+        trial.grad = gradient.clone()
+        # A rate that warms up from 0 would hide any difference in the parameter.
+        settings = plain_group(group, [trial]) | ({"lr": 1e-3} if group.get("lr") == 0 else {})
+        twin = twin_of(optimizer, [settings], {trial: slots})
+        with torch.no_grad():
+            _without_hooks(twin)
+        return {**twin.state[trial], "": trial.detach()}
+
+    recorded = _FirstValues()
+    first = after_a_step(recorded, gradient)
+    slots = {name: recorded.first.get(name, value) for name, value in first.items() if name}
+    for name, value in slots.items():
+        # SGD sets its momentum only after the step.
+        if (
+            isinstance(value, Tensor)
+            and value.ndim == parameter.ndim
+            and _are_same(value, first[name])
+        ):
+            slots[name] = torch.zeros_like(value)
+    later = after_a_step({name: _copy(value) for name, value in slots.items()}, gradient)
+    is_alike = first.keys() == later.keys() and all(_are_same(first[k], later[k]) for k in first)
+    return slots, is_alike
+
+
+def _without_hooks(twin: Optimizer) -> None:
+    """A hook may write to the model, which a trial must leave alone."""
+    step: Any = type(twin).step
+    (step.__wrapped__ if getattr(step, "hooked", False) else step)(twin)

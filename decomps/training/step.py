@@ -1,0 +1,95 @@
+"""`decomps.training_step`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.optim import Optimizer
+
+from decomps.frontends import aot
+from decomps.training.errors import TrainingError
+from decomps.training.objective import Objective, as_arguments
+from decomps.training.recipe import COUNT, Recipe, sum_name
+from decomps.training.stand_ins import tensors_by_name
+from decomps.training.states import fitted
+from decomps.training.tracing import export_step
+from decomps.training.update import State, Update
+
+
+class TrainingStep:
+    """What `training_step` returns."""
+
+    def __init__(self, program: ExportedProgram, state: State, recipe: Recipe) -> None:
+        self.program = program
+        """From (state, *inputs) to (loss, new state). It changes none of its arguments."""
+        self.state = state
+        """A copy of the model's and the optimizer's tensors, as they were before any step."""
+        self._recipe = recipe
+        self._layout = {name: tensor.to("meta") for name, tensor in state.items()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Put tensors or arrays into the model and the optimizer, or raise and change nothing."""
+        new, recipe = fitted(state, self._layout), self._recipe
+        own = {k: v for k, v in tensors_by_name(recipe.objective.model).items() if k in new}
+        for name, tensor in own.items():
+            if tensor.shape != new[name].shape:
+                raise TrainingError(f"the model's {name} has changed its shape since the export")
+        with torch.no_grad():
+            for name, tensor in own.items():
+                tensor.copy_(new[name])
+            if recipe.update is not None:
+                recipe.update.load(new)
+            for name, parameter in recipe.trained().items():
+                if (total := new.get(sum_name(name))) is not None:
+                    parameter.grad = (
+                        torch.empty_like(parameter).copy_(total) if new[COUNT] else None
+                    )
+
+
+def training_step(
+    model: nn.Module,
+    inputs: Any,
+    optimizer: Optimizer | None = None,
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    loss: Callable[..., Tensor] | None = None,
+    outputs: Callable[[Any], Any] | None = None,
+    max_grad_norm: float | None = None,
+    accumulate: int = 1,
+) -> TrainingStep:
+    """Forward pass, backward pass and update, as one program from a state to the next.
+
+    `inputs` is a tuple of arguments or a dict of keyword arguments, and `dynamic_shapes` describes
+    them as for `torch.export`. `loss(output, *targets)` takes the last inputs as its targets.
+    `outputs(output)` picks what else the program returns. The gradients are clipped to
+    `max_grad_norm`, and averaged over `accumulate` calls. Without an optimizer, the program
+    returns (loss, state, gradients).
+
+    The model, the optimizer and the random state are left as they were.
+    """
+    model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
+    _check_options(model, optimizer, max_grad_norm, accumulate)
+    aot.apply_patches()
+    update = None if optimizer is None else Update(optimizer, dict(model.named_parameters()))
+    recipe = Recipe(Objective(model, loss, outputs), update, max_grad_norm, accumulate)
+    args, keywords = as_arguments(inputs, kwargs)
+    names = recipe.objective.input_names(args, keywords)
+    state = recipe.initial_state()
+    return TrainingStep(*export_step(recipe, state, args, keywords, names, dynamic_shapes), recipe)
+
+
+def _check_options(model: Any, optimizer: Any, max_grad_norm: Any, accumulate: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    if any(map(nn.parameter.is_lazy, tensors_by_name(model).values())):
+        raise TrainingError("the model has lazy parameters: run it once first")
+    if max_grad_norm is not None and not 0 < max_grad_norm <= math.inf:
+        raise TrainingError(f"max_grad_norm must be positive, got {max_grad_norm}")
+    if not isinstance(accumulate, int) or accumulate < 1:
+        raise TrainingError(f"accumulate must be a positive integer, got {accumulate!r}")
+    if accumulate > 1 and optimizer is None:
+        raise TrainingError("accumulate needs an optimizer: without one, add up the gradients")

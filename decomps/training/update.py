@@ -1,0 +1,180 @@
+"""The optimizer's part of the state, and its step as a function of that."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.optim import Optimizer
+
+from decomps.training import optimizers
+from decomps.training.errors import TrainingError, some_of
+from decomps.training.optimizers import Slots
+from decomps.training.scalars import TensorsForNumbers
+
+State = dict[str, Tensor]
+STARTED = "optimizer.started"
+_BRANCHING = (torch.optim.RAdam,)
+"""Only their capturable form chooses with `where`."""
+
+
+def rate_name(group: int) -> str:
+    return f"optimizer.group{group}.lr"
+
+
+def slot_name(parameter: str, slot: str) -> str:
+    return f"optimizer.{parameter}.{slot}"
+
+
+def _is_state(slot: str, value: Any) -> bool:
+    return isinstance(value, Tensor) or (slot == "step" and isinstance(value, int | float))
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or (isinstance(one, int | float | str | tuple) and one == other)
+
+
+class Update:
+    def __init__(self, optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> None:
+        optimizers.require_traceable(optimizer)
+        self.optimizer, self._kind = optimizer, type(optimizer).__name__
+        names = {parameter: name for name, parameter in parameters.items()}
+        given = [p for group in optimizer.param_groups for p in group["params"]]
+        if foreign := [str(list(p.shape)) for p in given if p not in names]:
+            advice = "make the optimizer from this model's parameters, after any copy or move"
+            text = f"parameters that are not the model's, of the shapes {some_of(foreign)}"
+            raise TrainingError(f"the optimizer has {text}: {advice}")
+        self._groups = [
+            [names[p] for p in group["params"] if p.requires_grad]
+            for group in optimizer.param_groups
+        ]
+        self.trained = {name: parameters[name] for group in self._groups for name in group}
+        is_wide = any(p.dtype.to_real() == torch.float64 for p in self.trained.values())
+        self._dtype = torch.float64 if is_wide else torch.float32
+        self._slots: dict[str, Slots] = {}
+        self._unstarted: set[str] = set()
+        """The parameters whose first step differs from the later ones, and is still to come."""
+
+    def initial_state(self) -> State:
+        state = {}
+        for i, (group, members) in enumerate(self._each_group()):
+            if isinstance(group.get("lr"), int | float | Tensor):
+                state[rate_name(i)] = torch.tensor(float(group["lr"]), dtype=self._dtype)
+            for name in members:
+                slots = self._first_slots(group, name)
+                tensors = {k: torch.as_tensor(v) for k, v in slots.items() if _is_state(k, v)}
+                state |= {slot_name(name, k): v for k, v in tensors.items()}
+                # Tensors are noted by their dtype and device alone, to let their memory go.
+                self._slots[name] = {
+                    k: v.new_empty(0) if isinstance(v, Tensor) else v for k, v in slots.items()
+                }
+        return state | ({STARTED: torch.tensor(0, dtype=torch.int32)} if self._unstarted else {})
+
+    def _each_group(self) -> list[tuple[dict[str, Any], list[str]]]:
+        return list(zip(self.optimizer.param_groups, self._groups, strict=True))
+
+    def _first_slots(self, group: dict[str, Any], name: str) -> Slots:
+        slots = self.optimizer.state.get(self.trained[name], {})
+        if any(value is not None for value in slots.values()):
+            return dict(slots)
+        try:
+            slots, is_alike = optimizers.starting_slots(self.optimizer, group, self.trained[name])
+        except RuntimeError as error:
+            raise TrainingError(f"{self._kind} cannot be traced: {error}") from error
+        self._unstarted |= set() if is_alike else {name}
+        return slots
+
+    def __call__(self, state: State, parameters: State) -> State:
+        """Steps those of `parameters` that have a `grad`, in place, and returns its own state."""
+        unstarted = self._unstarted & {name for name, p in parameters.items() if p.grad is not None}
+        if not unstarted:
+            return self._step(state, parameters, set())
+        before = {name: (p.clone(), p.grad) for name, p in parameters.items() if p.grad is not None}
+        for name, (_, gradient) in before.items():
+            parameters[name].grad = gradient.clone()
+        first = self._step(state, parameters, unstarted)
+        first |= {name: parameters[name].clone() for name in before}
+        for name, (values, gradient) in before.items():
+            parameters[name].copy_(values).grad = gradient
+        later, is_started = self._step(state, parameters, set()), state[STARTED] > 0
+        for name in before:
+            parameters[name].copy_(parameters[name].where(is_started, first[name]))
+        chosen = {
+            k: v if v is first[k] else v.where(is_started, first[k]) for k, v in later.items()
+        }
+        return chosen | {STARTED: state[STARTED].clamp(min=1)}
+
+    def _step(self, state: State, parameters: State, unstarted: set[str]) -> State:
+        stepped = [name for name in self.trained if parameters[name].grad is not None]
+        rates = {i: rate_name(i) for i in range(len(self._groups)) if rate_name(i) in state}
+        groups = [
+            optimizers.plain_group(group, [parameters[name] for name in members])
+            | ({"lr": state[rates[i]]} if i in rates else {})
+            | ({"capturable": True} if isinstance(self.optimizer, _BRANCHING) else {})
+            for i, (group, members) in enumerate(self._each_group())
+        ]
+        slots = {
+            parameters[name]: {
+                k: state[slot_name(name, k)].clone() if _is_state(k, v) else v
+                for k, v in self._slots[name].items()
+            }
+            for name in stepped
+            if name not in unstarted
+        }
+        twin = optimizers.twin_of(self.optimizer, groups, slots)
+        self._run(twin)
+        result = {name: state[name] for name in rates.values()}
+        for name in stepped:
+            for slot, value in twin.state[parameters[name]].items():
+                if isinstance(value, Tensor) and slot_name(name, slot) in state:
+                    result[slot_name(name, slot)] = value.to(state[slot_name(name, slot)].dtype)
+                elif not _same(value, self._slots[name].get(slot)):
+                    raise self._keeps_count(slot)
+        return result
+
+    def _run(self, twin: Optimizer) -> None:
+        homes = [vars(twin), *twin.param_groups]
+        before = [dict(home) for home in homes]
+        try:
+            with TensorsForNumbers(self._dtype):
+                twin.step()
+        except GuardOnDataDependentSymNode as error:
+            cause = "its step turns a tensor into a Python number, or branches on one"
+            raise TrainingError(f"{self._kind} cannot be traced: {cause}") from error
+        for home, old in zip(homes, before, strict=True):
+            for name, value in home.items():
+                if not _same(value, old.get(name)) and not isinstance(value, bool):
+                    raise self._keeps_count(name)
+
+    def _keeps_count(self, name: str) -> TrainingError:
+        cause = f"its step changes `{name}`, which is not a tensor in a parameter's state"
+        return TrainingError(f"{self._kind} cannot be traced: {cause}")
+
+    def load(self, state: State) -> None:
+        """`state` is known to fit."""
+        for i, (group, members) in enumerate(self._each_group()):
+            if (rate := state.get(rate_name(i))) is not None:
+                if isinstance(group["lr"], Tensor):
+                    group["lr"].fill_(rate)
+                elif rate != group["lr"]:  # else keep the digits that float32 lacks
+                    group["lr"] = rate.item()
+            for name in members:
+                if name in self._unstarted and not state.get(STARTED):
+                    self.optimizer.state.pop(self.trained[name], None)
+                elif any(slot_name(name, slot) in state for slot in self._slots[name]):
+                    self.optimizer.state[self.trained[name]] = self._loaded(state, group, name)
+
+    def _loaded(self, state: State, group: dict[str, Any], name: str) -> Slots:
+        parameter, slots = self.trained[name], dict(self._slots[name])
+        for slot, like in slots.items():
+            value = state.get(slot_name(name, slot))
+            if value is None or not isinstance(like, Tensor):
+                slots[slot] = like if value is None else type(like)(value.item())
+            elif value.ndim and value.shape == parameter.shape:
+                # The fused kernels take for granted that the strides agree.
+                slots[slot] = torch.empty_like(parameter, dtype=like.dtype).copy_(value)
+            else:
+                is_on_device = group.get("fused") or group.get("capturable")
+                slots[slot] = value.to(parameter.device if is_on_device else like.device, copy=True)
+        return slots
