@@ -1,6 +1,7 @@
 """Programs that take and give tensors in a flat list, as a runtime's file does."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -45,6 +46,26 @@ def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
     for node, spec in inputs:
         if isinstance(spec.arg, ConstantArgument):
             substitute(node, spec.arg.value)
+    flatten_calls(draft)
+    return draft.finish()
+
+
+def with_outputs(program: ExportedProgram, places: Sequence[int]) -> ExportedProgram:
+    """The flat program with only these of its outputs, in this order."""
+    draft = Draft(program)
+    output = draft.module.graph.output_node()
+    output.args = (tuple(output.args[0][place] for place in places),)  # type: ignore[index]
+    draft.signature.output_specs = [draft.signature.output_specs[place] for place in places]
+    flatten_calls(draft)
+    return draft.finish()
+
+
+def writing_to_inputs(program: ExportedProgram, places: Sequence[int]) -> ExportedProgram:
+    """The flat program, which puts its first outputs into the inputs at these places."""
+    draft = Draft(program)
+    specs, names = draft.signature.output_specs, draft.signature.user_inputs
+    for i, place in enumerate(places):
+        specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[place]))
     flatten_calls(draft)
     return draft.finish()
 

@@ -1,5 +1,7 @@
 """ExecuTorch, with the XNNPACK partitioner and its own portable kernels."""
 
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,9 @@ from decomps.core.target import Runner
 from decomps.core.traits import are_alike
 from decomps.passes import strides
 from decomps.passes.programs import Draft
+from decomps.passes.signatures import writing_to_inputs
 from decomps.passes.splicing import insert
-from decomps.targets.runtime import Runtime
+from decomps.targets.runtime import Runtime, Wiring
 
 aten = torch.ops.aten
 
@@ -68,13 +71,21 @@ class ExecuTorch(Runtime):
 
         return [XnnpackPartitioner()]
 
-    def convert(self, program: ExportedProgram, path: Path) -> None:
+    def convert(self, program: ExportedProgram, path: Path, config: Any = None) -> None:
         from executorch.exir import to_edge_transform_and_lower
 
         edge = to_edge_transform_and_lower(program, partitioner=self.partitioners())
-        path.write_bytes(edge.to_executorch().buffer)
+        path.write_bytes(edge.to_executorch(config).buffer)
 
-    def load(self, path: Path) -> Runner:
+    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
+        from executorch.exir import ExecutorchBackendConfig
+        from executorch.exir.passes import MemoryPlanningPass
+
+        planning = MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=True)
+        config = ExecutorchBackendConfig(memory_planning_pass=planning)
+        self.convert(writing_to_inputs(program, wiring.updated), path, config)
+
+    def load(self, path: Path, skipped: int = 0) -> Runner:
         from executorch.runtime import Runtime
 
         program = Runtime.get().load_program(path.read_bytes())
@@ -83,9 +94,12 @@ class ExecuTorch(Runtime):
         def run(*inputs: Tensor, _owner: Any = program) -> list[Tensor]:
             outputs = method.execute([each.detach().contiguous() for each in inputs])
             # The next run overwrites the outputs.
-            return [torch.as_tensor(each).clone() for each in outputs]
+            return [torch.as_tensor(each).clone() for each in outputs[skipped:]]
 
         return run
+
+    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
+        return functools.partial(self.load(path, len(wiring.updated)), *state)
 
 
 TARGET = ExecuTorch("executorch", {}, plans_memory=True)

@@ -1,6 +1,7 @@
 """IREE on the CPU that compiles the program, through iree-turbine."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,8 +12,9 @@ from torch.export import ExportedProgram
 from decomps.core.target import Runner
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
+from decomps.passes.signatures import writing_to_inputs
 from decomps.passes.splicing import insert, substitute
-from decomps.targets.runtime import Runtime
+from decomps.targets.runtime import Runtime, Wiring
 
 aten = torch.ops.aten
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
@@ -67,6 +69,7 @@ class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
+    returns_updates = False
 
     def adapt(self, draft: Draft) -> None:
         _ask_for_nan_by_name(draft)
@@ -91,19 +94,38 @@ class Iree(Runtime):
             output_file=str(path),
         )
 
+    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
+        self.convert(writing_to_inputs(program, wiring.updated), path)
+
     def load(self, path: Path) -> Runner:
+        module, _ = _loaded(path)
+        return lambda *inputs: _as_tensors(module.main(*map(_as_array, inputs)))
+
+    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
         import iree.runtime
 
-        config = iree.runtime.Config("local-sync" if torch.get_num_threads() == 1 else "local-task")
-        code = iree.runtime.VmModule.copy_buffer(config.vm_instance, path.read_bytes())
-        module = iree.runtime.load_vm_module(code, config)
+        module, device = _loaded(path)
+        arrays = [iree.runtime.asdevicearray(device, _as_array(each)) for each in state]
+        for tensor, array in zip(state, arrays, strict=True):
+            tensor.set_(torch.from_numpy(array.to_host()).view(tensor.dtype))  # mapped, not copied
+        return lambda *inputs: _as_tensors(module.main(*arrays, *map(_as_array, inputs)))
 
-        def run(*inputs: Tensor) -> list[Tensor]:
-            outputs = module.main(*(each.contiguous().numpy(force=True) for each in inputs))
-            outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-            return [torch.tensor(each.to_host()) for each in outputs]
 
-        return run
+def _loaded(path: Path) -> tuple[Any, Any]:
+    import iree.runtime
+
+    config = iree.runtime.Config("local-sync" if torch.get_num_threads() == 1 else "local-task")
+    code = iree.runtime.VmModule.copy_buffer(config.vm_instance, path.read_bytes())
+    return iree.runtime.load_vm_module(code, config), config.device
+
+
+def _as_array(tensor: Tensor) -> Any:
+    return tensor.contiguous().numpy(force=True)
+
+
+def _as_tensors(outputs: Any) -> list[Tensor]:
+    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+    return [torch.tensor(each.to_host()) for each in outputs]
 
 
 def _is_plain_convolution(*arguments: Any) -> bool:

@@ -1,6 +1,7 @@
 """ONNX Runtime on the CPU, through `torch.onnx.export`."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from decomps.core.losses import note_loss
 from decomps.core.target import Runner
 from decomps.passes import near_identities
 from decomps.passes.programs import Draft
-from decomps.targets.runtime import Runtime
+from decomps.targets.runtime import Runtime, Wiring
 
 
 @functools.cache
@@ -39,25 +40,64 @@ class OnnxRuntime(Runtime):
         return _translations().is_registered(op)
 
     def convert(self, program: ExportedProgram, path: Path) -> None:
-        converted = torch.onnx.export(program, dynamo=True, verbose=False)
-        assert converted is not None
+        _exported(program).save(path)
+
+    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
+        from decomps.targets import onnx_in_place
+
+        converted = _exported(program)
+        onnx_in_place.order_for_sharing(converted.model.graph, dict(enumerate(wiring.updated)))
+        onnx_in_place.rename(converted.model.graph, wiring.inputs, wiring.outputs)
         converted.save(path)
 
     def load(self, path: Path) -> Runner:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = _session(path)
         names = [each.name for each in session.get_inputs()]
 
         def run(*inputs: Tensor) -> list[Tensor]:
-            reals = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in inputs)
-            feed = {name: t.numpy(force=True) for name, t in zip(names, reals, strict=True)}
+            feed = dict(zip(names, map(_as_array, inputs), strict=True))
             return [torch.as_tensor(each) for each in session.run(None, feed)]
 
         return run
+
+    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
+        from onnxruntime import OrtValue
+
+        session = _session(path)
+        binding, count = session.io_binding(), len(wiring.updated)
+        buffers = [OrtValue.ortvalue_from_numpy(_as_array(each)) for each in state]
+        for name, buffer in zip(wiring.inputs, buffers, strict=False):
+            binding.bind_ortvalue_input(name, buffer)
+        for name, place in zip(wiring.outputs, wiring.updated, strict=False):
+            binding.bind_ortvalue_output(name, buffers[place])
+
+        def run(*inputs: Tensor) -> list[Tensor]:
+            for name, tensor in zip(wiring.inputs[len(buffers) :], inputs, strict=True):
+                binding.bind_cpu_input(name, _as_array(tensor.contiguous()))
+            for name in wiring.outputs[count:]:
+                binding.bind_output(name)
+            session.run_with_iobinding(binding)
+            return [torch.tensor(each.numpy()) for each in list(binding.get_outputs())[count:]]
+
+        return run
+
+
+def _exported(program: ExportedProgram) -> Any:
+    return torch.onnx.export(program, dynamo=True, verbose=False)
+
+
+def _session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _as_array(tensor: Tensor) -> Any:
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.numpy(force=True)
 
 
 _ALSO = {

@@ -4,9 +4,9 @@ import abc
 import importlib.metadata
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,15 @@ class MissingRuntime(ImportError):
     pass
 
 
+class Wiring(NamedTuple):
+    """The names of a flat program's inputs and outputs."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    updated: Sequence[int]
+    """For each of the first outputs, the place of the input that it replaces."""
+
+
 class Runtime(Target, abc.ABC):
     """Its ops stand in a JSON file of its name, which `python -m tools.runtimes.probe` writes."""
 
@@ -33,6 +42,8 @@ class Runtime(Target, abc.ABC):
     packages: ClassVar[tuple[str, ...]]
     modules: ClassVar[tuple[str, ...]]
     """What converting and running import."""
+    returns_updates: ClassVar[bool] = True
+    """Whether a file that updates its inputs has them among its outputs too."""
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
         """`also` holds what no probe can tell: more ops, and conditions on measured ones."""
@@ -84,6 +95,14 @@ class Runtime(Target, abc.ABC):
     @abc.abstractmethod
     def load(self, path: Path) -> Runner:
         """The function no longer needs the file."""
+
+    @abc.abstractmethod
+    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
+        """Write a file that can update its inputs where they lie."""
+
+    @abc.abstractmethod
+    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
+        """The function takes the other inputs, updates `state`, and gives the other outputs."""
 
     def runner(self, path: Path, program: ExportedProgram) -> Runner:
         """As `load`, but it gives just the outputs of `program`, in their own dtypes."""

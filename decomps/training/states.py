@@ -30,6 +30,8 @@ def fitted(state: Mapping[str, Any], layout: Mapping[str, Tensor]) -> dict[str, 
             raise TrainingError(f"{name} must be a tensor or an array, got {kind}") from error
         if value.is_meta or value.layout != torch.strided:
             raise TrainingError(f"{name} must be a dense tensor that holds values")
+        if like.is_complex() and value.is_floating_point() and value.shape == (*like.shape, 2):
+            value = torch.view_as_complex(value.contiguous())  # as a runtime holds it
         if value.shape != like.shape:
             raise TrainingError(
                 f"{name} must have the shape {list(like.shape)}, got {list(value.shape)}"

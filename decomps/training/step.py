@@ -1,7 +1,10 @@
 """`decomps.training_step`."""
 
 import math
+import os
+import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,9 +12,13 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.optim import Optimizer
 
+from decomps.core.losses import TargetWarning
 from decomps.frontends import aot
+from decomps.targets.catalogue import TargetLike, find_target
+from decomps.training import shipping
 from decomps.training.errors import TrainingError
 from decomps.training.objective import Objective, as_arguments
+from decomps.training.ports import FlatStep, flat_step
 from decomps.training.recipe import COUNT, Recipe, sum_name
 from decomps.training.stand_ins import tensors_by_name
 from decomps.training.states import fitted
@@ -47,6 +54,23 @@ class TrainingStep:
                     parameter.grad = (
                         torch.empty_like(parameter).copy_(total) if new[COUNT] else None
                     )
+
+    def save(
+        self, folder: str | os.PathLike[str], target: TargetLike, max_size: int | None = None
+    ) -> None:
+        """Write the runtime's file, `state.safetensors` and `step.json` into `folder`.
+
+        `max_size` is that of `decomps.lower`. A failure leaves the folder as it was.
+        """
+        runtime = shipping.require_runtime(find_target(target))
+        with shipping.filling(Path(folder)) as draft:
+            flat, notes = shipping.lowered(self._flat(), runtime, max_size)
+            for note in notes:
+                warnings.warn(note, TargetWarning, stacklevel=2)
+            shipping.write(flat, fitted(self.state, self._layout), runtime, notes, draft)
+
+    def _flat(self) -> FlatStep:
+        return flat_step(self.program, has_gradients=self._recipe.update is None)
 
 
 def training_step(

@@ -26,10 +26,14 @@ class Workload:
     make_optimizer: Callable[..., Optimizer]
     make_batches: Callable[[torch.Generator], Iterator[Batch]]
 
-    def fresh(self, dtype: torch.dtype = torch.float32, **form: bool) -> tuple[nn.Module, Optimizer]:
+    def fresh(
+        self, dtype: torch.dtype = torch.float32, **form: bool
+    ) -> tuple[nn.Module, Optimizer]:
         torch.manual_seed(0)
         model = self.make_model().to(dtype).train()
-        return model, self.make_optimizer([p for p in model.parameters() if p.requires_grad], **form)
+        return model, self.make_optimizer(
+            [p for p in model.parameters() if p.requires_grad], **form
+        )
 
     def batches(self, count: int) -> list[Batch]:
         return list(itertools.islice(self.make_batches(torch.Generator().manual_seed(0)), count))
@@ -60,7 +64,9 @@ def _prose_or_code(source: torch.Generator) -> Iterator[Batch]:
     prose, code = (_tokens(_DISTILBERT, text[:80_000]) for text in texts)
     while True:
         labels = torch.randint(2, (8,), generator=source)
-        tokens = torch.where(labels[:, None] == 0, *(_passages(t, 8, 64, source) for t in (prose, code)))
+        tokens = torch.where(
+            labels[:, None] == 0, *(_passages(t, 8, 64, source) for t in (prose, code))
+        )
         mask = (torch.arange(64) < torch.randint(32, 65, (8, 1), generator=source)).long()
         yield {"input_ids": tokens * mask, "attention_mask": mask, "labels": labels}
 
