@@ -1,7 +1,7 @@
 """Programs that take and give tensors in a flat list, as a runtime's file does."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -60,11 +60,12 @@ def with_outputs(program: ExportedProgram, places: Sequence[int]) -> ExportedPro
     return draft.finish()
 
 
-def writing_to_inputs(program: ExportedProgram, places: Sequence[int]) -> ExportedProgram:
-    """The flat program, which puts its first outputs into the inputs at these places."""
-    draft = Draft(program)
+def writing_to_inputs(program: ExportedProgram, updates: Mapping[int, int]) -> ExportedProgram:
+    """The flat program, in which an output goes into the input whose place `updates` gives."""
+    others = [i for i in range(len(program.graph_signature.output_specs)) if i not in updates]
+    draft = Draft(with_outputs(program, [*updates, *others]))
     specs, names = draft.signature.output_specs, draft.signature.user_inputs
-    for i, place in enumerate(places):
+    for i, place in enumerate(updates.values()):
         specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[place]))
     flatten_calls(draft)
     return draft.finish()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
 from decomps.core.target import Runner
 from decomps.core.traits import are_alike
@@ -77,15 +78,26 @@ class ExecuTorch(Runtime):
         edge = to_edge_transform_and_lower(program, partitioner=self.partitioners())
         path.write_bytes(edge.to_executorch(config).buffer)
 
+    def returns_update(self, dtype: torch.dtype) -> bool:
+        return False
+
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
         from executorch.exir import ExecutorchBackendConfig
         from executorch.exir.passes import MemoryPlanningPass
 
-        planning = MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=True)
-        config = ExecutorchBackendConfig(memory_planning_pass=planning)
-        self.convert(writing_to_inputs(program, wiring.updated), path, config)
+        class Planning(MemoryPlanningPass):  # type: ignore[misc]
+            def run(self, module: GraphModule, signature: Any = None) -> Any:
+                # Were an input an output too, the Python binding would swap its memory for zeros.
+                result = super().run(module, signature)
+                output = result.graph_module.graph.output_node()
+                output.args = (tuple(output.args[0][len(wiring.updates) :]),)
+                output.meta["spec"] = [node.meta["spec"] for node in output.args[0]]
+                return result
 
-    def load(self, path: Path, skipped: int = 0) -> Runner:
+        config = ExecutorchBackendConfig(memory_planning_pass=Planning(alloc_graph_input=False))
+        self.convert(writing_to_inputs(program, wiring.updates), path, config)
+
+    def load(self, path: Path) -> Runner:
         from executorch.runtime import Runtime
 
         program = Runtime.get().load_program(path.read_bytes())
@@ -94,12 +106,12 @@ class ExecuTorch(Runtime):
         def run(*inputs: Tensor, _owner: Any = program) -> list[Tensor]:
             outputs = method.execute([each.detach().contiguous() for each in inputs])
             # The next run overwrites the outputs.
-            return [torch.as_tensor(each).clone() for each in outputs[skipped:]]
+            return [torch.as_tensor(each).clone() for each in outputs]
 
         return run
 
     def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
-        return functools.partial(self.load(path, len(wiring.updated)), *state)
+        return functools.partial(self.load(path), *state)
 
 
 TARGET = ExecuTorch("executorch", {}, plans_memory=True)

@@ -69,7 +69,6 @@ class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     modules = ("iree.compiler", "iree.runtime", "iree.turbine.aot")
-    returns_updates = False
 
     def adapt(self, draft: Draft) -> None:
         _ask_for_nan_by_name(draft)
@@ -94,8 +93,18 @@ class Iree(Runtime):
             output_file=str(path),
         )
 
+    def returns_update(self, dtype: torch.dtype) -> bool:
+        """The compiler fails on an integer input that is written to."""
+        return not dtype.is_floating_point
+
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
-        self.convert(writing_to_inputs(program, wiring.updated), path)
+        results: Any = program.graph.output_node().args[0]
+        written = {
+            output: input
+            for output, input in wiring.updates.items()
+            if not self.returns_update(results[output].meta["val"].dtype)
+        }
+        self.convert(writing_to_inputs(program, written), path)
 
     def load(self, path: Path) -> Runner:
         module, _ = _loaded(path)
@@ -108,7 +117,17 @@ class Iree(Runtime):
         arrays = [iree.runtime.asdevicearray(device, _as_array(each)) for each in state]
         for tensor, array in zip(state, arrays, strict=True):
             tensor.set_(torch.from_numpy(array.to_host()).view(tensor.dtype))  # mapped, not copied
-        return lambda *inputs: _as_tensors(module.main(*arrays, *map(_as_array, inputs)))
+        returned = [
+            state[i] for i in wiring.updates.values() if self.returns_update(state[i].dtype)
+        ]
+
+        def run(*inputs: Tensor) -> list[Tensor]:
+            outputs = _as_tensors(module.main(*arrays, *map(_as_array, inputs)))
+            for tensor, new in zip(returned, outputs, strict=False):
+                tensor.copy_(new)
+            return outputs[len(returned) :]
+
+        return run
 
 
 def _loaded(path: Path) -> tuple[Any, Any]:

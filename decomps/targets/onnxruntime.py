@@ -42,11 +42,14 @@ class OnnxRuntime(Runtime):
     def convert(self, program: ExportedProgram, path: Path) -> None:
         _exported(program).save(path)
 
+    def returns_update(self, dtype: torch.dtype) -> bool:
+        return True
+
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
         from decomps.targets import onnx_in_place
 
         converted = _exported(program)
-        onnx_in_place.order_for_sharing(converted.model.graph, dict(enumerate(wiring.updated)))
+        onnx_in_place.order_for_sharing(converted.model.graph, wiring.updates)
         onnx_in_place.rename(converted.model.graph, wiring.inputs, wiring.outputs)
         converted.save(path)
 
@@ -64,11 +67,11 @@ class OnnxRuntime(Runtime):
         from onnxruntime import OrtValue
 
         session = _session(path)
-        binding, count = session.io_binding(), len(wiring.updated)
+        binding, count = session.io_binding(), len(wiring.updates)
         buffers = [OrtValue.ortvalue_from_numpy(_as_array(each)) for each in state]
         for name, buffer in zip(wiring.inputs, buffers, strict=False):
             binding.bind_ortvalue_input(name, buffer)
-        for name, place in zip(wiring.outputs, wiring.updated, strict=False):
+        for name, place in zip(wiring.outputs, wiring.updates.values(), strict=False):
             binding.bind_ortvalue_output(name, buffers[place])
 
         def run(*inputs: Tensor) -> list[Tensor]:

@@ -31,8 +31,8 @@ class Wiring(NamedTuple):
 
     inputs: Sequence[str]
     outputs: Sequence[str]
-    updated: Sequence[int]
-    """For each of the first outputs, the place of the input that it replaces."""
+    updates: Mapping[int, int]
+    """From the place of each of the first outputs to that of the input that it replaces."""
 
 
 class Runtime(Target, abc.ABC):
@@ -42,8 +42,6 @@ class Runtime(Target, abc.ABC):
     packages: ClassVar[tuple[str, ...]]
     modules: ClassVar[tuple[str, ...]]
     """What converting and running import."""
-    returns_updates: ClassVar[bool] = True
-    """Whether a file that updates its inputs has them among its outputs too."""
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
         """`also` holds what no probe can tell: more ops, and conditions on measured ones."""
@@ -95,6 +93,10 @@ class Runtime(Target, abc.ABC):
     @abc.abstractmethod
     def load(self, path: Path) -> Runner:
         """The function no longer needs the file."""
+
+    @abc.abstractmethod
+    def returns_update(self, dtype: torch.dtype) -> bool:
+        """Whether `convert_in_place` leaves an update of this dtype among the outputs."""
 
     @abc.abstractmethod
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:

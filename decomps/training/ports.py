@@ -32,7 +32,7 @@ class FlatStep(NamedTuple):
         names = [port.name for port in self.inputs]
         places = {name: place for place, name in enumerate(names)}
         updated = [places[str(port.of)] for port in self.outputs if port.role == "update"]
-        return Wiring(names, [port.name for port in self.outputs], updated)
+        return Wiring(names, [port.name for port in self.outputs], dict(enumerate(updated)))
 
 
 def _paths(structure: TreeSpec) -> Iterator[list[Any]]:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -84,9 +85,13 @@ def _entry(port: Port, value: Any) -> dict[str, Any]:
 
 def _description(step: FlatStep, runtime: Runtime, notes: Sequence[str]) -> dict[str, Any]:
     results: Sequence[Node] = step.program.graph.output_node().args[0]  # type: ignore[assignment]
-    outputs = map(_entry, step.outputs, (node.meta["val"] for node in results))
+    outputs = [
+        _entry(port, node.meta["val"])
+        for port, node in zip(step.outputs, results, strict=True)
+        if port.role != "update" or runtime.returns_update(node.meta["val"].dtype)
+    ]
     inputs = list(map(_entry, step.inputs, declared_inputs(step.program)))
-    for place in step.wiring().updated:
+    for place in step.wiring().updates.values():
         inputs[place]["updated"] = True
     sizes = {
         str(symbol): {
@@ -102,7 +107,7 @@ def _description(step: FlatStep, runtime: Runtime, notes: Sequence[str]) -> dict
         "program": program_file(runtime),
         "state": STATE_FILE,
         "inputs": inputs,
-        "outputs": [e for e in outputs if runtime.returns_updates or e["role"] != "update"],
+        "outputs": outputs,
         "sizes": sizes,
         "notes": list(notes),
     }
@@ -126,6 +131,7 @@ def write(
     }
     save_file(reals, folder / STATE_FILE, metadata={"version": str(FORMAT_VERSION)})
     (folder / DESCRIPTION_FILE).write_text(json.dumps(description, indent=1) + "\n", "utf-8")
+    shutil.copymode(folder / DESCRIPTION_FILE, folder / STATE_FILE)  # it was for the owner alone
 
 
 @contextlib.contextmanager
