@@ -12,8 +12,8 @@ from decomps.targets.catalogue import find_target
 
 if TYPE_CHECKING:
     from decomps import rewrite, testing
-    from decomps.checking.model import InputError, check
-    from decomps.checking.report import Report
+    from decomps.checking.model import check
+    from decomps.checking.report import InputError, Report
     from decomps.frontends.export import LeftoverWarning, lower
     from decomps.training.errors import TrainingError
     from decomps.training.step import TrainingStep, training_step
@@ -43,7 +43,7 @@ __all__ = [
 
 # These import much of torch's compiler, which takes seconds.
 _LAZY = {
-    "InputError": "decomps.checking.model",
+    "InputError": "decomps.checking.report",
     "LeftoverWarning": "decomps.frontends.export",
     "Report": "decomps.checking.report",
     "TrainingError": "decomps.training.errors",

@@ -8,23 +8,21 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from decomps.checking.inquiry import Inquiry
-from decomps.checking.report import Report
+from decomps.checking.report import InputError, Report
 from decomps.checking.running import Step
 from decomps.checking.targeted import TargetInquiry
 from decomps.checking.text import first_line
+from decomps.checking.training import TrainingInquiry, batches_for
 from decomps.frontends import aot
 from decomps.targets.catalogue import TargetLike, find_target
+from decomps.training.step import TrainingStep
 from decomps.verify import reference
 from decomps.verify.comparison import Results
 
 
-class InputError(ValueError):
-    """The model does not run on the inputs even in eager, or returns nothing to compare."""
-
-
 def check(
-    model: Callable[..., Any] | ExportedProgram,
-    inputs: Any,
+    model: Callable[..., Any] | ExportedProgram | TrainingStep,
+    inputs: Any = None,
     table: Mapping[Any, Callable[..., Any]] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
@@ -33,6 +31,7 @@ def check(
     target: TargetLike | None = None,
     max_size: int | None = None,
     timeout: float = 600,
+    steps: int | None = None,
 ) -> Report:
     """Run a step of `model` in eager and lowered with `table`, and report how they compare.
 
@@ -41,18 +40,31 @@ def check(
 
     With a `target`, the model is exported, lowered and run there, each run within `timeout`
     seconds. Gradients are checked by default only without a target.
+
+    A `TrainingStep` takes `steps` steps beside eager, on its example batch, or on `inputs`: one
+    batch, or an iterable of them.
     """
     if table is not None and target is not None:
         raise ValueError("give either a table or a target: a target has its own table")
+    table = aot.table(target=target) if table is None else table
+    if not isinstance(table, Mapping):
+        raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
+    if isinstance(model, TrainingStep):
+        if dynamic or backward is False:
+            raise ValueError(
+                "a training step has its own dynamic sizes, and always a backward pass"
+            )
+        backend = None if target is None else find_target(target)
+        batches = batches_for(model, inputs, kwargs, steps)
+        return TrainingInquiry(model, table, backend, max_size, timeout).conduct(batches)
+    if steps is not None:
+        raise ValueError("steps is for what `training_step` returns")
     backward = target is None if backward is None else backward
     program = model if isinstance(model, ExportedProgram) else None
     model = program.module() if program else model
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
-    table = aot.table(target=target) if table is None else table
-    if not isinstance(table, Mapping):
-        raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
     aot.apply_patches()
     step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None)
     report = Report()

@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,7 +10,12 @@ from typing import Any, Literal
 import torch
 from torch._ops import OpOverload
 
+from decomps.checking.plot import loss_curves
 from decomps.checking.text import JSON_VERSION, Section, printable
+
+
+class InputError(ValueError):
+    """The model does not run on the inputs even in eager, or returns nothing to compare."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ class Report:
     runtime_fault: RuntimeFault | None = None
     unchecked: list[str] = field(default_factory=list)
     """The run-time checks that the target cannot hold."""
+    losses: dict[str, list[float]] = field(default_factory=dict)
+    """Of a training step: the curves of `eager` and of the target, each training on its own."""
 
     @property
     def ok(self) -> bool:
@@ -92,6 +100,10 @@ class Report:
             "target": self.target,
             "runtime_fault": fault and vars(fault) | {"op": fault.op and str(fault.op)},
             "unchecked": self.unchecked,
+            "losses": {
+                name: [loss if math.isfinite(loss) else None for loss in curve]
+                for name, curve in self.losses.items()
+            },
         }
 
     def to_json(self) -> str:
@@ -115,9 +127,12 @@ class Report:
 
     def _sections(self) -> list[Section]:
         left = [(e.op, e.phase, e.count, e.reason, e.source or "") for e in self.leftovers]
+        curves = enumerate(zip(*self.losses.values(), strict=False), 1)
+        losses = [(number, *(f"{loss:.7g}" for loss in row)) for number, row in curves]
         sections = [
             Section("Wrong entries", ("op", "fault"), [*self.faults.items()]),
             Section("Differences", ("result", "difference"), [*self.differences.items()]),
+            Section("Losses", ("step", *self.losses), losses),
             Section("Left over", ("op", "pass", "count", "why", "source"), left),
             Section("No longer checked", ("check",), [(each,) for each in self.unchecked]),
             Section("Collectives", ("op", "count"), [*self.collectives.items()]),
@@ -140,5 +155,6 @@ class Report:
     def _repr_html_(self) -> str:
         title, names = map(html.escape, self._needed())
         parts = [f"<p>{html.escape(line)}</p>" for line in self._headlines()]
+        parts += [loss_curves(self.losses)] if self.losses else []
         parts += [section.as_html() for section in self._sections()]
         return "\n".join([*parts, f"<h3>{title}</h3><p>{names}</p>"])

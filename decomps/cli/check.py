@@ -13,6 +13,7 @@ from decomps.cli.console import (
     json_option,
     quietly,
     replacing,
+    require_writable,
     table_option,
     target_options,
 )
@@ -34,6 +35,13 @@ from decomps.cli.console import (
     metavar="FOLDER",
     help="Write a script for each wrong entry, which reproduces its fault.",
 )
+@click.option("--steps", type=click.IntRange(min=1), help="How many steps to train. Default: 5.")
+@click.option(
+    "--html",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the report as a page too.",
+)
 @json_option
 def check(
     model: str,
@@ -44,21 +52,32 @@ def check(
     inference: bool | None,
     dynamic: bool,
     scripts: Path | None,
+    steps: int | None,
+    html: Path | None,
     as_json: bool,
 ) -> None:
     """Compare a lowered step with eager, and name the wrong entries.
 
-    MODEL is a .pt2 file, or package.module:factory, where factory() returns (model, inputs).
+    MODEL is a .pt2 file, or package.module:factory, where factory() returns (model, inputs),
+    (model, inputs, optimizer) or a training step.
+
     Loading a .pt2 file can run code: open only files that you trust.
 
     A difference, a wrong entry, and an op left over that was not kept are findings.
     """
     if table and target:
         raise Misuse("give either --table or --target: a target has its own table")
+    if html is not None:
+        require_writable(html)
     with quietly():
         backend = loading.target(target, runs=True)
         entries = loading.table(table) if table else None
         function, inputs, kwargs = loading.model_and_inputs(model)
+        if not isinstance(function, decomps.TrainingStep):
+            if steps is not None:
+                raise Misuse(f"--steps needs a training step, and {model} gives none")
+        elif dynamic or inference:
+            raise Misuse("a training step takes neither --dynamic nor --inference")
         try:
             report = decomps.check(
                 function,
@@ -70,10 +89,15 @@ def check(
                 target=backend,
                 max_size=max_size,
                 timeout=timeout,
+                steps=steps,
             )
         except decomps.InputError as error:
             raise Misuse(error) from error
     click.echo(report.to_json() if as_json else report)
+    if html is not None:
+        with replacing(html) as draft:
+            head = '<!doctype html>\n<meta charset="utf-8">\n<title>decomps check</title>\n'
+            draft.write_text(head + report._repr_html_(), encoding="utf-8")
     if scripts is not None:
         _write_scripts(scripts, report.scripts)
     is_unlowered = any(each.reason != "kept" for each in report.leftovers)

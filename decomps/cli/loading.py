@@ -17,6 +17,7 @@ import torch
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
+import decomps
 from decomps.checking.text import first_line
 from decomps.cli.console import Misuse
 from decomps.core import registry
@@ -96,11 +97,28 @@ def _called(spec: str, function: Any) -> Any:
         raise Misuse(f"calling {spec} failed: {first_line(error)}") from error
 
 
+def _as_training_step(spec: str, made: Any) -> Any:
+    if isinstance(made, tuple) and len(made) == 3 and isinstance(made[2], torch.optim.Optimizer):
+        try:
+            return decomps.training_step(*made)
+        except Exception as error:
+            raise Misuse(f"cannot trace {spec}: {first_line(error)}") from error
+    return made if isinstance(made, decomps.TrainingStep) else None
+
+
+def training_step(spec: str) -> Any:
+    if (step := _as_training_step(spec, _called(spec, named_object(spec)))) is None:
+        raise Misuse(f"{spec} must return a training step, or (model, inputs, optimizer)")
+    return step
+
+
 def model_and_inputs(spec: str) -> tuple[Any, Any, Any]:
     if ":" not in spec or spec.endswith(".pt2") or Path(spec).exists():
         loaded = program(Path(spec))
         return loaded, *example_inputs(loaded, Path(spec))
     made = _called(spec, named_object(spec))
+    if (step := _as_training_step(spec, made)) is not None:
+        return step, None, None
     if isinstance(made, ExportedProgram):
         return made, *example_inputs(made, Path(spec))
     if not (isinstance(made, tuple) and len(made) in (2, 3) and callable(made[0])):

@@ -116,7 +116,7 @@ class Iree(Runtime):
         module, device = _loaded(path)
         arrays = [iree.runtime.asdevicearray(device, _as_array(each)) for each in state]
         for tensor, array in zip(state, arrays, strict=True):
-            tensor.set_(torch.from_numpy(array.to_host()).view(tensor.dtype))  # mapped, not copied
+            tensor.data = torch.from_numpy(array.to_host()).view(tensor.dtype)  # mapped, not copied
         returned = [
             state[i] for i in wiring.updates.values() if self.returns_update(state[i].dtype)
         ]

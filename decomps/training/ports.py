@@ -37,7 +37,7 @@ class FlatStep(NamedTuple):
 
 def _paths(structure: TreeSpec) -> Iterator[list[Any]]:
     for path, _ in tree_flatten_with_path(structure.unflatten(range(structure.num_leaves)))[0]:
-        yield [dataclasses.astuple(key)[0] for key in path]
+        yield [dataclasses.astuple(key)[0] for key in path]  # type: ignore[call-overload]
 
 
 def _dotted(*parts: Any) -> str:

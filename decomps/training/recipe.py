@@ -29,6 +29,8 @@ class Recipe:
     update: Update | None
     max_grad_norm: float | None
     accumulate: int
+    modes: dict[torch.nn.Module, bool]
+    """Which modules were in training mode at the export."""
 
     def trained(self) -> dict[str, Tensor]:
         if self.update is not None:

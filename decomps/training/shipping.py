@@ -1,6 +1,7 @@
 """Writing a step for a runtime: its file, the state, and a description of both."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -16,7 +17,6 @@ from torch.fx import Node
 
 from decomps.core.losses import recording_losses
 from decomps.core.target import Target
-from decomps.frontends import aot
 from decomps.frontends.export import lower_with
 from decomps.targets.runtime import MissingRuntime, Runtime
 from decomps.training.errors import TrainingError
@@ -44,11 +44,11 @@ def require_runtime(target: Target) -> Runtime:
 
 
 def lowered(
-    step: FlatStep, target: Target | None, max_size: int | None
+    step: FlatStep, table: Mapping[Any, Any], max_size: int | None
 ) -> tuple[FlatStep, list[str]]:
-    """The step in the target's ops, and what it gave up for that."""
+    """The step in the ops of the table's target, and what it gave up for that."""
     with recording_losses() as losses:
-        program, _ = lower_with(step.program, aot.table(target=target), max_size)
+        program, _ = lower_with(step.program, table, max_size)
     return step._replace(program=program), list(losses)
 
 
@@ -138,7 +138,7 @@ def write(
 def filling(folder: Path) -> Iterator[Path]:
     """A draft whose files move to `folder` if the block succeeds. Other files there stay."""
     if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"cannot write to {folder}: it is a file, not a folder")
+        raise NotADirectoryError(errno.ENOTDIR, "it is a file, not a folder", str(folder))
     home = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     with tempfile.TemporaryDirectory(dir=home, prefix=".decomps-") as draft:
         yield Path(draft)

@@ -86,7 +86,7 @@ def _check_attributes(module: str, before: Any, after: Any, watch: Watch) -> Non
 @contextlib.contextmanager
 def _no_foreign_draws() -> Iterator[None]:
     """A number from Python's generator or NumPy's would be the same in every step."""
-    numpy = sys.modules.get("numpy")
+    numpy: Any = sys.modules.get("numpy")
     python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
     try:
         yield

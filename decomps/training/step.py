@@ -64,7 +64,7 @@ class TrainingStep:
         """
         runtime = shipping.require_runtime(find_target(target))
         with shipping.filling(Path(folder)) as draft:
-            flat, notes = shipping.lowered(self._flat(), runtime, max_size)
+            flat, notes = shipping.lowered(self._flat(), aot.table(target=runtime), max_size)
             for note in notes:
                 warnings.warn(note, TargetWarning, stacklevel=2)
             shipping.write(flat, fitted(self.state, self._layout), runtime, notes, draft)
@@ -99,7 +99,8 @@ def training_step(
     _check_options(model, optimizer, max_grad_norm, accumulate)
     aot.apply_patches()
     update = None if optimizer is None else Update(optimizer, dict(model.named_parameters()))
-    recipe = Recipe(Objective(model, loss, outputs), update, max_grad_norm, accumulate)
+    modes = {module: module.training for module in model.modules()}
+    recipe = Recipe(Objective(model, loss, outputs), update, max_grad_norm, accumulate, modes)
     args, keywords = as_arguments(inputs, kwargs)
     names = recipe.objective.input_names(args, keywords)
     state = recipe.initial_state()

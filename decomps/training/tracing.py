@@ -66,7 +66,7 @@ class _Trace:
             batch = iter(given[len(state) :])
             inputs = [next(batch) if isinstance(leaf, _TRACED) else leaf for leaf in leaves]
             try:
-                with self.watch, torch.autograd._force_original_view_tracking(True):
+                with self.watch, tracing.replaying_views():
                     loss, new, *rest = self.step(state, *structure.unflatten(inputs), self.watch)
             finally:
                 self.watch.restore_gradients()

@@ -99,3 +99,8 @@ def isolated_compiler() -> Iterator[Callable[..., Any]]:
         torch._functorch.config.patch(donated_buffer=False, enable_autograd_cache=False),
     ):
         yield lambda model, **options: torch.compile(model, **options, **extra)
+
+
+def replaying_views() -> Any:
+    """A block in which autograd redoes a view with its own op, and not with `as_strided`."""
+    return torch.autograd._force_original_view_tracking(True)  # type: ignore[call-arg]

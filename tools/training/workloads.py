@@ -64,9 +64,8 @@ def _prose_or_code(source: torch.Generator) -> Iterator[Batch]:
     prose, code = (_tokens(_DISTILBERT, text[:80_000]) for text in texts)
     while True:
         labels = torch.randint(2, (8,), generator=source)
-        tokens = torch.where(
-            labels[:, None] == 0, *(_passages(t, 8, 64, source) for t in (prose, code))
-        )
+        both = [_passages(each, 8, 64, source) for each in (prose, code)]
+        tokens = torch.where(labels[:, None] == 0, both[0], both[1])
         mask = (torch.arange(64) < torch.randint(32, 65, (8, 1), generator=source)).long()
         yield {"input_ids": tokens * mask, "attention_mask": mask, "labels": labels}
 

@@ -1,0 +1,144 @@
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import optim
+
+import decomps
+from tests.training.twins import (
+    Regression,
+    assert_alike,
+    assert_trains_as_eager,
+    close,
+    eager_step,
+    pairs,
+    sgd,
+)
+
+
+class Lion(optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.01})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                if not self.state[p]:
+                    self.state[p]["average"] = torch.zeros_like(p)
+                average = self.state[p]["average"]
+                p.add_(average.lerp(p.grad, 0.1).sign(), alpha=-group["lr"])
+                average.lerp_(p.grad, 0.01)
+
+
+def two_groups(parameters):
+    groups = [{"params": parameters[:2], "lr": 0.03}, {"params": parameters[2:], "weight_decay": 0}]
+    return optim.AdamW(groups, lr=0.01, weight_decay=0.2)
+
+
+OPTIMIZERS = {
+    "SGD": optim.SGD,
+    "SGD with dampening": partial(optim.SGD, lr=0.1, momentum=0.9, dampening=0.3),
+    "Nesterov": partial(optim.SGD, lr=0.1, momentum=0.9, nesterov=True, weight_decay=0.1),
+    "fused SGD": partial(optim.SGD, lr=0.1, momentum=0.9, fused=True),
+    "Adam": optim.Adam,
+    "AMSGrad": partial(optim.Adam, lr=0.05, amsgrad=True, weight_decay=0.1, maximize=True),
+    "Adam with a tensor for a rate": lambda p: optim.Adam(p, lr=torch.tensor(0.01)),
+    "foreach AdamW": partial(optim.AdamW, lr=0.05, foreach=True),
+    "fused AdamW": partial(optim.AdamW, lr=0.05, fused=True),
+    "two groups": two_groups,
+    "some parameters": lambda parameters: sgd(parameters[2:]),
+    "Adagrad": partial(optim.Adagrad, lr_decay=0.1, initial_accumulator_value=0.5),
+    "RMSprop": optim.RMSprop,
+    "centred RMSprop": partial(optim.RMSprop, centered=True, momentum=0.5),
+    "Adadelta": optim.Adadelta,
+    "Adamax": optim.Adamax,
+    "NAdam": optim.NAdam,
+    "RAdam": optim.RAdam,
+    "a user's own": Lion,
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_it_takes_eagers_steps(name):
+    assert_trains_as_eager(Regression(), pairs(7), OPTIMIZERS[name])
+
+
+@pytest.mark.parametrize("name", ["SGD with dampening", "fused AdamW", "Adagrad", "NAdam"])
+def test_it_goes_on_from_steps_in_eager(name):
+    assert_trains_as_eager(Regression(), pairs(), OPTIMIZERS[name], head_start=2)
+
+
+def test_float64_keeps_its_digits():
+    model, batches = Regression().double(), pairs(dtype=torch.float64)
+    twin = copy.deepcopy(model)
+    step = decomps.training_step(model, batches[0], optim.Adam(model.parameters(), lr=0.1))
+    run, state, optimizer = step.program.module(), step.state, optim.Adam(twin.parameters(), lr=0.1)
+    for batch in batches:
+        loss, state = run(state, *batch)
+        assert loss.item() == pytest.approx(eager_step(twin, optimizer, batch).item(), rel=1e-12)
+
+
+def both(make_optimizer):
+    twin = copy.deepcopy(model := Regression())
+    return model, make_optimizer(model.parameters()), twin, make_optimizer(twin.parameters())
+
+
+def test_a_schedule_needs_no_new_export():
+    model, optimizer, twin, twin_optimizer = both(partial(optim.AdamW, lr=0.1))
+    optim.lr_scheduler.LambdaLR(optimizer, lambda i: i / 4)
+    schedule = optim.lr_scheduler.LambdaLR(twin_optimizer, lambda i: i / 4)
+    step = decomps.training_step(model, pairs()[0], optimizer)
+    run, state = step.program.module(), step.state
+    for i, batch in enumerate(pairs()):
+        _, state = run(state | {"optimizer.group0.lr": torch.tensor(0.1 * i / 4)}, *batch)
+        eager_step(twin, twin_optimizer, batch)
+        schedule.step()
+    step.load(state)
+    assert_alike(model, optimizer, twin, twin_optimizer)
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.075)
+
+
+@pytest.mark.parametrize("name", ["SGD with dampening", "foreach AdamW"])
+@pytest.mark.parametrize(("limit", "every"), [(0.1, 1), (None, 3), (0.1, 2), (100.0, 1)])
+def test_clipping_and_accumulation(name, limit, every):
+    model, optimizer, twin, twin_optimizer = both(OPTIMIZERS[name])
+    step = decomps.training_step(
+        model, pairs()[0], optimizer, max_grad_norm=limit, accumulate=every
+    )
+    run, state = step.program.module(), step.state
+    for i, batch in enumerate(pairs(7), 1):
+        loss, state = run(state, *batch)
+        close(loss, want := twin(*batch))
+        (want / every).backward()
+        if i % every == 0:
+            torch.nn.utils.clip_grad_norm_(twin.parameters(), limit or torch.inf)
+            twin_optimizer.step()
+            twin_optimizer.zero_grad()
+    step.load(state)
+    assert_alike(model, optimizer, twin, twin_optimizer)
+    close([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
+
+
+def test_without_an_optimizer_it_gives_the_gradients():
+    model, batch = Regression(), pairs()[0]
+    model.layers[0].bias.requires_grad_(False)
+    step = decomps.training_step(model, batch)
+    loss, state, gradients = step.program.module()(step.state, *batch)
+    close(loss, want := model(*batch))
+    want.backward()
+    close(gradients, {name: p.grad for name, p in model.named_parameters() if p.requires_grad})
+    close(state, model.state_dict())
+
+
+def test_a_hook_of_the_optimizer_is_part_of_the_step():
+    def clamp(optimizer, *_):
+        for p in optimizer.param_groups[0]["params"]:
+            p.data.clamp_(-0.2, 0.2)
+
+    def hooked(parameters):
+        (optimizer := sgd(parameters)).register_step_post_hook(clamp)
+        return optimizer
+
+    assert_trains_as_eager(Regression(), pairs(), hooked)
