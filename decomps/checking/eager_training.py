@@ -14,7 +14,7 @@ from decomps.training.drawing import drawing_from
 from decomps.training.recipe import COUNT, KEY, Recipe, sum_name
 from decomps.training.stand_ins import tensors_by_name
 from decomps.training.step import TrainingStep
-from decomps.training.update import STARTED, State, slot_name
+from decomps.training.update import STARTED, State
 from decomps.verify.state import same_attributes, same_random_numbers
 from metas.compat import dispatcher
 
@@ -93,9 +93,10 @@ def _one_step(recipe: Recipe, state: Mapping[str, Tensor], batch: Batch, noise: 
     found = tensors_by_name(model) | {COUNT: torch.tensor(count, dtype=torch.int32)}
     for name, p in trained.items():
         found[sum_name(name)] = torch.zeros_like(p) if p.grad is None else p.grad
-        slots = recipe.update.optimizer.state.get(p, {}) if recipe.update else {}
-        found |= {slot_name(name, slot): value for slot, value in slots.items()}
-        if p.grad is not None and not recipe.update:
+        if update := recipe.update:
+            slots = update.optimizer.state.get(p, {})
+            found |= {update.slot_name(name, slot): value for slot, value in slots.items()}
+        elif p.grad is not None:
             results[f"gradient of {name}"] = p.grad.to_dense()
     if KEY in state:
         found[KEY] = state[KEY] + torch.tensor([0, 1], dtype=torch.int32)

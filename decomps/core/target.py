@@ -99,6 +99,9 @@ class Target:
     uses it.
     """
 
+    _prefers_products = False
+    """Whether a matrix product beats a convolution with a huge kernel and a tiny result."""
+
     def __init__(
         self,
         ops: Ops | Mapping[Op, Any],

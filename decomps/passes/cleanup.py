@@ -19,6 +19,7 @@ _COPIES = (
 )
 _RESHAPES = (aten.view.default, aten.unsqueeze.default, aten.squeeze.dims)
 _IDLE_IF_ALIKE = (aten.expand.default, aten.slice.Tensor, aten._to_copy.default, *_RESHAPES)
+_IDLE_WITH_ONE = (aten.mul.Tensor, aten.mul.Scalar, aten.div.Tensor, aten.pow.Tensor_Scalar)
 
 
 def _shorten(node: Node) -> bool:
@@ -44,7 +45,7 @@ def _source_if_idle(node: Node) -> Node | None:
         return source[0]
     if node.target is aten.permute.default:
         return source if list(node.args[1]) == list(range(len(node.args[1]))) else None  # type: ignore[arg-type]
-    is_scaling = node.target in (aten.mul.Tensor, aten.div.Tensor) and isinstance(source, Node)
+    is_scaling = node.target in _IDLE_WITH_ONE and isinstance(source, Node)
     if node.target in _IDLE_IF_ALIKE or (is_scaling and node.args[1] == 1):
         own, given = node.meta["val"], source.meta["val"]
         is_alike = (own.dtype, own.device) == (given.dtype, given.device)

@@ -28,16 +28,25 @@ def _negated(draft: Draft, node: Node, value: Any) -> Any:
 
 
 def _rewrite(draft: Draft, node: Node, name: str, x: Node, number: Any) -> Node:
-    """-(x * -c), and c - -x. These round alike, and are no patterns of the optimiser."""
+    """The optimiser looks only at 0-D numbers. Else -(x * -c) and c - -x, which round alike."""
+    like = node.meta["val"]
+
+    def filled(shape: list[int], value: float) -> Node:
+        options = {"dtype": like.dtype, "device": like.device}
+        return insert(draft, node, aten.full.default, shape, value, **options)
+
+    dtypes = {each.meta["val"].dtype for each in (node, *node.all_input_nodes)}
+    if like.ndim and dtypes in ({torch.float32}, {torch.float64}):
+        is_node = isinstance(number, Node)
+        row = (
+            insert(draft, node, aten.view.default, number, [1]) if is_node else filled([1], number)
+        )
+        return insert(draft, node, getattr(aten, name).Tensor, x, row)
     if name in ("mul", "div"):
         negative = insert(draft, node, node.target, x, _negated(draft, node, number))  # type: ignore[arg-type]
         return _negated(draft, node, negative)
     number = _negated(draft, node, number) if name == "sub" else number
-    if not isinstance(number, Node):
-        like = node.meta["val"]
-        number = insert(
-            draft, node, aten.full.default, [], number, dtype=like.dtype, device=like.device
-        )
+    number = number if isinstance(number, Node) else filled([], number)
     return insert(draft, node, aten.sub.Tensor, number, _negated(draft, node, x))
 
 

@@ -40,15 +40,21 @@ class OnnxRuntime(Runtime):
         return _translations().is_registered(op)
 
     def convert(self, program: ExportedProgram, path: Path) -> None:
-        _exported(program).save(path)
+        _exported(program, optimize=True).save(path)
 
     def returns_update(self, dtype: torch.dtype) -> bool:
         return True
 
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
+        from onnxscript import optimizer
+
         from decomps.targets import onnx_in_place
 
-        converted = _exported(program)
+        # The optimiser's rewrites take quadratic time, and the runtime has its own.
+        converted = _exported(program, optimize=False)
+        optimizer.inline(converted.model)
+        optimizer.fold_constants(converted.model)
+        optimizer.optimize_ir(converted.model, num_iterations=0)
         onnx_in_place.order_for_sharing(converted.model.graph, wiring.updates)
         onnx_in_place.rename(converted.model.graph, wiring.inputs, wiring.outputs)
         converted.save(path)
@@ -85,8 +91,8 @@ class OnnxRuntime(Runtime):
         return run
 
 
-def _exported(program: ExportedProgram) -> Any:
-    return torch.onnx.export(program, dynamo=True, verbose=False)
+def _exported(program: ExportedProgram, optimize: bool) -> Any:
+    return torch.onnx.export(program, dynamo=True, verbose=False, optimize=optimize)
 
 
 def _session(path: Path) -> Any:
@@ -109,5 +115,7 @@ _ALSO = {
     "view_as_complex": None,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
+    # The exporter transposes twice and scatters, which is far slower than joining slices.
+    "aten.slice_scatter.default": lambda _x, _src, _dim, _start, _end, step: step != 1,
 }
 TARGET = OnnxRuntime("onnxruntime", _ALSO, loops=True)

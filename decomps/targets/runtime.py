@@ -42,6 +42,7 @@ class Runtime(Target, abc.ABC):
     packages: ClassVar[tuple[str, ...]]
     modules: ClassVar[tuple[str, ...]]
     """What converting and running import."""
+    _prefers_products = True
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
         """`also` holds what no probe can tell: more ops, and conditions on measured ones."""

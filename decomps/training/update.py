@@ -14,17 +14,13 @@ from decomps.training.optimizers import Slots
 from decomps.training.scalars import TensorsForNumbers
 
 State = dict[str, Tensor]
-STARTED = "optimizer.started"
+STARTED, _STEP = "optimizer.started", "optimizer.step"
 _BRANCHING = (torch.optim.RAdam,)
 """Only their capturable form chooses with `where`."""
 
 
 def rate_name(group: int) -> str:
     return f"optimizer.group{group}.lr"
-
-
-def slot_name(parameter: str, slot: str) -> str:
-    return f"optimizer.{parameter}.{slot}"
 
 
 def _is_state(slot: str, value: Any) -> bool:
@@ -55,6 +51,12 @@ class Update:
         self._slots: dict[str, Slots] = {}
         self._unstarted: set[str] = set()
         """The parameters whose first step differs from the later ones, and is still to come."""
+        self._in_step: set[str] = set()
+        """Those that share one count of steps, so that what follows from it is computed once."""
+
+    def slot_name(self, parameter: str, slot: str) -> str:
+        is_shared = slot == "step" and parameter in self._in_step
+        return _STEP if is_shared else f"optimizer.{parameter}.{slot}"
 
     def initial_state(self) -> State:
         state = {}
@@ -64,12 +66,22 @@ class Update:
             for name in members:
                 slots = self._first_slots(group, name)
                 tensors = {k: torch.as_tensor(v) for k, v in slots.items() if _is_state(k, v)}
-                state |= {slot_name(name, k): v for k, v in tensors.items()}
+                state |= {self.slot_name(name, k): v for k, v in tensors.items()}
                 # Tensors are noted by their dtype and device alone, to let their memory go.
                 self._slots[name] = {
                     k: v.new_empty(0) if isinstance(v, Tensor) else v for k, v in slots.items()
                 }
+        state |= self._share_count(state)
         return state | ({STARTED: torch.tensor(0, dtype=torch.int32)} if self._unstarted else {})
+
+    def _share_count(self, state: State) -> State:
+        """Torch's optimizers add 1 to each count at each step. Of others, that is not known."""
+        counts = {n: state[k] for n in self.trained if (k := self.slot_name(n, "step")) in state}
+        if not counts or not type(self.optimizer).__module__.startswith("torch.optim."):
+            return {}
+        highest = max(counts.values(), key=float)
+        self._in_step = {name for name, count in counts.items() if float(count) == float(highest)}
+        return {_STEP: highest}
 
     def _each_group(self) -> list[tuple[dict[str, Any], list[str]]]:
         return list(zip(self.optimizer.param_groups, self._groups, strict=True))
@@ -107,6 +119,7 @@ class Update:
 
     def _step(self, state: State, parameters: State, unstarted: set[str]) -> State:
         stepped = [name for name in self.trained if parameters[name].grad is not None]
+        self._in_step.intersection_update(stepped)
         rates = {i: rate_name(i) for i in range(len(self._groups)) if rate_name(i) in state}
         groups = [
             optimizers.plain_group(group, [parameters[name] for name in members])
@@ -116,7 +129,7 @@ class Update:
         ]
         slots = {
             parameters[name]: {
-                k: state[slot_name(name, k)].clone() if _is_state(k, v) else v
+                k: state[self.slot_name(name, k)].clone() if _is_state(k, v) else v
                 for k, v in self._slots[name].items()
             }
             for name in stepped
@@ -127,8 +140,10 @@ class Update:
         result = {name: state[name] for name in rates.values()}
         for name in stepped:
             for slot, value in twin.state[parameters[name]].items():
-                if isinstance(value, Tensor) and slot_name(name, slot) in state:
-                    result[slot_name(name, slot)] = value.to(state[slot_name(name, slot)].dtype)
+                if isinstance(value, Tensor) and self.slot_name(name, slot) in state:
+                    result[self.slot_name(name, slot)] = value.to(
+                        state[self.slot_name(name, slot)].dtype
+                    )
                 elif not _same(value, self._slots[name].get(slot)):
                     raise self._keeps_count(slot)
         return result
@@ -162,13 +177,13 @@ class Update:
             for name in members:
                 if name in self._unstarted and not state.get(STARTED):
                     self.optimizer.state.pop(self.trained[name], None)
-                elif any(slot_name(name, slot) in state for slot in self._slots[name]):
+                elif any(self.slot_name(name, slot) in state for slot in self._slots[name]):
                     self.optimizer.state[self.trained[name]] = self._loaded(state, group, name)
 
     def _loaded(self, state: State, group: dict[str, Any], name: str) -> Slots:
         parameter, slots = self.trained[name], dict(self._slots[name])
         for slot, like in slots.items():
-            value = state.get(slot_name(name, slot))
+            value = state.get(self.slot_name(name, slot))
             if value is None or not isinstance(like, Tensor):
                 slots[slot] = like if value is None else type(like)(value.item())
             elif value.ndim and value.shape == parameter.shape:

@@ -48,7 +48,10 @@ def integers(n):
 
 def guarded(x):
     eps = x.new_full((), 1e-9)
-    return x / (x.sqrt() + 1e-8), x / (eps + x), x * 1.000004 > x, (x - 1e-9).sign()
+    return [
+        (y / (y.sqrt() + 1e-8), y / (eps + y), y * 1.000004 > y, (y - 1e-9).sign())
+        for y in (x, x.amin(), x.amax())
+    ]
 
 
 def attention(q, mask):

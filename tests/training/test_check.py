@@ -18,7 +18,11 @@ def a_step(model=None, make_optimizer=sgd, **options):
 
 def test_both_curves_are_eagers_and_are_plotted():
     step = a_step(model := Regression())
-    report = decomps.check(step, pairs(4), target=decomps.Target("core", name="<b>mine"))
+    report = decomps.check(
+        step,
+        pairs(4),
+        target=decomps.Target(list(decomps.find_target("minimal").ops), name="<b>mine"),
+    )
     optimizer = sgd(model.parameters())
     want = pytest.approx([eager_step(model, optimizer, batch).item() for batch in pairs(4)], 1e-5)
     assert report.ok
@@ -44,7 +48,11 @@ def test_a_runtime_that_forgets_an_update_is_found():
     def forgetful(program):
         return lambda *inputs: [inputs[0], *program.module()(*inputs)[1:]]
 
-    report = decomps.check(a_step(), target=decomps.Target("core", run=forgetful), steps=1)
+    report = decomps.check(
+        a_step(),
+        target=decomps.Target(list(decomps.find_target("minimal").ops), run=forgetful),
+        steps=1,
+    )
     assert list(report.differences) == ["new layers.0.weight"]
 
 

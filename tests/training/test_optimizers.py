@@ -142,3 +142,17 @@ def test_a_hook_of_the_optimizer_is_part_of_the_step():
         return optimizer
 
     assert_trains_as_eager(Regression(), pairs(), hooked)
+
+
+def test_a_parameter_that_joined_late_keeps_its_own_count():
+    def with_a_late_bias(parameters):
+        optimizer = torch.optim.Adam(parameters, lr=0.1)
+        for _ in range(3):
+            for parameter in parameters[:-1]:
+                parameter.grad = torch.ones_like(parameter)
+            optimizer.step()
+        return optimizer
+
+    step = assert_trains_as_eager(Regression(), pairs(), with_a_late_bias)
+    counts = {name: count.item() for name, count in step.state.items() if name.endswith(".step")}
+    assert counts == {"optimizer.step": 3, "optimizer.layers.2.bias.step": 0}

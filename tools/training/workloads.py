@@ -4,10 +4,14 @@ The text is the reference manual that comes with Python, and the source of its s
 """
 
 import argparse
+import ctypes
 import dataclasses
+import gc
 import inspect
 import itertools
+import logging
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from pydoc_data.topics import topics
 from typing import Any
@@ -34,6 +38,12 @@ class Workload:
         return model, self.make_optimizer(
             [p for p in model.parameters() if p.requires_grad], **form
         )
+
+    def import_libraries(self) -> None:
+        """Transformers and the optimizers import theirs at the first use."""
+        self.fresh()
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
 
     def batches(self, count: int) -> list[Batch]:
         return list(itertools.islice(self.make_batches(torch.Generator().manual_seed(0)), count))
@@ -126,3 +136,9 @@ def eager_step(model: Callable[..., Any], optimizer: Optimizer, batch: Batch) ->
     loss.backward()
     optimizer.step()
     return loss.item()
+
+
+def quieten() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    transformers.logging.disable_progress_bar()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from decomps.blocks.extremes import peak_along
 from decomps.blocks.indexing import arange
+from decomps.core.entry import stays
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import guard_or_false
@@ -71,6 +72,16 @@ def flash_attention(
     return _times(weights, value) / total, (total.log() + peak).squeeze(-1)
 
 
+def _heaviest(weights: Tensor) -> Tensor:
+    """Any of a tie will do, and any key at all beside a NaN, so a stand-in can be cheap."""
+    if stays(torch.ops.aten.argmax.default, weights, -1, True):
+        return weights.argmax(-1, keepdim=True)
+    is_peak = weights == weights.amax(-1, keepdim=True)
+    keys = arange(weights.shape[-1], weights).float()
+    found = (is_peak.float() * keys).amax(-1, keepdim=True).long()
+    return found.clamp(max=weights.shape[-1] - 1)  # float32 rounds beyond 2^24
+
+
 @decomposition("aten._scaled_dot_product_flash_attention_for_cpu_backward")
 def flash_attention_backward(
     grad_out: Tensor,
@@ -99,7 +110,7 @@ def flash_attention_backward(
     centred = _times(grad_out, value.mT)
     if not guard_or_false(key.shape[2] == 0):
         # Where one key has all the weight, dO V^T and dO O cancel. So measure both from its value.
-        top = weights.argmax(-1, keepdim=True)
+        top = _heaviest(weights)
         rows = _grouped(top, key).expand(-1, -1, value.shape[3])
         offset = value.flatten(0, 1).gather(1, rows).view(out.shape) - out
         centred = centred - centred.gather(-1, top) + (grad_out * offset).sum(-1, keepdim=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from decomps.blocks.indexing import arange, floor_div, or_spare, trailing
 from decomps.blocks.indexing import pad as padded
 from decomps.blocks.storage import places
-from decomps.core.entry import stays
+from decomps.core.entry import current_request, stays
 from decomps.core.registry import decomposition
 from metas.aten.convolution import unread_places
 from metas.checks import FLOATS, Size, guard_or_false, per_axis
@@ -83,6 +83,32 @@ def convolution(
     return result if bias is None else result + trailing(bias, axes + 1)
 
 
+def _suits_products(weight: Tensor, groups: Size) -> bool:
+    """Few channels make short rows to copy, and a tall kernel makes many nodes."""
+    target = current_request().target
+    conditions = (groups == 1, weight.shape[1] >= 8, weight.shape[2] <= 7)
+    return bool(target and target._prefers_products) and all(map(guard_or_false, conditions))
+
+
+def _correlations(
+    image: Tensor, taps: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> Tensor:
+    """The weights' gradient, as one matrix product for each row of the kernel."""
+    image = image.movedim(1, -1)
+    for dim, pad in enumerate(padding, 1):
+        image = image if guard_or_false(pad == 0) else padded(image, dim, pad, pad)
+    pitch = strides_in_order(image.shape[1:-1], range(len(kernel)))
+    steps, gaps = ([a * b for a, b in zip(each, pitch, strict=True)] for each in (stride, dilation))
+    first = places(0, [*taps.shape[2:], *kernel[1:]], [*steps, *gaps[1:]], image).flatten()
+    pixels, left = image.flatten(1, -2), taps.transpose(0, 1).flatten(1)
+    width = math.prod(kernel[1:]) * image.shape[-1]
+    rows = [
+        left @ pixels.index_select(1, first + row * gaps[0]).view(left.shape[1], width)
+        for row in range(kernel[0])
+    ]
+    return torch.cat(rows, 1).view(left.shape[0], *kernel, image.shape[-1]).movedim(-1, 1)
+
+
 @decomposition("aten.convolution_backward", dtypes=FLOATS)
 def convolution_backward(
     grad_output: Tensor,
@@ -113,6 +139,8 @@ def convolution_backward(
         if is_empty:
             return torch.zeros_like(weight)
         image, taps = (grad_output, input) if transposed else (input, grad_output)
+        if _suits_products(weight, groups):
+            return _correlations(image, taps, weight.shape[2:], *geometry)
         batch = image.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
         options = (*geometry[::-1], False, [0] * axes, groups)
         products = aten.convolution(batch, taps.transpose(0, 1), None, *options)

@@ -192,6 +192,10 @@ def floats_only(*args: Any, **kwargs: Any) -> Any:
 def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """self + weight (end - self)."""
     checks.same_dtype(self=self, end=end)
+    if isinstance(weight, int | float) and self.dtype in (torch.float32, torch.float64):
+        # The kernel starts from the nearer end. Here it is known, which spares a `where`.
+        start, share = (self, weight) if abs(weight) < 0.5 else (end, weight - 1)
+        return start + share * (end - self)
     return by_torchs_entry(self, end, weight)
 
 
