@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -53,13 +53,17 @@ def _size(tensor: Tensor) -> float:
     return float(tensor.norm()) / max(tensor.numel(), 1) ** 0.5
 
 
-def _blur(gradients: list[Tensor], noise: float) -> None:
+def _errors(parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    source = torch.Generator().manual_seed(0)
+    return {p: torch.randn(p.shape, generator=source).to(p.device) for p in parameters}
+
+
+def _blur(errors: Mapping[Tensor, Tensor], noise: float) -> None:
     """A gradient that cancels is all rounding error, and Adam makes a whole step of that."""
-    dense = [each for each in gradients if not each.is_sparse]
-    floor, source = noise * max(map(_size, dense), default=0), torch.Generator().manual_seed(0)
-    for gradient in dense:
-        error = floor * torch.randn(gradient.shape, generator=source).to(gradient.device)
-        gradient += error if _size(gradient) < floor else error * (gradient != 0)
+    dense = {p.grad: e for p, e in errors.items() if p.grad is not None and not p.grad.is_sparse}
+    floor = noise * max(map(_size, dense), default=0)
+    for gradient, error in dense.items():
+        gradient += floor * (error if _size(gradient) < floor else error * (gradient != 0))
 
 
 def _backward(loss: Tensor, trained: set[Tensor]) -> None:
@@ -76,14 +80,14 @@ def _backward(loss: Tensor, trained: set[Tensor]) -> None:
 
 def _one_step(recipe: Recipe, state: Mapping[str, Tensor], batch: Batch, noise: float) -> State:
     model, trained = recipe.objective.model, recipe.trained()
+    errors = _errors(trained.values()) if noise else {}
     with drawing_from(state[KEY]) if KEY in state else contextlib.nullcontext():
         with torch.enable_grad():
             loss, outputs = recipe.objective(*batch)
             _backward(loss / recipe.accumulate, set(trained.values()))
         extra = [each.detach().clone() for each in tree_leaves(outputs) if isinstance(each, Tensor)]
         results = {"loss": loss.detach()} | {f"output {i}": t for i, t in enumerate(extra)}
-        if noise:
-            _blur([p.grad for p in trained.values() if p.grad is not None], noise)
+        _blur(errors, noise)
         count = (int(state.get(COUNT, 0)) + 1) % recipe.accumulate
         if count == 0 and recipe.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(trained.values(), recipe.max_grad_norm)

@@ -53,6 +53,7 @@ class ExecuTorch(Runtime):
     suffix = ".pte"
     packages = ("executorch",)
     modules = ("executorch.exir", "executorch.backends.xnnpack.partition.xnnpack_partitioner")
+    returns_updates = False
 
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)
@@ -77,9 +78,6 @@ class ExecuTorch(Runtime):
 
         edge = to_edge_transform_and_lower(program, partitioner=self.partitioners())
         path.write_bytes(edge.to_executorch(config).buffer)
-
-    def returns_update(self, dtype: torch.dtype) -> bool:
-        return False
 
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
         from executorch.exir import ExecutorchBackendConfig

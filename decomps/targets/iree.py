@@ -12,7 +12,6 @@ from torch.export import ExportedProgram
 from decomps.core.target import Runner
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
-from decomps.passes.signatures import writing_to_inputs
 from decomps.passes.splicing import insert, substitute
 from decomps.targets.runtime import Runtime, Wiring
 
@@ -93,18 +92,9 @@ class Iree(Runtime):
             output_file=str(path),
         )
 
-    def returns_update(self, dtype: torch.dtype) -> bool:
-        """The compiler fails on an integer input that is written to."""
-        return not dtype.is_floating_point
-
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
-        results: Any = program.graph.output_node().args[0]
-        written = {
-            output: input
-            for output, input in wiring.updates.items()
-            if not self.returns_update(results[output].meta["val"].dtype)
-        }
-        self.convert(writing_to_inputs(program, written), path)
+        """The compiler may overwrite an input before others have read it, so none is written."""
+        self.convert(program, path)
 
     def load(self, path: Path) -> Runner:
         module, _ = _loaded(path)
@@ -115,17 +105,15 @@ class Iree(Runtime):
 
         module, device = _loaded(path)
         arrays = [iree.runtime.asdevicearray(device, _as_array(each)) for each in state]
-        for tensor, array in zip(state, arrays, strict=True):
-            tensor.data = torch.from_numpy(array.to_host()).view(tensor.dtype)  # mapped, not copied
-        returned = [
-            state[i] for i in wiring.updates.values() if self.returns_update(state[i].dtype)
-        ]
 
         def run(*inputs: Tensor) -> list[Tensor]:
-            outputs = _as_tensors(module.main(*arrays, *map(_as_array, inputs)))
-            for tensor, new in zip(returned, outputs, strict=False):
-                tensor.copy_(new)
-            return outputs[len(returned) :]
+            outputs = module.main(*arrays, *map(_as_array, inputs))
+            outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+            for output, place in wiring.updates.items():
+                arrays[place] = outputs[output]
+                mapped = torch.from_numpy(outputs[output].to_host())
+                state[place].data = mapped.view(state[place].dtype)
+            return _as_tensors(outputs[len(wiring.updates) :])
 
         return run
 

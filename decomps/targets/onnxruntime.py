@@ -42,9 +42,6 @@ class OnnxRuntime(Runtime):
     def convert(self, program: ExportedProgram, path: Path) -> None:
         _exported(program, optimize=True).save(path)
 
-    def returns_update(self, dtype: torch.dtype) -> bool:
-        return True
-
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
         from onnxscript import optimizer
 

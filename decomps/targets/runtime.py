@@ -42,6 +42,8 @@ class Runtime(Target, abc.ABC):
     packages: ClassVar[tuple[str, ...]]
     modules: ClassVar[tuple[str, ...]]
     """What converting and running import."""
+    returns_updates: ClassVar[bool] = True
+    """Whether `convert_in_place` leaves the updates among the outputs."""
     _prefers_products = True
 
     def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
@@ -96,12 +98,8 @@ class Runtime(Target, abc.ABC):
         """The function no longer needs the file."""
 
     @abc.abstractmethod
-    def returns_update(self, dtype: torch.dtype) -> bool:
-        """Whether `convert_in_place` leaves an update of this dtype among the outputs."""
-
-    @abc.abstractmethod
     def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
-        """Write a file that can update its inputs where they lie."""
+        """Write a file whose state the caller need not copy from one call to the next."""
 
     @abc.abstractmethod
     def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:

@@ -23,8 +23,8 @@ def next_key(key: Tensor) -> Tensor:
 
 
 def _stirred(words: Tensor, bits: int) -> Tensor:
-    """The high bits into the low ones. No runtime has shifts."""
-    return words ^ torch.div(words & (2**31 - 1), 2**bits, rounding_mode="trunc")
+    """The high bits into the low ones. Runtimes lack shifts, but float32 holds so few exactly."""
+    return words ^ ((words & (2**31 - 2**bits)).float() * 2.0**-bits).int()
 
 
 def _mixed(words: Tensor, *keys: Tensor) -> Tensor:

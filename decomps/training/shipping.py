@@ -88,7 +88,7 @@ def _description(step: FlatStep, runtime: Runtime, notes: Sequence[str]) -> dict
     outputs = [
         _entry(port, node.meta["val"])
         for port, node in zip(step.outputs, results, strict=True)
-        if port.role != "update" or runtime.returns_update(node.meta["val"].dtype)
+        if port.role != "update" or runtime.returns_updates
     ]
     inputs = list(map(_entry, step.inputs, declared_inputs(step.program)))
     for place in step.wiring().updates.values():

@@ -46,6 +46,10 @@ def integers(n):
     return n.sum(1), n % 7, n.fmod(-7), n.div(-3, rounding_mode="trunc"), -n, (n % 4) ** (n % 3)
 
 
+def large_int32(n):
+    return n.sum(1), n % 7, n.fmod(-7), n // 3, n.div(-3, rounding_mode="trunc"), n.amax(1), -n
+
+
 def guarded(x):
     eps = x.new_full((), 1e-9)
     return [
@@ -86,6 +90,7 @@ CASES = {
     orders: lambda: (torch.tensor([[2, math.nan, 7, math.inf, 1], [math.inf] * 4 + [math.nan]]),),
     scatters: lambda: (randn(4, 3), torch.randint(3, (4, 3))),
     integers: lambda: (torch.randint(-(2**60), 2**60, (2, 3)),),
+    large_int32: lambda: (torch.tensor([[2**31 - 1, -(2**24) - 1], [2**30 + 1, 2**30]]).int(),),
     guarded: lambda: (torch.tensor([0.0, 1, 2]),),
     attention: lambda: (randn(1, 2, 3, 4), torch.tensor([[1, 0, 1], [0, 0, 0], [1, 1, 0]]) > 0),
     windows: lambda: (randn(2, 4, 5, 6), randn(4, 3, 2, 2)),

@@ -86,7 +86,7 @@ HAZARDS = {
 }
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "iree"])
+@pytest.mark.parametrize("runtime", ["onnxruntime", "executorch", "iree"])
 @pytest.mark.parametrize("formula", HAZARDS)
 def test_a_buffer_is_read_before_it_is_written(formula, runtime):
     pytest.importorskip(runtime)

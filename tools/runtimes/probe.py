@@ -123,10 +123,13 @@ def _problems(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[
 
 
 def _large(named: Named) -> Named:
-    """Integers that neither float64 nor int32 holds exactly."""
+    """Integers that a float of their width, or a narrower integer, does not hold exactly."""
 
     def scale(tensor: Tensor) -> Tensor:
-        return tensor * (2**53 + 2**31 + 1 if tensor.abs().sum() < 512 else 2**31 + 1)
+        total = int(tensor.abs().sum())
+        if tensor.dtype == torch.int32:
+            return tensor * ((2**31 - 2) // max(total, 2) - 1 | 1)
+        return tensor * (2**53 + 2**31 + 1 if total < 512 else 2**31 + 1)
 
     first = next((n for n, v in named.items() if n not in NOT_DATA and tensors_in(v)), None)
     return named | {first: tree_map_only(Tensor, scale, named[first])} if first else named
@@ -144,7 +147,7 @@ def _in_other_dtypes(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -
             continue
         found += [first] * (dtype != dtype_of(group[0]))
         if (
-            dtype == torch.int64
+            dtype in (torch.int64, torch.int32)
             and op._opname not in _OVERFLOWING
             and "prod" not in map(str, first.values())
         ):
