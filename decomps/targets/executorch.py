@@ -17,7 +17,7 @@ from decomps.passes import strides
 from decomps.passes.programs import Draft
 from decomps.passes.signatures import writing_to_inputs
 from decomps.passes.splicing import insert
-from decomps.targets.runtime import Runtime, Wiring
+from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
 
 aten = torch.ops.aten
 
@@ -112,4 +112,6 @@ class ExecuTorch(Runtime):
         return functools.partial(self.load(path), *state)
 
 
-TARGET = ExecuTorch("executorch", {}, plans_memory=True)
+TARGET = ExecuTorch(
+    "executorch", {"aten.split_with_sizes.default": has_fixed_parts}, plans_memory=True
+)

@@ -13,7 +13,7 @@ from decomps.core.target import Runner
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import insert, substitute
-from decomps.targets.runtime import Runtime, Wiring
+from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
 
 aten = torch.ops.aten
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
@@ -144,6 +144,7 @@ def _is_plain_convolution(*arguments: Any) -> bool:
 TARGET = Iree(
     "iree",
     dict.fromkeys(["view_as_real", "view_as_complex"])
-    | {"aten.convolution.default": _is_plain_convolution},
+    | {"aten.convolution.default": _is_plain_convolution}
+    | {"aten.split_with_sizes.default": has_fixed_parts},
     dtypes="float32 float16 bfloat16 int64 int32 int16 int8 uint8",
 )

@@ -124,6 +124,11 @@ class Runtime(Target, abc.ABC):
             return self.runner(path, program)
 
 
+def has_fixed_parts(_self: Tensor, split_sizes: Sequence[Any], _dim: int) -> bool:
+    """Given a dynamic one, IREE fails, and ExecuTorch fixes the size at that of the example."""
+    return all(isinstance(size, int) for size in split_sizes)
+
+
 def _as_declared(output: Tensor, declared: Any) -> Tensor:
     """ONNX has pairs for complex numbers, and IREE's bytes have no sign."""
     dtype = getattr(declared, "dtype", output.dtype)
