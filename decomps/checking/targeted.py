@@ -18,7 +18,7 @@ from decomps.checking.report import Report
 from decomps.checking.running import Step
 from decomps.checking.text import first_line
 from decomps.core.graphs import op_nodes
-from decomps.core.losses import LoweringError, recording_losses
+from decomps.core.losses import LoweringError, other_than_checks, recording_losses
 from decomps.core.target import Target
 from decomps.frontends import gradients
 from decomps.frontends.export import lower_with
@@ -135,7 +135,7 @@ class TargetInquiry:
         eager, report = step.in_eager(), self.report
         with recording_losses() as losses:
             lowered = lower_with(program, self.table, self.max_size)[0]
-        report.notes += [f"{loss}." for loss in losses if "run-time checks" not in loss]
+        report.notes += [f"{loss}." for loss in other_than_checks(losses)]
         report.unchecked = list(dict.fromkeys([*report.unchecked, *assertions.unchecked(lowered)]))
         counts = collections.Counter(op for op, _ in op_nodes(lowered.graph_module))
         report.ops = dict(counts + collections.Counter(report.ops))

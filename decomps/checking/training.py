@@ -24,7 +24,7 @@ from decomps.checking.step_verdict import Verdict
 from decomps.checking.targeted import TargetInquiry
 from decomps.checking.text import first_line
 from decomps.core.graphs import op_nodes
-from decomps.core.losses import LoweringError
+from decomps.core.losses import LoweringError, other_than_checks
 from decomps.core.target import Runner, Target
 from decomps.passes import assertions, signatures
 from decomps.passes.unrolling import is_loop
@@ -105,7 +105,7 @@ class TrainingInquiry:
             yield results["loss"].item()
 
     def _describe(self, flat: FlatStep, notes: list[str]) -> None:
-        self.report.notes += [f"{note}." for note in notes if "run-time checks" not in note]
+        self.report.notes += [f"{note}." for note in other_than_checks(notes)]
         self.report.unchecked = assertions.unchecked(flat.program)
         ops = (op for op, _ in op_nodes(flat.program.graph_module))
         self.report.ops = dict(collections.Counter(ops))

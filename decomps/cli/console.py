@@ -56,6 +56,10 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+class NotWritten(Exception):
+    """A finding, which keeps the output from being written."""
+
+
 class Misuse(click.ClickException):
     exit_code = 2
 

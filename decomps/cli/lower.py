@@ -15,6 +15,7 @@ from decomps.checking.text import Section, first_line, printable
 from decomps.cli import loading
 from decomps.cli.console import (
     Misuse,
+    NotWritten,
     json_option,
     print_json,
     print_section,
@@ -24,16 +25,12 @@ from decomps.cli.console import (
     stage,
     target_options,
 )
-from decomps.core.losses import recording_losses
+from decomps.core.losses import other_than_checks, recording_losses
 from decomps.core.target import Target
 from decomps.passes import assertions, signatures
 from decomps.targets.catalogue import RUNTIMES
 from decomps.targets.isolation import RuntimeFailure, in_a_child
 from decomps.targets.runtime import Runtime
-
-
-class _NotWritten(Exception):
-    pass
 
 
 @click.command()
@@ -92,7 +89,7 @@ def lower(
         try:
             with replacing(output) as draft:
                 job.write(draft, runtime)
-        except _NotWritten as error:
+        except NotWritten as error:
             job.problems = list(error.args)
     _tell(job, output, runtime, as_json)
     sys.exit(1 if job.problems or job.leftovers else 0)
@@ -142,9 +139,9 @@ class _Job:
                 found = in_torch.differences(lowered, original, self.table)
             except Exception as error:
                 text = f"the program fails on its example inputs: {first_line(error)}"
-                raise _NotWritten(text) from error
+                raise NotWritten(text) from error
         for name, problem in found.items():
-            raise _NotWritten(f"the lowered program differs: {name}: {problem}")
+            raise NotWritten(f"the lowered program differs: {name}: {problem}")
         if runtime is not None:
             taken = in_torch.as_the_target_takes(self.inputs, self.table)
             self._convert(lowered, signatures.flat_tensors(lowered, *taken), runtime, draft)
@@ -156,7 +153,7 @@ class _Job:
         try:
             with recording_losses() as losses:
                 lowered, self.leftovers = lower_with(self.program, self.table, self.max_size)
-            self.notes = [loss for loss in losses if "run-time checks" not in loss]
+            self.notes = other_than_checks(losses)
             self.unchecked = assertions.unchecked(lowered)
             if path is None:
                 return lowered
@@ -167,9 +164,9 @@ class _Job:
         except OSError:
             raise
         except decomps.LoweringError as error:
-            raise _NotWritten(*map(str, error.obstacles)) from error
+            raise NotWritten(*map(str, error.obstacles)) from error
         except Exception as error:
-            raise _NotWritten(f"lowering failed: {first_line(error)}") from error
+            raise NotWritten(f"lowering failed: {first_line(error)}") from error
 
     def _convert(self, lowered: ExportedProgram, inputs: Any, runtime: Runtime, path: Path) -> None:
         from decomps.checking.on_target import Trial
@@ -185,9 +182,9 @@ class _Job:
                     lambda _: runtime.runner(path, flat), flat, inputs, self.seconds
                 ).differences(flat)
         except RuntimeFailure as failure:
-            raise _NotWritten(f"{runtime.name} fails: {failure}", hint) from failure
+            raise NotWritten(f"{runtime.name} fails: {failure}", hint) from failure
         for place, problem in found.items():
-            raise _NotWritten(f"output {place} differs on {runtime.name}: {problem}", hint)
+            raise NotWritten(f"output {place} differs on {runtime.name}: {problem}", hint)
 
 
 def _tell(job: _Job, output: Path, runtime: Runtime | None, as_json: bool) -> None:

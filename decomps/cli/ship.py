@@ -9,13 +9,17 @@ import click
 import decomps
 from decomps.checking.text import printable
 from decomps.cli import loading
-from decomps.cli.console import Misuse, json_option, print_json, quietly, stage, target_options
+from decomps.cli.console import (
+    Misuse,
+    NotWritten,
+    json_option,
+    print_json,
+    quietly,
+    stage,
+    target_options,
+)
 from decomps.targets.catalogue import RUNTIMES
 from decomps.targets.runtime import MissingRuntime
-
-
-class _NotWritten(Exception):
-    pass
 
 
 @click.command()
@@ -50,14 +54,14 @@ def ship(
             raise Misuse(f"name a runtime with --target: one of {', '.join(RUNTIMES)}")
         try:
             runtime = shipping.require_runtime(backend)
-            with contextlib.suppress(_NotWritten), shipping.filling(output) as draft:
+            with contextlib.suppress(NotWritten), shipping.filling(output) as draft:
                 with stage("Tracing"):
                     step = loading.training_step(factory)
                 table = decomps.table(target=runtime)
                 batches = batches_for(step, None, None, steps or 2 * step._recipe.accumulate)
                 inquiry = TrainingInquiry(step, table, runtime, max_size, timeout, stage)
                 if not (report := inquiry.conduct(batches, draft)).ok:
-                    raise _NotWritten
+                    raise NotWritten
         except (decomps.TrainingError, decomps.InputError, MissingRuntime) as error:
             raise Misuse(error) from error
         except OSError as error:

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch.fx import Node
@@ -47,6 +47,14 @@ def note_loss(text: str) -> None:
     for log in _logs.get():
         if text not in log:
             log.append(text)
+
+
+class DroppedChecks(str):
+    """The loss that a report lists apart, as `unchecked`."""
+
+
+def other_than_checks(losses: Iterable[str]) -> list[str]:
+    return [loss for loss in losses if not isinstance(loss, DroppedChecks)]
 
 
 @contextlib.contextmanager

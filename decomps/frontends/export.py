@@ -12,7 +12,13 @@ from decomps.blocks.storage import reading_bases_only
 from decomps.core import selection
 from decomps.core.entry import Reasons, recording_declines
 from decomps.core.graphs import op_nodes
-from decomps.core.losses import LoweringError, TargetWarning, note_loss, recording_losses
+from decomps.core.losses import (
+    DroppedChecks,
+    LoweringError,
+    TargetWarning,
+    note_loss,
+    recording_losses,
+)
 from decomps.core.request import Request, is_complex_view
 from decomps.frontends import aot
 from decomps.passes import assertions, bounds, cleanup, complex_pairs, dtypes, retracing, strides
@@ -133,7 +139,8 @@ def _for_target(
     if request.unroll is not None and any(map(is_loop, draft.nodes())):
         unroll_loops(draft, table, request.unroll)
     if not target.checks and (dropped := assertions.drop_checks(draft, hints=target.ops)):
-        note_loss(f"{target.name} has no run-time checks, so these are gone: {'; '.join(dropped)}")
+        text = f"{target.name} has no run-time checks, so these are gone: {'; '.join(dropped)}"
+        note_loss(DroppedChecks(text))
     cleanup.drop_dead_code(draft)
     _refit(draft, table, request)
     if not (target.complex and request.has_complex_ends) and complex_pairs.has_complex(draft):

@@ -65,9 +65,10 @@ class _Trace:
             state = dict(zip(self.state, given, strict=False))
             batch = iter(given[len(state) :])
             inputs = [next(batch) if isinstance(leaf, _TRACED) else leaf for leaf in leaves]
+            own_args, own_kwargs = structure.unflatten(inputs)
             try:
                 with self.watch, tracing.replaying_views():
-                    loss, new, *rest = self.step(state, *structure.unflatten(inputs), self.watch)
+                    loss, new, *rest = self.step(state, own_args, own_kwargs, self.watch)
             finally:
                 self.watch.restore_gradients()
             self.names = [name for name in state if name in new]

@@ -111,11 +111,11 @@ def test_a_dynamic_batch_and_length_survive(runtime):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
 
     def function(x):
-        return layer(x), x.cummax(1)[0]
+        return layer(x), x.cummax(1)[0], *x.split([1, x.shape[1] - 1], 1)
 
-    sizes = {0: Dim("batch", max=8), 1: Dim("length", max=16)}
+    sizes = {0: Dim("batch", max=8), 1: Dim("length", min=3, max=16)}
     program = exported(function, randn(2, 5, 8), dynamic=(sizes,))
-    assert_runs(runtime, program, function, [randn(3, 7, 8)], [randn(8, 2, 8)])
+    assert_runs(runtime, program, function, [randn(3, 7, 8)], [randn(8, 3, 8)])
 
 
 @every_runtime

@@ -60,7 +60,7 @@ def _prepare(name: str, way: str, folder: Path) -> None:
     if way not in PEERS:
         _worker["step"] = shipped.trainer(folder)
         return
-    model, optimizer = WORKLOADS[name].fresh(**({} if way == "eager" else {"fused": True}))
+    model, optimizer = WORKLOADS[name].fresh(fused=way != "eager")
     forward = torch.compile(model) if way == "compiled" else model
     _worker["step"] = functools.partial(eager_step, forward, optimizer)
 
