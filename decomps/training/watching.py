@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from decomps.core.traits import arguments
 from decomps.training.errors import TrainingError
 from decomps.verify.calls import tensors_in
+from metas.compat import dispatcher
 
 
 def _written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
@@ -65,7 +66,7 @@ class Watch(TorchDispatchMode):
         if not isinstance(func, OpOverload) or func is torch.ops.aten.lift_fresh.default:
             return func(*args, **kwargs)
         real = [t for t in tensors_in((args, kwargs)) if not isinstance(t, FakeTensor)]
-        with torch._C.DisableTorchFunction():
+        with dispatcher.without_function_modes():
             for tensor in real:
                 self._note_real(tensor)
         for tensor in _written_by(func, args, kwargs):

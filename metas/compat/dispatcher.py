@@ -70,6 +70,10 @@ def without_autocast(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
         return function(*args, **kwargs)
 
 
+def without_function_modes() -> contextlib.AbstractContextManager[Any]:
+    return torch._C.DisableTorchFunction()
+
+
 def redispatch(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Run a kernel from a dispatch mode. A plain call would drop the kernel's own conjugations."""
     with (
