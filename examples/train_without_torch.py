@@ -16,7 +16,9 @@ from safetensors.numpy import load_file, save_file
 
 def train(folder: Path, batches: Path, result: Path) -> None:
     about = json.loads((folder / "step.json").read_bytes())
-    session = onnxruntime.InferenceSession(folder / about["program"])
+    options = onnxruntime.SessionOptions()
+    options.enable_mem_pattern = False  # for a training step, the plan takes more memory
+    session = onnxruntime.InferenceSession(folder / about["program"], options)
     state = load_file(folder / about["state"])
 
     # Each update goes straight into the array that it replaces.

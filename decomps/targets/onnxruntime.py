@@ -69,7 +69,7 @@ class OnnxRuntime(Runtime):
     def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
         from onnxruntime import OrtValue
 
-        session = _session(path)
+        session = _session(path, plans_memory=False)
         binding, count = session.io_binding(), len(wiring.updates)
         buffers = [OrtValue.ortvalue_from_numpy(_as_array(each)) for each in state]
         for name, buffer in zip(wiring.inputs, buffers, strict=False):
@@ -92,11 +92,12 @@ def _exported(program: ExportedProgram, optimize: bool) -> Any:
     return torch.onnx.export(program, dynamo=True, verbose=False, optimize=optimize)
 
 
-def _session(path: Path) -> Any:
+def _session(path: Path, plans_memory: bool = True) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.enable_mem_pattern = plans_memory  # for a training step, the plan takes more memory
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
