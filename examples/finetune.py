@@ -6,6 +6,7 @@ python examples/finetune.py
 It learns to tell the prose of Python's reference manual from the source of a standard module.
 """
 
+import ast
 import inspect
 import random
 import subprocess
@@ -29,9 +30,12 @@ Rows = dict[str, torch.Tensor]
 
 def labelled_lines() -> Rows:
     count = (STEPS * ROWS + HELD_OUT) // 2
+    prose = "\n".join(topics.values()).splitlines()
+    nodes = ast.walk(ast.parse(inspect.getsource(tarfile)))
+    code = [ast.unparse(node) for node in nodes if isinstance(node, ast.Assign | ast.Call)]
     pairs = []
-    for label, text in enumerate(["\n".join(topics.values()), inspect.getsource(tarfile)]):
-        lines = sorted({line.strip() for line in text.splitlines() if len(line.strip()) > 40})
+    for label, text in enumerate([prose, code]):
+        lines = sorted({line.strip() for line in text if len(line.strip()) > 30})
         pairs += [(line, label) for line in random.sample(lines, count)]
     texts, labels = zip(*random.sample(pairs, len(pairs)), strict=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)

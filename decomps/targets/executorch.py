@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
 
 from decomps.core.target import Runner
@@ -16,7 +17,7 @@ from decomps.core.traits import are_alike
 from decomps.passes import strides
 from decomps.passes.programs import Draft
 from decomps.passes.signatures import writing_to_inputs
-from decomps.passes.splicing import insert
+from decomps.passes.splicing import insert, substitute
 from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
 
 aten = torch.ops.aten
@@ -41,6 +42,17 @@ def _equalise_ranks(draft: Draft) -> None:
                 node.replace_input_with(operand, widened)
 
 
+def _multiply_before_adding(draft: Draft) -> None:
+    """XNNPACK takes only stored weights. Of the other kernels, `mm` is tuned and `addmm` is not."""
+    stored = {node for node, spec in draft.inputs() if spec.kind != InputKind.USER_INPUT}
+    for node in draft.module.graph.find_nodes(op="call_function", target=aten.addmm.default):
+        bias, rows, weight = cast(Any, node.args)
+        is_plain = not node.kwargs and node.meta["val"].dtype == torch.float32
+        if is_plain and strides.base_of(weight) not in stored:
+            product = insert(draft, node, aten.mm.default, rows, weight)
+            substitute(node, insert(draft, node, aten.add.Tensor, product, bias))
+
+
 def _copy_outputs_by_repeating(draft: Draft) -> None:
     """XNNPACK takes a lone `clone`, optimises it away, and then refuses the empty part."""
     for node in draft.module.graph.output_node().all_input_nodes:
@@ -57,6 +69,7 @@ class ExecuTorch(Runtime):
 
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)
+        _multiply_before_adding(draft)
         _equalise_ranks(draft)
         _copy_outputs_by_repeating(draft)
 

@@ -136,6 +136,17 @@ def test_check_runs_the_gradients_there(runtime):
     assert report.ok, report
 
 
+def test_executorch_keeps_addmm_only_for_the_weights_that_its_delegate_takes():
+    class Both(nn.Linear):
+        def forward(self, x, other):
+            return self.bias.addmm(x, self.weight.T), self.bias.addmm(x, other.T)
+
+    model, inputs = Both(3, 4), (randn(2, 3), randn(4, 3))
+    lowered = decomps.lower(torch.export.export(model, inputs), target="executorch")
+    assert [node.target for node in lowered.graph.nodes].count(torch.ops.aten.addmm.default) == 1
+    assert_close(lowered.module()(*inputs), model(*inputs))
+
+
 @needs("onnxruntime")
 def test_layers_that_the_runtime_has_stay_whole():
     model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU(), nn.Softmax(1))
