@@ -9,10 +9,20 @@ from collections.abc import Iterator
 
 from torch.export import ExportedProgram
 
+from decomps.blocks.storage import reading_bases_only
 from decomps.core.losses import LoweringError, Obstacle, TargetWarning, recording_losses
 from decomps.core.target import Dtypes, parse_dtypes
 from decomps.frontends import aot, export
-from decomps.passes import assertions, bounds, cleanup, complex_pairs, dtypes, retracing, unrolling
+from decomps.passes import (
+    assertions,
+    bounds,
+    cleanup,
+    complex_pairs,
+    dtypes,
+    retracing,
+    strides,
+    unrolling,
+)
 from decomps.passes.assertions import unchecked
 from decomps.passes.programs import Draft, functional
 
@@ -42,7 +52,8 @@ def _editing(program: ExportedProgram) -> Iterator[Draft]:
 def to_real(program: ExportedProgram) -> ExportedProgram:
     """Core ATen without complex tensors. Inputs and outputs get a last dimension of size 2."""
     table = aot.table()
-    with _editing(export.lower(program)) as draft:
+    with _editing(export.lower(program)) as draft, reading_bases_only():
+        strides.read_from_bases(draft)
         complex_pairs.to_real(draft, table, keeps_signature=False)
     return draft.finish()
 

@@ -90,6 +90,7 @@ def lower_with(
             for node in [node for node in draft.nodes() if node.target in passed_over]:
                 retrace(draft, node, table)
             if splits_complex and complex_pairs.has_complex(draft):
+                strides.read_from_bases(draft)
                 complex_pairs.to_real(draft, table, keeps_signature=False)
             if max_size is not None:
                 bounds.bound_sizes(draft, max_size)

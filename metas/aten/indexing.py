@@ -31,7 +31,9 @@ def written_values(call: Call) -> None:
         checks.dtype("indices", index, (*checks.INDICES, torch.bool, torch.uint8), IndexError)
     # What a mask selects depends on data, and a single value for a mask may have any dtype.
     if all(index is None or index.dtype in checks.INDICES for index in indices):
-        checks.same_dtype(self=self, values=values)
+        # Torch's own meta of `index_add` scales booleans to integers, and then comes here.
+        if not (call.accumulate and (self.dtype, values.dtype) == (torch.bool, torch.int64)):
+            checks.same_dtype(self=self, values=values)
         places: Sequence[Size] = torch.ops.aten.index(self, indices).shape
         require(values.ndim <= len(places), "values {} must broadcast to {}", values.shape, places)
         for size, wanted in zip(reversed(values.shape), reversed(places), strict=False):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 from decomps.blocks.indexing import along, floor_div, or_spare, pad, trailing
 from decomps.blocks.loops import State
@@ -13,7 +14,7 @@ from decomps.blocks.scans import scan
 from decomps.blocks.selecting import coordinates, true_positions
 from decomps.blocks.sorting import starts_run
 from decomps.blocks.values import outside, raise_if_any, require_in_range
-from decomps.core.entry import decline_if_tracing_real_tensors, stays
+from decomps.core.entry import Declined, decline_if_tracing_real_tensors, stays
 from decomps.core.layout import match_layout
 from decomps.core.registry import decomposition
 from metas import checks
@@ -54,7 +55,10 @@ def _without_masks(self: Tensor, indices: Indices) -> list[Tensor | None]:
         if index is not None and index.dtype in _MASKS:
             checks.shape("a mask", index, self.shape[len(found) :][: index.ndim], IndexError)
             decline_if_tracing_real_tensors()
-            found += index.nonzero().unbind(1)
+            try:
+                found += index.nonzero().unbind(1)
+            except DynamicOutputShapeException:
+                raise Declined("this trace does not allow the size that a mask selects") from None
         else:
             found.append(index)
     return found
