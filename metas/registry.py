@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from torch._ops import OpOverload
 
 from metas import autograd, checks, schemas
-from metas.compat import dispatcher, importing, registration, versions
+from metas.compat import dispatcher, importing, packed, registration, versions
 from metas.compat.patching import Undo
 from metas.libraries import OpLibrary
 from metas.schemas import Ops
@@ -71,7 +71,7 @@ libraries: list[OpLibrary] = []
 records: dict[tuple[OpOverload, Kind], Record] = {}
 validators: dict[OpOverload, list[Function]] = {}
 _skipped: list[Status] = []
-_watchers: dict[OpLibrary, Undo] = {}
+_watchers: dict[object, Undo] = {}
 _installed = False
 _lock = threading.RLock()
 
@@ -253,6 +253,8 @@ def install() -> None:
         _installed = True
         for record in records.values():
             record.install()
+        if packed not in _watchers:
+            _watchers[packed] = packed.patch_export()
         for library in libraries:
             if library.provider and library not in _watchers:
                 # The provider registers metas of its own, which ours must follow.

@@ -107,7 +107,16 @@ def _as_array(tensor: Tensor) -> Any:
     return real.numpy(force=True)
 
 
+def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> bool:
+    """ONNX has no projections, and no dropout between layers."""
+    _has_biases, num_layers, dropout, train, *_ = options
+    projects = not isinstance(hx, Tensor) and hx[0].shape[-1] != hx[1].shape[-1]
+    return not projects and not (train and dropout and num_layers > 1)
+
+
 _ALSO = {
+    "aten.lstm.input": {"dtypes": "float32", "if": _is_plain_layer},
+    "aten.gru.input": {"dtypes": "float32", "if": _is_plain_layer},
     # The exporter itself writes a complex input or output as a pair.
     "view_as_real": None,
     "view_as_complex": None,

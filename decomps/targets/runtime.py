@@ -53,7 +53,9 @@ class Runtime(Target, abc.ABC):
         self.measured_with: dict[str, str] = measured["measured_with"]
         ops = {n: s for n, s in measured["ops"].items() if _exists(n)}
         for op, accepts in (dict.fromkeys(_SIZES.split()) | dict(also)).items():
-            if accepts is None or op in ops:
+            if isinstance(accepts, Mapping):
+                ops[op] = accepts
+            elif accepts is None or op in ops:
                 ops[op] = accepts and ops[op] | {"if": accepts}
         super().__init__(ops, name=name, run=self._run, **options)
 

@@ -56,6 +56,12 @@ def autocast_of_the_caller(op: OpOverload) -> Iterator[None]:
         yield
 
 
+def is_transforming() -> bool:
+    """Whether `vmap`, `grad` or forward mode is at work. A plain derivative serves none."""
+    is_forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return is_forward_mode or torch._C._are_functorch_transforms_active()
+
+
 def overload_for(packet: OpOverloadPacket, args: Any, kwargs: Any) -> OpOverload:
     return getattr(packet, torch._C._jit_resolve_packet(packet._qualified_op_name, *args, **kwargs))
 

@@ -155,3 +155,19 @@ def _matrix_exp(kernel: Kernel, **a: Any) -> Tensor:
 def _without_failures(outputs: Any, **a: Any) -> Any:
     result, info = outputs
     return result.masked_fill(info[..., None, None] != 0, 0), info
+
+
+def _aligned(matrix: Tensor) -> Tensor:
+    """A copy whose rows start at multiples of 16 bytes."""
+    width = matrix.shape[-1]
+    return matrix.new_empty(*matrix.shape[:-1], width + 8 - width % 8)[..., :width].copy_(matrix)
+
+
+@corrects("aten::_grouped_mm")
+def _grouped_mm(kernel: Kernel, **a: Any) -> Tensor:
+    """The kernel takes only aligned rows, and writes nothing after the last group."""
+    left, right, ends = a["self"], a["mat2"], a["offs"]
+    result = kernel(**a | {name: _aligned(a[name]) for name in ("self", "mat2") if a[name].ndim})
+    if left.ndim != right.ndim:
+        (result if left.ndim == 2 else result.t())[int(ends[-1]) if len(ends) else 0 :] = 0
+    return result
