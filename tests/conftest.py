@@ -4,10 +4,12 @@ import os
 import pytest
 import torch
 
+import metas.transformers
 from tests import old_torch
 
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
+metas.transformers.LIBRARY.load(is_asked_for=True)
 
 
 def pytest_addoption(parser):

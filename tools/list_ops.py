@@ -39,6 +39,7 @@ def _short(op: object) -> str:
 
 def render() -> str:
     importlib.import_module("decomps.fbgemm")
+    metas.transformers.LIBRARY.load(is_asked_for=True)
     families, overrides, reasons = (collections.defaultdict[str, list[str]](list) for _ in range(3))
     for op, entry in registry.entries().items():
         module = registry.source_function(entry.function).__module__

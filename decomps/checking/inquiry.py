@@ -87,7 +87,7 @@ class Inquiry:
             candidates = []
         note = f"The graph breaks, and what lies between runs in eager: {compilation.graph_break}"
         if compilation.graph_break and note not in self.report.notes:
-            self.report.notes.append(note)
+            self.report.notes += [note, compilation.tracer_note]
         return candidates, graphs
 
     def _audit(self, on_kernels: Compilation, program: ExportedProgram | None) -> Audit:

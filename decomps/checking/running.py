@@ -12,6 +12,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
+from decomps.checking import tracer_faults
 from decomps.checking.results import autograd_leaves, named_leaves
 from decomps.verify import reference
 from decomps.verify.calls import cotangents_for, exact_copy, is_inexact
@@ -101,6 +102,7 @@ class Compilation:
         self.step, self.table, self.dynamic = step, table, dynamic
         self.graphs: list[tuple[Phase, GraphModule]] = []
         self.graph_break: str | None = None
+        self.tracer_note = ""
         self._compiled: Callable[..., Any] | None = None
         self._mode: Any = None
 
@@ -111,6 +113,7 @@ class Compilation:
             return self._run()
         except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
             self.graph_break = str(error).strip().splitlines()[0]
+            self.tracer_note = tracer_faults.note_on(error)
         self.graphs.clear()
         self._compiled = None
         return self._run()

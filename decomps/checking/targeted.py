@@ -12,6 +12,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_map, tree_map_only
 
 from decomps.checking import lowered as in_torch
+from decomps.checking import tracer_faults
 from decomps.checking.inquiry import Inquiry
 from decomps.checking.on_target import Trial, outputs_of
 from decomps.checking.report import Report
@@ -43,7 +44,7 @@ class _Caller(nn.Module):
         return self.function(*args[0], **args[1])
 
 
-def _export(step: Step, dynamic: bool) -> ExportedProgram:
+def _export(step: Step, dynamic: bool, report: Report) -> ExportedProgram:
     def all_sizes(value: Any) -> Any:
         return [Dim.AUTO] * value.ndim if isinstance(value, Tensor) else None
 
@@ -52,6 +53,9 @@ def _export(step: Step, dynamic: bool) -> ExportedProgram:
     shapes = (tree_map(all_sizes, inputs),) if dynamic else None
     try:
         return torch.export.export(_Caller(step.model), inputs, dynamic_shapes=shapes)
+    except Exception as error:
+        report.notes.append(tracer_faults.note_on(error))
+        raise
     finally:
         step.journal.restore()
 
@@ -103,7 +107,7 @@ class TargetInquiry:
         self._note_versions()
         try:
             if program is None:
-                program = _export(step, dynamic)
+                program = _export(step, dynamic, self.report)
                 step = Step(_Caller(step.model), (step.args, step.kwargs), {}, backward=False)
             self._judge(program, step)
             if backward and self.report.ok:

@@ -21,7 +21,8 @@ def read(path: Path) -> dict[str, Any]:
         raise ValueError(f'"version" must be {VERSION} for this release, got {json.dumps(version)}')
     for key in content.keys() - {*_OPTIONS, *_OTHER_KEYS}:
         raise ValueError(f"unknown key {key!r}{schemas.suggestion(key, (*_OPTIONS, *_OTHER_KEYS))}")
-    options = {"name": path.stem} | {key: content[key] for key in _OPTIONS if key in content}
+    options = {key: content[key] for key in _OPTIONS if key in content}
+    options["name"] = options.get("name") or path.stem
     if "extends" in content:
         # A runtime's ops are not safe without its passes, which a file cannot hold.
         if content["extends"] != "minimal":

@@ -107,8 +107,7 @@ class Iree(Runtime):
         arrays = [iree.runtime.asdevicearray(device, _as_array(each)) for each in state]
 
         def run(*inputs: Tensor) -> list[Tensor]:
-            outputs = module.main(*arrays, *map(_as_array, inputs))
-            outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+            outputs = _as_list(module.main(*arrays, *map(_as_array, inputs)))
             for output, place in wiring.updates.items():
                 arrays[place] = outputs[output]
                 mapped = torch.from_numpy(outputs[output].to_host())
@@ -130,9 +129,12 @@ def _as_array(tensor: Tensor) -> Any:
     return tensor.contiguous().numpy(force=True)
 
 
+def _as_list(outputs: Any) -> list[Any]:
+    return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+
+
 def _as_tensors(outputs: Any) -> list[Tensor]:
-    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-    return [torch.tensor(each.to_host()) for each in outputs]
+    return [torch.tensor(each.to_host()) for each in _as_list(outputs)]
 
 
 def _is_plain_convolution(*arguments: Any) -> bool:

@@ -31,14 +31,17 @@ def written_values(call: Call) -> None:
         checks.dtype("indices", index, (*checks.INDICES, torch.bool, torch.uint8), IndexError)
     # What a mask selects depends on data, and a single value for a mask may have any dtype.
     if all(index is None or index.dtype in checks.INDICES for index in indices):
-        # Torch's own meta of `index_add` scales booleans to integers, and then comes here.
-        if not (call.accumulate and (self.dtype, values.dtype) == (torch.bool, torch.int64)):
-            checks.same_dtype(self=self, values=values)
+        checks.same_dtype(self=self, values=values)
         places: Sequence[Size] = torch.ops.aten.index(self, indices).shape
         require(values.ndim <= len(places), "values {} must broadcast to {}", values.shape, places)
         for size, wanted in zip(reversed(values.shape), reversed(places), strict=False):
             is_misfit = guard_or_false(size != wanted) and guard_or_false(size != 1)
             require(not is_misfit, "values {} must broadcast to {}", values.shape, places)
+
+
+@meta("aten.index_add.default", replaces="turns booleans into integers, and accepts bad arguments")
+def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    return self.new_empty(self.shape)
 
 
 @validates("aten.index_select.default")

@@ -33,10 +33,13 @@ def _will_be_lowered() -> bool:
 
 
 def _stays_symbolic(length: checks.Size) -> bool:
-    """Not under a foreign table, which would leave our ops in its graph."""
-    is_symbolic = not isinstance(length, int) and not length.node.expr.is_number
-    is_understood = _will_be_lowered() or not tracing.active_table()
-    return is_symbolic and is_understood and not dispatcher.is_transforming()
+    """Not under a foreign table, which would leave our ops in its graph, if there is a choice."""
+    if isinstance(length, int) or length.node.expr.is_number:
+        return False
+    # make_fx adds this entry to every table.
+    is_foreign = any(op is not torch.ops.aten.sym_numel.default for op in tracing.active_table())
+    is_understood = (_will_be_lowered() or not is_foreign) and not dispatcher.is_transforming()
+    return is_understood or not length.node.has_hint()
 
 
 def _torch_s_fails(input: Tensor, hx: State, params: Sequence[Tensor], *options: Any) -> bool:

@@ -11,6 +11,7 @@ SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN =
 UNIQUE_HAS_A_META = RELEASE > (2, 11)
 
 MISSING_OPS = {
+    "transformers.grouped_mm_fallback_backward",  # younger than its forward
     *(["aten._foreach_clone", "aten._foreach_mm"] if RELEASE < (2, 13) else []),
     *(["aten.cholesky"] if RELEASE > (2, 13) else []),
 }

@@ -8,13 +8,10 @@ dtypes are compared.
 """
 
 import argparse
-import collections
-import concurrent.futures
-import json
-import multiprocessing
+import functools
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +20,14 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 import decomps
-import metas
 from decomps.checking.on_target import draws_random_numbers
 from decomps.checking.opinfo import ENTRIES
 from decomps.frontends import gradients
 from decomps.targets.catalogue import RUNTIMES
-from decomps.targets.isolation import RuntimeFailure, in_a_child, root_cause
 from decomps.verify.calls import Call, cotangents_for, tensors_in
-from tools.runtimes import setup
+from tools.runtimes import setup, sweeping
+from tools.runtimes.sweeping import Verdict
 
-WAYS = ("stock", "ours")
-Verdict = tuple[str, str]
-"""`ok`, `wrong`, `failed`, or `unexported` if torch cannot export the entry; and why."""
-_SECONDS = 240
 _MAX_SIZE = 4096
 
 
@@ -109,103 +101,30 @@ def capture(name: str, count: int, seed: int) -> tuple[ExportedProgram, list[Ten
     return setup.export(run_all, *(t.clone() for t in inputs)), inputs, expected
 
 
-def _compare(got: Sequence[Tensor], expected: Sequence[Tensor], forms_only: bool) -> Verdict:
-    forms = [[(t.shape, t.dtype) for t in each] for each in (got, expected)]
-    if forms[0] != forms[1]:
-        return "wrong", f"{forms[0]} for {forms[1]}"
-    try:
-        if not forms_only:
-            torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
-    except AssertionError as error:
-        return "wrong", " ".join(str(error).split())
-    return "ok", ""
-
-
 def _judge(name: str, runtime: str, way: str, captured: Any) -> Verdict:
     program, inputs, expected = captured
     target, forms_only = (
         setup.runtime_named(runtime),
         "empty" in name or draws_random_numbers(program),
     )
-    if way == "stock":
-        metas.uninstall()
-        decomps.uninstall()
-    else:
+    if way == "ours":
         program = decomps.lower(program, target=target, max_size=_MAX_SIZE)
     if lacking := {t.dtype for t in (*inputs, *expected)} - target.dtypes:
         return "failed", f"it has no {lacking.pop()}"
     assert target.run is not None
-    return _compare(target.run(program)(*(t.clone() for t in inputs)), expected, forms_only)
-
-
-def measure(
-    name: str, runs: Sequence[tuple[str, str]], count: int, seed: int
-) -> dict[str, Verdict]:
-    def all_runs() -> dict[str, Verdict]:
-        try:
-            captured = capture(name, count, seed)
-        except Exception as error:
-            return {" ".join(run): ("unexported", root_cause(error)[:200]) for run in runs}
-        return {" ".join(run): one_run(*run, captured) for run in runs}
-
-    def one_run(runtime: str, way: str, captured: Any) -> Verdict:
-        try:
-            return in_a_child(lambda: _judge(name, runtime, way, captured), _SECONDS)
-        except RuntimeFailure as failure:
-            return "failed", str(failure)
-
-    try:
-        return in_a_child(all_runs, _SECONDS * (len(runs) + 1))
-    except RuntimeFailure as failure:
-        return {" ".join(run): ("unexported", str(failure)) for run in runs}
-
-
-def report(results: dict[str, dict[str, Verdict]]) -> None:
-    for run in sorted({run for verdicts in results.values() for run in verdicts}):
-        counts = collections.Counter(v[run][0] for v in results.values() if run in v)
-        total = counts.total() - counts["unexported"]
-        share = counts["ok"] / max(total, 1)
-        print(f"{run}: {counts['ok']} of {total} ({share:.1%}), {counts['wrong']} wrong")
+    return sweeping.compare(target.run(program)(*(t.clone() for t in inputs)), expected, forms_only)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtimes", nargs="*", default=list(RUNTIMES))
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
-    parser.add_argument("--only", default="")
+    parser.add_argument("places", metavar="runtime", nargs="*", default=list(RUNTIMES))
     parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
-    parser.add_argument("--results", type=Path, default=Path("build/runtimes-opinfo.json"))
-    parser.add_argument(
-        "--unfinished", action="store_true", help="pass over what is ok in the file"
-    )
-    parser.add_argument("--xnnpack", action="store_true", help="takes ExecuTorch 4 times as long")
-    options = parser.parse_args()
-    if not options.xnnpack:
-        setup.without_delegates()
-    results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
-    options.results.parent.mkdir(exist_ok=True)
-    setup.warm_up(*map(setup.runtime_named, options.runtimes))
-
-    def runs_of(name: str) -> list[tuple[str, str]]:
-        known = results.get(name, {}) if options.unfinished else {}
-        runs = ((runtime, way) for runtime in options.runtimes for way in options.ways)
-        return [run for run in runs if known.get(" ".join(run), ["new"])[0] != "ok"]
-
-    names = [name for name in ENTRIES if re.search(options.only, name) and runs_of(name)]
-    with concurrent.futures.ProcessPoolExecutor(
-        options.jobs, multiprocessing.get_context("fork")
-    ) as pool:
-        jobs = {
-            pool.submit(measure, n, runs_of(n), options.samples, options.seed): n for n in names
-        }
-        for job in concurrent.futures.as_completed(jobs):
-            results.setdefault(jobs[job], {}).update(job.result())
-            for run, (verdict, why) in job.result().items():
-                print(f"{jobs[job]}: {run}: {verdict} {why}", flush=True)
-            options.results.write_text(json.dumps(results, indent=1), encoding="utf-8")
-    report(results)
+    options = sweeping.parse(parser, Path("build/runtimes-opinfo.json"))
+    setup.warm_up(*map(setup.runtime_named, options.places))
+    drawn = functools.partial(capture, count=options.samples, seed=options.seed)
+    names = [name for name in ENTRIES if re.search(options.only, name)]
+    sweeping.sweep(names, functools.partial(sweeping.measure, drawn, _judge), options)
 
 
 if __name__ == "__main__":

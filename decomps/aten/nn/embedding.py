@@ -21,7 +21,7 @@ from decomps.blocks.values import outside, raise_if_any, require_in_range
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas.aten.embedding import MAX, MEAN, SUM, takes_fast_path
-from metas.checks import Size, guard_or_false
+from metas.checks import Size, current_op, guard_or_false
 from metas.outputs import on_cpu
 
 
@@ -194,6 +194,8 @@ def embedding_bag_dense_backward(
     """Each index gets its share of its bag's gradient; in max mode, the winner gets it all."""
     if mode != MAX and guard_or_false(offset2bag.shape[0] != indices.shape[0]):
         raise Declined("offset2bag must name the bag of every index")
+    if current_op() is torch.ops.aten._embedding_bag_dense_backward.default and mode != MAX:
+        require_in_range("offset2bag", offset2bag, grad.shape[0] + 1)
     bag_size = bag_size[: grad.shape[0], None]
     if mode == MAX:
         winners = or_spare(maximum_indices.long(), bag_size > 0, num_weights)

@@ -1,0 +1,32 @@
+"""What stops torch's tracers before any table is asked, and the way round each."""
+
+import re
+
+_WAYS_ROUND = {
+    r"Could not guard on data-dependent expression (Eq|Ne)\(u\d+, u\d+\)": (
+        "Two sizes that depend on data are compared. Select with one mask tensor, computed once, "
+        "or state that they agree with torch._check"
+    ),
+    r"Could not extract specialized integer|builtin operator `(range|int)`": (
+        "A value from a tensor is used as a Python int. Keep it a tensor, or pass it as a constant"
+    ),
+    r"Could not guard on data-dependent|Data-dependent (branching|jump)|_is_all_true": (
+        "Python branches on the values in a tensor. Use torch.where or torch.cond; give "
+        "distributions validate_args=False"
+    ),
+    r"Data dependent operator|DataDependentOutput|returned non-Tensor": (
+        "An op returns a Python value, as torch.equal and allclose do. Use (a == b).all()"
+    ),
+    r"Dynamic shape operator": (
+        "A size depends on data. Give one_hot its num_classes; for other ops, compile with "
+        "fullgraph=True, or export"
+    ),
+}
+
+
+def note_on(error: BaseException) -> str:
+    """For an error that a trace raises with no table at all."""
+    text = "The fault is in torch's tracer, before any table is asked."
+    said = f"{type(error).__name__}: {error}"
+    way = next((way for sign, way in _WAYS_ROUND.items() if re.search(sign, said)), None)
+    return f"{text} {way}." if way else text

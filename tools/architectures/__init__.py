@@ -1,0 +1,1 @@
+"""A sweep over the architectures of transformers, timm and diffusers."""
