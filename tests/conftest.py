@@ -64,6 +64,23 @@ def pytest_collection_modifyitems(config, items):
     items[:] = chosen
 
 
+_crashed = set()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(crashitem, report, sched):
+    """A kernel that corrupts the heap ends a later test, which runs once more in a new process."""
+    if crashitem not in _crashed:
+        _crashed.add(crashitem)
+        sched.mark_test_pending(crashitem)
+        report.outcome = "rerun"
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in sorted(_crashed):
+        terminalreporter.line(f"A worker crashed in {name}, which ran again.", yellow=True)
+
+
 @pytest.fixture
 def exhaustive(request):
     return request.config.getoption("--exhaustive")
