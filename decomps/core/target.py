@@ -101,6 +101,8 @@ class Target:
 
     _prefers_products = False
     """Whether a matrix product beats a convolution with a huge kernel and a tiny result."""
+    _compares_sizes = False
+    """Whether it takes `sym_min` of dynamic sizes."""
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from decomps.core.target import Runner
 from decomps.passes import dtypes
@@ -64,6 +65,14 @@ def _ask_for_nan_by_name(draft: Draft) -> None:
             substitute(node, result)
 
 
+def _describe_scalars(draft: Draft) -> None:
+    """The importer reads their dtype from a note that nodes lack which a pass has made."""
+    for node in draft.nodes():
+        if node.target is aten._local_scalar_dense.default:
+            notes = node.all_input_nodes[0].meta
+            notes["tensor_meta"] = _extract_tensor_metadata(notes["val"], include_contiguity=False)
+
+
 class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
@@ -75,6 +84,7 @@ class Iree(Runtime):
         _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.
         dtypes.store_state_as(draft, {torch.bool: torch.int8, torch.uint8: torch.int16})
+        _describe_scalars(draft)
 
     def convert(self, program: ExportedProgram, path: Path) -> None:
         import iree.compiler

@@ -29,6 +29,7 @@ class OnnxRuntime(Runtime):
     suffix = ".onnx"
     packages = ("onnxruntime", "onnx", "onnxscript")
     modules = ("onnxruntime", "torch.onnx._internal.exporter._compat", "onnxscript.optimizer")
+    _compares_sizes = True
 
     def adapt(self, draft: Draft) -> None:
         near_identities.disguise(draft)

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from metas import checks, schemas
 from metas.checks import require
-from metas.registry import meta
+from metas.registry import composite, meta
 
 Tensors = Sequence[Tensor]
+_EMPTY = "fails to take out the writes if a list is empty, as without amsgrad"
 _LOOSE = "accepts lists that do not belong together"
 
 
@@ -40,12 +41,19 @@ def _check_step(*args: Any, **kwargs: Any) -> None:
                 checks.same_dtype(**{"self": weight, name: tensor})
 
 
-@meta("aten._fused_adam_.default", replaces=_LOOSE)
-@meta("aten._fused_adam_.tensor_lr", "aten._fused_adamw_.tensor_lr")
-@meta("aten._fused_adamw_.default", replaces=_LOOSE)
-@meta("aten._fused_sgd_", "aten._fused_adagrad_")
+def _has_an_empty_list(*lists: Tensors, **_options: Any) -> bool:
+    return not all(lists)
+
+
+@composite("aten._fused_adam_", "aten._fused_adamw_", when=_has_an_empty_list, replaces=_EMPTY)
+@composite("aten._fused_sgd_", "aten._fused_adagrad_", when=_has_an_empty_list, replaces=_EMPTY)
+@torch.no_grad()
 def step_in_place(*lists: Tensors, **options: Any) -> None:
-    _check_step(*lists, **options)
+    op = checks.current_op()
+    functional = getattr(getattr(torch.ops.aten, op._opname[:-1]), op._overloadname)
+    for tensors, results in zip(lists, functional(*lists, **options), strict=False):
+        for tensor, result in zip(tensors, results, strict=True):
+            tensor.copy_(result)
 
 
 @meta("aten._fused_adam.default", replaces=_LOOSE)
