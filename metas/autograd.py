@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from metas import schemas
-from metas.compat.dispatcher import below_autograd
+from metas.compat.dispatcher import below_autograd, by_torchs_derivative, is_transforming
 
 Formula = Callable[[Any, SimpleNamespace], Mapping[str, Tensor | None]]
 
@@ -18,6 +19,10 @@ Formula = Callable[[Any, SimpleNamespace], Mapping[str, Tensor | None]]
 def needs_gradient(*args: Any, **kwargs: Any) -> bool:
     tensors = (t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor))
     return torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+
+
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def _with_forward_sizes(grad: Any, shape: torch.Size | None) -> Any:
@@ -67,6 +72,11 @@ def kernel(
     Differentiable.__name__ = Differentiable._backward_cls.__name__ = op._opname  # type: ignore[attr-defined]
 
     def differentiable(*args: Any, **kwargs: Any) -> Any:
+        # A formula here has no rule for forward mode or `vmap`, as those of ATen have.
+        if op.namespace == "aten" and is_transforming():
+            return by_torchs_derivative(op, *args, **kwargs)
+        if any(map(_has_tangent, tree_leaves((args, kwargs)))):
+            raise NotImplementedError(f"{op} has no forward-mode derivative")
         if not needs_gradient(*args, **kwargs):
             return below_autograd(op, *args, **kwargs)
         named = schemas.bind(op, args, kwargs)

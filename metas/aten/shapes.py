@@ -135,9 +135,10 @@ def mask(call: Call) -> None:
 @validates("aten.log_sigmoid_backward")
 def buffer(call: Call) -> None:
     """The CPU kernel reads it; the others leave it empty."""
-    checks.shape("grad_output", call.grad_output, call.self.shape)
+    sizes = call.grad_output.shape  # under vmap, it alone may have a batch
+    checks.expands_to("self", call.self, sizes)
     if not checks.guard_or_false(call.buffer.numel() == 0):
-        checks.shape("buffer", call.buffer, call.self.shape)
+        checks.expands_to("buffer", call.buffer, sizes)
 
 
 @validates("aten.multi_margin_loss_backward")

@@ -71,6 +71,10 @@ def below_autograd(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
+def by_torchs_derivative(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    return op._op_dk(DispatchKey.Autograd, *args, **kwargs)
+
+
 def without_autocast(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with torch._C._DisableAutocast():
         return function(*args, **kwargs)
