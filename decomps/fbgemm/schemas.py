@@ -8,10 +8,23 @@ batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets) -> 
 batched_dense_vec_jagged_2d_mul_backward(Tensor grad_output, Tensor v, Tensor a_values, Tensor
     a_offsets) -> (Tensor, Tensor)
 batched_dense_vec_jagged_2d_mul_forward(Tensor v, Tensor a_values, Tensor a_offsets) -> Tensor
+dense_embedding_codegen_lookup_function(Tensor dev_weights, Tensor weights_offsets, Tensor
+    D_offsets, SymInt total_D, SymInt max_D, Tensor hash_size_cumsum, int total_hash_size_bits,
+    Tensor indices, Tensor offsets, int pooling_mode, Tensor? indice_weights, Tensor?
+    feature_requires_grad, int output_dtype=0, Tensor? B_offsets=None, Tensor?
+    vbe_output_offsets_feature_rank=None, Tensor? vbe_B_offsets_rank_per_feature=None, SymInt
+    max_B=-1, SymInt max_B_feature_rank=-1, SymInt vbe_output_size=-1, bool mixed_D=True) ->
+    Tensor
 dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L=None) -> (Tensor, Tensor[])
 dense_to_jagged_forward(Tensor dense, Tensor[] x_offsets, SymInt? total_L=None) -> Tensor
 expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, SymInt
     output_size) -> Tensor
+int_nbit_split_embedding_codegen_lookup_function(Tensor dev_weights, Tensor uvm_weights, Tensor
+    weights_placements, Tensor weights_offsets, Tensor weights_tys, Tensor D_offsets, SymInt
+    total_D, int max_int2_D, int max_int4_D, int max_int8_D, int max_float16_D, int max_float32_D,
+    Tensor indices, Tensor offsets, int pooling_mode, Tensor? indice_weights, int output_dtype=1,
+    Tensor? lxu_cache_weights=None, Tensor? lxu_cache_locations=None, int? row_alignment=None,
+    int? max_float8_D=0, int? fp8_exponent_bits=-1, int? fp8_exponent_bias=-1) -> Tensor
 invert_permute(Tensor permute) -> Tensor
 jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value)
     -> Tensor
@@ -56,6 +69,8 @@ jagged_to_padded_dense_forward(Tensor values, Tensor[] offsets, SymInt[] max_len
     padding_value=0.) -> Tensor
 keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices,
     SymInt batch_size, Tensor? weights=None, SymInt? selected_lengths_sum=None) -> Tensor[]
+kt_regroup_arguments(Tensor embs, str[][] keys, int[][] lengths, str[][] groups) -> (Tensor,
+    Tensor, Tensor, int[])
 lengths_range(Tensor t_in, SymInt[]? shape=None) -> Tensor
 masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length=False) ->
     (Tensor, Tensor)
@@ -71,10 +86,16 @@ permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? we
     SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)
 permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride,
     Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)
+permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor
+    out_shapes, SymInt[] out_lengths) -> Tensor[]
+permute_multi_embedding_function(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor
+    out_shapes, SymInt[] out_lengths, bool reverse=False) -> Tensor[]
 permute_pooled_embs(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor
     inv_offset_dim_list, Tensor inv_permute_list) -> Tensor
 permute_pooled_embs_auto_grad(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list,
     Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor
+regroup_keyed_tensor(Tensor[] pooled_embs, str[][] keys, int[][] lengths, str[][] groups) ->
+    Tensor[]
 segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values) -> Tensor
 stacked_jagged_1d_to_dense(Tensor values, Tensor lengths, int[] offset_per_key, int[]
     max_lengths_per_key, int padding_value) -> Tensor[]

@@ -7,6 +7,7 @@ from decomps.core.registry import decomposition
 
 
 @decomposition("fbgemm.batched_dense_vec_jagged_2d_mul", "fbgemm.dense_to_jagged", use_meta=False)
+@decomposition("fbgemm.kt_regroup_arguments", use_meta=False)
 @decomposition("fbgemm.jagged_1d_to_dense", "fbgemm.jagged_2d_to_dense", use_meta=False)
 @decomposition("fbgemm.jagged_dense_bmm", use_meta=False)
 @decomposition("fbgemm.jagged_dense_dense_elementwise_add_jagged_output", use_meta=False)
@@ -14,9 +15,11 @@ from decomps.core.registry import decomposition
 @decomposition("fbgemm.jagged_jagged_bmm", "fbgemm.jagged_softmax", use_meta=False)
 @decomposition("fbgemm.jagged_to_padded_dense", use_meta=False)
 @decomposition("fbgemm.permute_2D_sparse_data_input1D", use_meta=False)
+@decomposition("fbgemm.permute_multi_embedding", "fbgemm.regroup_keyed_tensor", use_meta=False)
+@decomposition("fbgemm.permute_multi_embedding_function", use_meta=False)
 @decomposition("fbgemm.permute_pooled_embs_auto_grad", use_meta=False)
 @decomposition("fbgemm.stacked_jagged_1d_to_dense", use_meta=False)
 @decomposition("fbgemm.stacked_jagged_2d_to_dense", use_meta=False)
 def wrapper(*args: Any, **kwargs: Any) -> Any:
-    """The leaf ops that do the work; see metas/fbgemm/composites.py."""
+    """The ops that do the work; see composites.py and regrouping.py in metas/fbgemm."""
     return by_composite(*args, **kwargs)

@@ -1,5 +1,6 @@
 """Where FBGEMM's CPU kernels are wrong, missing or undefined; see docs/differences.md."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -77,3 +78,25 @@ def _permute_by_indexing(kernel: Kernel, **a: Any) -> Any:
     everywhere = torch.arange(values.numel(), device=values.device)
     lengths, places, _ = kernel(**a | {"values": everywhere, "weights": None})
     return lengths, values.flatten()[places], None if weights is None else weights[places]
+
+
+@corrects("fbgemm::dense_embedding_codegen_lookup_function")
+def _weighted_mean_as_a_sum(kernel: Kernel, **a: Any) -> Tensor:
+    """With weights, the forward pass divides by the size of the bag, and the backward does not."""
+    if a["pooling_mode"] != 1 or a["indice_weights"] is None:
+        return kernel(**dense(a))
+    offsets, sizes = a["offsets"].tolist(), torch.ones_like(a["indice_weights"])
+    for start, end in itertools.pairwise(offsets):
+        sizes[start:end] = end - start
+    return kernel(**dense(a) | {"pooling_mode": 0, "indice_weights": a["indice_weights"] / sizes})
+
+
+@corrects("fbgemm::permute_multi_embedding_function")
+def _omitted_keys_get_no_gradient(kernel: Kernel, **a: Any) -> list[Tensor]:
+    results = kernel(**a)
+    if not a["reverse"]:
+        return results
+    kept = [torch.zeros_like(each) for each in results]
+    for tensor, _, start, _, width, _ in a["permutes"].tolist():
+        kept[tensor][:, start : start + width] = results[tensor][:, start : start + width]
+    return kept
