@@ -21,7 +21,16 @@ from decomps.core.losses import (
 )
 from decomps.core.request import Request, is_complex_view
 from decomps.frontends import aot
-from decomps.passes import assertions, bounds, cleanup, complex_pairs, dtypes, retracing, strides
+from decomps.passes import (
+    assertions,
+    bounds,
+    cleanup,
+    complex_pairs,
+    dtypes,
+    retracing,
+    sparse_pairs,
+    strides,
+)
 from decomps.passes.programs import Draft, functional
 from decomps.passes.splicing import Table, retrace
 from decomps.passes.unrolling import is_loop, unroll_loops
@@ -108,6 +117,9 @@ def _ops(program: ExportedProgram) -> list[OpOverload]:
 def _prepared(program: ExportedProgram, request: Request, max_size: int | None) -> ExportedProgram:
     program = program if max_size is None else bounds.with_own_symbols(program)
     draft = Draft(program)
+    if sparse_pairs.has_sparse_within(draft):
+        sparse_pairs.to_pairs(draft)
+        draft = Draft(program := draft.finish())
     if request.target is not None:
         # Entries choose limits and steps by the dtype, so they must see the one that will run.
         floats = dtypes.dtypes_in(draft).intersection(FLOATS)

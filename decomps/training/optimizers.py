@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import Optimizer, SparseAdam
 
 from decomps.training.errors import TrainingError
+from decomps.training.sparse_gradients import MaskedAdam
 
 Slots = dict[str, Any]
 """What an optimizer keeps for one parameter."""
@@ -38,7 +39,9 @@ def plain_group(group: Mapping[str, Any], parameters: list[Tensor]) -> dict[str,
 def twin_of(
     optimizer: Optimizer, groups: list[dict[str, Any]], state: Mapping[Tensor, Slots]
 ) -> Optimizer:
-    twin = object.__new__(type(optimizer))
+    twin: Optimizer = object.__new__(
+        MaskedAdam if type(optimizer) is SparseAdam else type(optimizer)
+    )
     vars(twin).update(vars(optimizer))
     vars(twin).pop("step", None)  # a scheduler's wrapper, which would step the original
     twin.param_groups, twin.state = groups, collections.defaultdict(dict, state)

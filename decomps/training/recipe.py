@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import SparseAdam
 from torch.utils._pytree import tree_map_only
 
 from decomps.training import generator
@@ -54,10 +55,15 @@ class Recipe:
         """It may write to `state`. The state that it returns has only what the step needs."""
         model, trained = self.objective.model, self.trained()
         persistent = model.state_dict(keep_vars=True).keys()
-        with drawing_from(state[KEY]) as drawing, standing_in(model, state, trained, watch) as own:
+        notes_rows = self.update is not None and isinstance(self.update.optimizer, SparseAdam)
+        with (
+            drawing_from(state[KEY]) as drawing,
+            standing_in(model, state, trained, watch, notes_rows) as (own, lookups),
+        ):
             with torch.enable_grad():
                 loss, outputs = self.objective(args, kwargs)
                 torch.autograd.backward(loss / self.accumulate if self.accumulate > 1 else loss)
+                lookups.hand_over()
             with torch.no_grad():
                 outputs = tree_map_only(Tensor, torch.clone, outputs)  # it may be a parameter
                 parameters = {name: own[name] for name in trained}

@@ -13,28 +13,35 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from decomps.training.errors import TrainingError
+from decomps.training.sparse_gradients import Lookups
+from decomps.training.sparse_tensors import call_on_pairs, involves_sparse, is_sparse
 from decomps.training.watching import Watch
 from decomps.verify.state import same_attributes
 
 
 def tensors_by_name(model: nn.Module) -> dict[str, Tensor]:
-    """A tied tensor has its first name alone."""
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    """A tied tensor has its first name alone. A sparse buffer is a constant, and left out."""
+    buffers = {name: t for name, t in model.named_buffers() if not is_sparse(t)}
+    return dict(model.named_parameters()) | buffers
 
 
 class _Redirection(TorchFunctionMode):
     """For the tensors that a closure or a list holds, and for what a graph cannot say."""
 
-    def __init__(self, stand_ins: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, stand_ins: Mapping[Tensor, Tensor], lookups: Lookups) -> None:
         super().__init__()
-        self._stand_ins = stand_ins
+        self._stand_ins, self._lookups = stand_ins, lookups
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map_only(
             Tensor, lambda t: self._stand_ins.get(t, t), (args, kwargs or {})
         )
+        if involves_sparse(func, args, kwargs):
+            return call_on_pairs(func, args, kwargs)
         if func in (functional.embedding, functional.embedding_bag):
-            kwargs["sparse"] = False  # the dense gradient leads to the same step
+            return self._lookups(func, args, kwargs)
+        if kwargs.get("sparse_grad"):  # of gather
+            kwargs["sparse_grad"] = False
         if func == Tensor.data.__set__:  # type: ignore[attr-defined]
             args[0].data.copy_(args[1].detach())
             return None
@@ -53,9 +60,16 @@ def _stand_in(original: Tensor, value: Tensor, is_trained: bool) -> Tensor:
 
 @contextlib.contextmanager
 def standing_in(
-    model: nn.Module, values: Mapping[str, Tensor], trained: Mapping[str, Tensor], watch: Watch
-) -> Iterator[dict[str, Tensor]]:
-    """The model has `values` for its tensors, and the gradients go to the ones yielded."""
+    model: nn.Module,
+    values: Mapping[str, Tensor],
+    trained: Mapping[str, Tensor],
+    watch: Watch,
+    notes_rows: bool,
+) -> Iterator[tuple[dict[str, Tensor], Lookups]]:
+    """The model has `values` for its tensors, and the gradients go to the ones yielded.
+
+    With `notes_rows`, they go there only when the lookups hand them over.
+    """
     originals = tensors_by_name(model)
     named = {name: _stand_in(t, values[name], name in trained) for name, t in originals.items()}
     stand_ins = {tensor: named[name] for name, tensor in originals.items()}
@@ -63,9 +77,10 @@ def standing_in(
     with same_attributes(model.modules()), _no_foreign_draws():
         for module in model.modules():
             for home in (module._parameters, module._buffers):
-                home.update({k: stand_ins[v] for k, v in home.items() if v is not None})  # type: ignore[misc]
-        with _Redirection(stand_ins):
-            yield named
+                home.update({k: stand_ins[v] for k, v in home.items() if v in stand_ins})  # type: ignore[misc]
+        lookups = Lookups(named[name] for name in trained if notes_rows)
+        with _Redirection(stand_ins, lookups):
+            yield named, lookups
         for name, before in attributes.items():
             _check_attributes(name, before, vars(model.get_submodule(name)), watch)
     for name, tensor in originals.items():

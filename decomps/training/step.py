@@ -20,6 +20,7 @@ from decomps.training.errors import TrainingError
 from decomps.training.objective import Objective, as_arguments
 from decomps.training.ports import FlatStep, flat_step
 from decomps.training.recipe import COUNT, Recipe, sum_name
+from decomps.training.sparse_tensors import is_sparse
 from decomps.training.stand_ins import tensors_by_name
 from decomps.training.states import fitted
 from decomps.training.tracing import export_step
@@ -112,9 +113,14 @@ def _check_options(model: Any, optimizer: Any, max_grad_norm: Any, accumulate: A
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     if any(map(nn.parameter.is_lazy, tensors_by_name(model).values())):
         raise TrainingError("the model has lazy parameters: run it once first")
+    if sparse := [name for name, p in model.named_parameters() if is_sparse(p)]:
+        advice = "train the values, and build the sparse tensor of them in `forward`"
+        raise TrainingError(f"the parameter {sparse[0]} is sparse: {advice}")
     if max_grad_norm is not None and not 0 < max_grad_norm <= math.inf:
         raise TrainingError(f"max_grad_norm must be positive, got {max_grad_norm}")
     if not isinstance(accumulate, int) or accumulate < 1:
         raise TrainingError(f"accumulate must be a positive integer, got {accumulate!r}")
+    if accumulate > 1 and isinstance(optimizer, torch.optim.SparseAdam):
+        raise TrainingError("SparseAdam cannot accumulate: the state keeps no rows between calls")
     if accumulate > 1 and optimizer is None:
         raise TrainingError("accumulate needs an optimizer: without one, add up the gradients")

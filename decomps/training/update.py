@@ -89,7 +89,8 @@ class Update:
     def _first_slots(self, group: dict[str, Any], name: str) -> Slots:
         slots = self.optimizer.state.get(self.trained[name], {})
         if any(value is not None for value in slots.values()):
-            return dict(slots)
+            # SGD's momentum is as sparse as the gradients were.
+            return {k: v.to_dense() if isinstance(v, Tensor) else v for k, v in slots.items()}
         try:
             slots, is_alike = optimizers.starting_slots(self.optimizer, group, self.trained[name])
         except RuntimeError as error:
