@@ -1,13 +1,15 @@
 """ATen's conversions between jagged and padded tensors, and the checks that FBGEMM's share."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace as Call
 
+import torch
 from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
 from metas.outputs import unbacked_size
-from metas.registry import meta
+from metas.registry import derivative, meta
 
 
 def check_indices(name: str, indices: Tensor, like: Tensor) -> None:
@@ -62,3 +64,19 @@ def padded_dense_to_jagged(
     return dense.new_empty(
         (given_or_unbacked("total_L", total_L), *dense.shape[len(offsets) + 1 :])
     )
+
+
+@derivative("aten._padded_dense_to_jagged_forward", saves=["offsets"], replaces="torch has none")
+def padded_dense_to_jagged_gradient(grad: Tensor, call: Call) -> dict[str, Tensor]:
+    lengths = call.dense[1 : len(call.offsets) + 1]
+    return {"dense": torch.ops.aten._jagged_to_padded_dense_forward(grad, call.offsets, lengths)}
+
+
+@derivative("aten._jagged_to_padded_dense_forward", saves=["offsets"], replaces="torch has none")
+def jagged_to_padded_dense_gradient(grad: Tensor, call: Call) -> dict[str, Tensor]:
+    """Not the op's inverse, which refuses rows that were cut. Row 0 takes that of the padding."""
+    rows, *inner = call.values
+    numbers = torch.arange(1, rows + 1, device=grad.device)
+    places = torch.ops.aten._jagged_to_padded_dense_forward(numbers, call.offsets, call.max_lengths)
+    sums = grad.new_zeros((rows + 1, *inner))
+    return {"values": sums.index_add(0, places.flatten(), grad.flatten(0, len(call.offsets)))[1:]}

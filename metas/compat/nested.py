@@ -1,0 +1,59 @@
+"""Attention on jagged tensors, which torch works out in Python before any op is dispatched."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import is_fake
+from torch.nested._internal.nested_tensor import nested_view_from_values_offsets_lengths
+
+from metas.compat.importing import after_import
+from metas.compat.patching import Undo, assign, in_turn
+
+_MODULE, _NAME = "torch.nested._internal.ops", "jagged_scaled_dot_product_attention"
+
+
+def set_jagged_attention(
+    _op: OpOverload, function: Callable[..., Any], when: Callable[..., Any]
+) -> Undo:
+    """Traced calls that pass `when` go to `function`. Torch imports its own only on first use."""
+    steps: list[Undo] = []
+
+    def replace() -> None:
+        names = vars(sys.modules[_MODULE])
+        torchs = names.get(_NAME)
+
+        def choose(query: Tensor, *args: Any, **kwargs: Any) -> Any:
+            is_ours = is_fake(query) and when(query, *args, **kwargs)
+            return (function if is_ours else torchs)(query, *args, **kwargs)  # type: ignore[misc]
+
+        steps.append(assign(names, _NAME, choose))
+
+    if _MODULE in sys.modules:
+        replace()
+    else:
+        steps.append(after_import(_MODULE, replace))
+    return lambda: in_turn(*steps)()
+
+
+def is_jagged_in(tensor: Any, dim: int) -> bool:
+    """With no gaps between its rows."""
+    return getattr(tensor, "_ragged_idx", None) == dim and tensor.lengths() is None
+
+
+def longest_row(tensor: Any) -> int | None:
+    """Known only if the tensor was made with `max_seqlen`."""
+    return tensor._maybe_max_seqlen
+
+
+def with_values(tensor: Any, values: Tensor) -> Tensor:
+    """A jagged tensor with the rows of `tensor`, in dimension 1."""
+    return nested_view_from_values_offsets_lengths(
+        values,
+        tensor.offsets(),
+        None,
+        min_seqlen=tensor._maybe_min_seqlen,
+        max_seqlen=tensor._maybe_max_seqlen,
+    )
