@@ -8,6 +8,12 @@ from decomps.verify.calls import exact_copy, is_inexact, tensors_in
 from tests.helpers import HAS_FBGEMM
 from tests.sampling import Maker, valid_calls
 
+WITHOUT_GRADIENTS = (
+    "_backward",
+    "kt_regroup_arguments",
+    "nbit_split_embedding_codegen_lookup_function",
+)
+
 
 def differentiable_calls(dtype, count):
     for name in NAMES:
@@ -15,7 +21,7 @@ def differentiable_calls(dtype, count):
         assert op in decomps.table(), name
         for each in valid_calls(op, Maker(dtype, sizes=(2, 4, 3, 5, 2)))[:count]:
             inputs = [exact_copy(t).requires_grad_(is_inexact(t)) for t in each.tensors]
-            if any(t.requires_grad for t in inputs) and not name.endswith("_backward"):
+            if any(t.requires_grad for t in inputs) and not name.endswith(WITHOUT_GRADIENTS):
                 yield each.with_tensors(inputs)
 
 

@@ -31,7 +31,7 @@ def dense_lookups(m):
         sum(rows).bit_length(),
     )
     indices, offsets = bags(m, [rows[t] for t in tables])
-    weights = m(len(indices), dtype=torch.float32).contiguous()
+    weights = m(len(indices), dtype=torch.promote_types(dtype, torch.float32)).contiguous()
     yield call(*layout, indices, offsets, SUM, weights, None)
     yield call(*layout, indices.int(), offsets.int(), MEAN, None, None)
     yield call(*layout, indices, offsets, MEAN, weights, m.ints([1, 0, 1], torch.int32))
