@@ -172,5 +172,6 @@ def _for_target(
     if found := list(obstacles(draft, request, declined)):
         raise LoweringError(*found)
     if isinstance(target, Runtime):
+        retracing.separate_sizes(draft)  # merging may have left two sizes with one source
         target.adapt(draft)
     return draft.finish()

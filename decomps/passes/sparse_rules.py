@@ -30,7 +30,7 @@ RULES: dict[str, Callable[..., Any]] = {}
 MAKERS: set[str] = set()
 """These make a sparse tensor of dense ones."""
 READERS: set[str] = set()
-"""These show the entries, so a coalesced tensor must be merged for them, once."""
+"""These need the merged entries of a coalesced tensor, which are then kept for later ops."""
 
 
 def rule(*names: str, makes: bool = False) -> Callable[[F], F]:
@@ -246,6 +246,7 @@ _ZERO_AT_ZERO = """abs asin asinh atan atanh ceil erf expm1 floor log1p relu rou
     sqrt square tan tanh trunc"""
 RULES |= {name: functools.partial(_on_values, name) for name in _LINEAR.split()}
 RULES |= {name: functools.partial(_on_merged_values, name) for name in _ZERO_AT_ZERO.split()}
+READERS.update(_ZERO_AT_ZERO.split())
 
 
 @rule("pow", "__pow__")

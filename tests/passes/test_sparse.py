@@ -265,5 +265,8 @@ def test_runs_and_trains_on(target):
 @pytest.mark.slow
 @needs("onnxruntime")
 def test_coalescing_runs_on_onnx_runtime():
-    report = decomps.check(Call(normalised), inputs(), target="onnxruntime")
+    def twice(e, w, x):
+        return normalised(e, w, x) + CASES["softmax"](e, w, x)
+
+    report = decomps.check(Call(twice), inputs(), target="onnxruntime")
     assert report.ok, report
