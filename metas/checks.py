@@ -56,6 +56,11 @@ def require(holds: Any, text: str, *values: Any, error: type[Exception] = Runtim
         torch._check_with(error, holds, lambda: prefix + text.format(*values))
 
 
+def raise_if_any(bad: Tensor, text: str) -> None:
+    """Raise at run time if any element of `bad` is true."""
+    torch.ops.aten._assert_async.msg(bad.any().logical_not(), message(text))
+
+
 def guard_or_false(condition: Any) -> bool:
     """`condition`, or False where it depends on a size that only the data can tell."""
     if isinstance(condition, bool):

@@ -11,18 +11,30 @@ from typing import Any, Literal, TypeVar
 from torch._ops import OpOverload
 
 from metas import autograd, checks, schemas
-from metas.compat import dispatcher, importing, registration, versions
+from metas.compat import dispatcher, importing, nested, registration, sparse, versions
 from metas.compat.patching import Undo
 from metas.libraries import OpLibrary
 from metas.schemas import Ops
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
-Kind = Literal["meta", "derivative", "composite", "flops", "amendment", "decomposition", "patch"]
+Kind = Literal[
+    "meta",
+    "fake rule",
+    "jagged form",
+    "derivative",
+    "composite",
+    "flops",
+    "amendment",
+    "decomposition",
+    "patch",
+]
 
 NEWER_IN_TORCH = "written for releases of torch that had none"
 _INSTALLERS: dict[Kind, Callable[..., Undo]] = {
     "meta": registration.set_meta,
+    "fake rule": sparse.add_fake_rule,
+    "jagged form": nested.set_jagged_attention,
     "amendment": registration.wrap_meta,
     "derivative": registration.set_derivative,
     "composite": registration.set_composite,
@@ -176,6 +188,16 @@ def meta(
     `fixed` holds keyword arguments of the function that are not the op's.
     """
     return _builtin("amendment" if wraps else "meta", names, _fixing(fixed), replaces)
+
+
+def fake_rule(*names: str, when: Function) -> Callable[[F], F]:
+    """Register what fake tensors give for the calls that pass `when`. Others go to the meta."""
+    return _builtin("fake rule", names, _fixing(None), None, when)
+
+
+def jagged_form(*names: str, when: Function) -> Callable[[F], F]:
+    """Register how traces compute attention on jagged tensors, for the calls that pass `when`."""
+    return _builtin("jagged form", names, _fixing(None), "torch's cannot be traced", when)
 
 
 def composite(

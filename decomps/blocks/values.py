@@ -4,14 +4,9 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import Size
+from metas.checks import Size, raise_if_any
 from metas.compat import tracing
 from metas.compat.aot import LINALG_ERROR
-
-
-def raise_if_any(bad: Tensor, text: str) -> None:
-    """Raise at run time if any element of `bad` is true."""
-    torch.ops.aten._assert_async.msg(bad.any().logical_not(), checks.message(text))
 
 
 def linalg_error_if_any(bad: Tensor, text: str) -> None:

@@ -147,6 +147,7 @@ class Kernels(TorchFunctionMode):
     # These, or their corrections, get their gradients from the ops that they call,
     # which any dispatch mode would hide.
     _TRANSPARENT = (
+        "fbgemm.dense_embedding_codegen_lookup_function",
         "fbgemm.jagged_dense_elementwise_add",
         "fbgemm.permute_2D_sparse_data",
         "fbgemm.stacked_jagged_1d_to_dense",

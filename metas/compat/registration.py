@@ -12,7 +12,7 @@ from torch._library import simple_registry
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
-from metas.compat.dispatcher import has_kernel, is_composite
+from metas.compat.dispatcher import below_autograd, has_kernel, is_composite
 from metas.compat.patching import Undo, assign, in_turn
 from metas.compat.tracing import OwnEntry
 
@@ -50,6 +50,8 @@ def _set_traced_kernel(
     A call for which `when` is false goes to the kernel that was there before.
     """
     previous: Any = op.py_kernels.get(key) or functools.partial(op._op_dk, key)
+    if key == DispatchKey.Autograd and not op.has_kernel_for_dispatch_key(key):
+        previous = functools.partial(below_autograd, op)  # to call a missing kernel would crash
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         return (function if when and when(*args, **kwargs) else previous)(*args, **kwargs)

@@ -47,7 +47,7 @@ def test_a_bad_loss(loss, cause):
     [
         (lambda _: sgd(Regression().parameters()), {}, "not the model's"),
         (torch.optim.LBFGS, {}, "LBFGS cannot be traced: it takes a closure"),
-        (torch.optim.SparseAdam, {}, "SparseAdam cannot be traced"),
+        (torch.optim.SparseAdam, {}, "SparseAdam does not support dense gradients"),
         (sgd, {"accumulate": 0}, "positive integer"),
         (sgd, {"max_grad_norm": -1}, "must be positive"),
         (lambda _: None, {"accumulate": 2}, "needs an optimizer"),
