@@ -17,6 +17,10 @@ _WAYS_ROUND = {
     r"Data dependent operator|DataDependentOutput|returned non-Tensor": (
         "An op returns a Python value, as torch.equal and allclose do. Use (a == b).all()"
     ),
+    r"nested_tensor_from_jagged does not support tracing": (
+        "Export cannot make a nested tensor. Use torch.compile, or work on the values and offsets "
+        "with aten._jagged_to_padded_dense_forward"
+    ),
     r"Dynamic shape operator": (
         "A size depends on data. Give one_hot its num_classes; for other ops, compile with "
         "fullgraph=True, or export"

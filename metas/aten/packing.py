@@ -42,9 +42,8 @@ class Packing:
         sizes = batch_sizes.to(data.device)
         sequences = torch.arange(batch, device=data.device)
         self.active = sequences < sizes[:, None]
-        fits = (sizes[0] == batch) & (sizes.sum() == self.rows)
         text = "batch_sizes must start at the size of the batch, and add up to the rows of data"
-        torch.ops.aten._assert_async.msg(fits, checks.message(text))
+        checks.raise_if_any((sizes[0] != batch) | (sizes.sum() != self.rows), text)
         places = (sizes.cumsum(0) - sizes)[:, None] + sequences
         self._places = places.masked_fill(~self.active, self.rows).flatten()
 

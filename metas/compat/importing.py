@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from metas.compat.patching import Undo
+from metas.compat.patching import Undo, assign, in_turn
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,3 +41,18 @@ def after_import(name: str, callback: Callable[[], None]) -> Undo:
     watcher = _Watcher(name, callback)
     sys.meta_path.insert(0, watcher)
     return watcher.remove
+
+
+def wrap_once_imported(module: str, name: str, wrap: Callable[[Any], Any]) -> Undo:
+    """Put `wrap(function)` in the place of a module's function, without importing the module."""
+    undos: list[Undo] = []
+
+    def apply() -> None:
+        if name in (names := vars(sys.modules[module])):
+            undos.append(assign(names, name, wrap(names[name])))
+
+    if module in sys.modules:
+        apply()
+    else:
+        undos.append(after_import(module, apply))
+    return lambda: in_turn(*undos)()

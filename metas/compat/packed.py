@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +9,7 @@ import torch
 from torch import Tensor
 
 from metas.compat import importing
-from metas.compat.patching import Undo, assign, in_turn, patched
-
-_EXPORT = "torch.export._trace"
+from metas.compat.patching import Undo, patched
 
 
 def _unless_packed(check: Callable[..., None]) -> Callable[..., None]:
@@ -52,16 +49,7 @@ def _export(export: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def patch_export() -> Undo:
-    """Export takes a second to import, so this waits until someone else has imported it."""
-    undos = []
+    def wrap(export: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(_export, export)
 
-    def apply() -> None:
-        names = vars(sys.modules[_EXPORT])
-        if original := names.get("_non_strict_export"):
-            undos.append(assign(names, "_non_strict_export", functools.partial(_export, original)))
-
-    if _EXPORT in sys.modules:
-        apply()
-    else:
-        undos.append(importing.after_import(_EXPORT, apply))
-    return lambda: in_turn(*undos)()
+    return importing.wrap_once_imported("torch.export._trace", "_non_strict_export", wrap)
