@@ -1,40 +1,234 @@
-"""Fake quantisation."""
+"""Fake quantisation, and products of quantised matrices."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import require
-from metas.registry import meta
+from metas.checks import HALVES, guard_or_false, require
+from metas.outputs import on_cpu
+from metas.registry import composite, meta, validates
 
 Pair = tuple[Tensor, Tensor]
 
-
-@meta("aten._fake_quantize_learnable_per_tensor_affine")
-@meta("aten._fake_quantize_learnable_per_channel_affine")
-def like_the_first(first: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(first)
+ZERO_POINT_OUT_OF_RANGE = "zero_point must be between quant_min and quant_max"
+TENSORWISE, ROWWISE = 0, 1
+"""The scaling recipes that the CPU has, by their numbers in `torch.nn.functional.ScalingType`."""
 
 
-@meta("aten.fake_quantize_per_tensor_affine_cachemask")
-@meta("aten.fake_quantize_per_channel_affine_cachemask")
-@meta("aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
-def fake_quantize(self: Tensor, *options: Any) -> Pair:
+def _values_and_mask(self: Tensor, quant_min: int, quant_max: int) -> Pair:
+    require(quant_min <= quant_max, "quant_min must not exceed quant_max")
     checks.kernel_dtype("self", self)
-    require(options[-2] <= options[-1], "quant_min must not exceed quant_max")
     return torch.empty_like(self), torch.empty_like(self, dtype=torch.bool)
 
 
-@meta("aten._fake_quantize_learnable_per_tensor_affine_backward")
-@meta("aten._fake_quantize_learnable_per_channel_affine_backward")
-def learnable_fake_quantize_backward(
-    grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, *_: Any
-) -> tuple[Tensor, ...]:
+def _single(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        require(tensor.numel() == 1, "{} must have one element, got {}", name, tensor.numel())
+
+
+def _first_is_single(**tensors: Tensor) -> None:
+    """For kernels that read `tensor[0]` alone."""
+    for name, tensor in tensors.items():
+        has_first = tensor.ndim > 0 and tensor.shape[0] > 0
+        require(has_first, "{} must be a vector of one element", name, error=IndexError)
+        _single(**{name: tensor[0]})
+
+
+def _one_per_channel(self: Tensor, axis: int, **vectors: Tensor) -> None:
+    channels = self.shape[checks.dimension("axis", axis, self.ndim)]
+    require(axis >= 0, "axis must not be negative, got {}", axis)
+    for name, vector in vectors.items():
+        checks.shape(name, vector, [channels])
+
+
+@meta("aten.fake_quantize_per_tensor_affine_cachemask")
+def per_tensor(self: Tensor, scale: float, zero_point: int, quant_min: int, quant_max: int) -> Pair:
+    is_within = quant_min <= zero_point <= quant_max or quant_min > quant_max
+    require(is_within, ZERO_POINT_OUT_OF_RANGE + ", got {}", zero_point)
+    return _values_and_mask(self, quant_min, quant_max)
+
+
+@meta("aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def per_tensor_with_tensors(
+    self: Tensor, scale: Tensor, zero_point: Tensor, enabled: Tensor, quant_min: int, quant_max: int
+) -> Pair:
+    _single(scale=scale, zero_point=zero_point, fake_quant_enabled=enabled)
+    return _values_and_mask(self, quant_min, quant_max)
+
+
+@meta("aten.fake_quantize_per_channel_affine_cachemask")
+def per_channel(
+    self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
+) -> Pair:
+    checks.dtype("scale", scale, (torch.float32, *([] if on_cpu(self) else [torch.bfloat16])))
+    checks.dtype("zero_point", zero_point, (torch.int32, torch.float32, torch.float16))
+    _one_per_channel(self, axis, scale=scale, zero_point=zero_point)
+    require(zero_point.is_floating_point() or scale.shape[0] > 0, "self must have a channel")
+    return _values_and_mask(self, quant_min, quant_max)
+
+
+@composite("aten.fake_quantize_per_channel_affine_cachemask_backward", replaces="fails on a symbol")
+def per_channel_backward(grad: Tensor, mask: Tensor) -> Tensor:
+    checks.dtype("mask", mask, [torch.bool])
+    require(mask.numel() == grad.numel(), "mask must have as many elements as grad")
+    return grad * mask
+
+
+@meta("aten._fake_quantize_learnable_per_tensor_affine")
+def learnable_per_tensor(
+    self: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int, *_: float
+) -> Tensor:
+    _first_is_single(scale=scale, zero_point=zero_point)
+    return _values_and_mask(self, quant_min, quant_max)[0]
+
+
+@meta("aten._fake_quantize_learnable_per_channel_affine")
+def learnable_per_channel(
+    self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, low: int, high: int, *_: float
+) -> Tensor:
+    return per_channel(self, scale, zero_point.int(), axis, low, high)[0]
+
+
+def _learnable_gradients(
+    grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int
+) -> tuple[Tensor, Tensor]:
+    """That of `self`, and an empty tensor of the dtype of them all."""
+    if self.dtype != torch.bfloat16:
+        checks.dtype("self", self, (torch.float32, torch.bfloat16))
+        checks.same_dtype(self=self, grad=grad, scale=scale, zero_point=zero_point)
     checks.shape("grad", grad, self.shape)
-    return (
-        torch.empty_like(self),
-        scale.new_empty(scale.numel()),
-        scale.new_empty(zero_point.numel()),
-    )
+    require(quant_min <= 0 <= quant_max, "the range from quant_min to quant_max must include 0")
+    return torch.empty_like(self, dtype=torch.float32), self.new_empty(0, dtype=torch.float32)
+
+
+@meta("aten._fake_quantize_learnable_per_tensor_affine_backward")
+def learnable_per_tensor_backward(
+    grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, low: int, high: int, *_: float
+) -> tuple[Tensor, ...]:
+    _first_is_single(scale=scale, zero_point=zero_point)
+    grad_self, like = _learnable_gradients(grad, self, scale, zero_point, low, high)
+    return grad_self, like.new_empty(1), like.new_empty(1)
+
+
+@meta("aten._fake_quantize_learnable_per_channel_affine_backward")
+def learnable_per_channel_backward(
+    grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, *options: Any
+) -> tuple[Tensor, ...]:
+    grad_self, like = _learnable_gradients(grad, self, scale, zero_point, *options[:2])
+    _one_per_channel(self, axis, scale=scale, zero_point=zero_point)
+    require(scale.shape[0] > 0, "self must have a channel")
+    return grad_self, like.new_empty(scale.shape), like.new_empty(scale.shape)
+
+
+def is_unused_observer(running_min: Tensor, per_row_fake_quant: bool) -> bool:
+    """The kernel gives the state of such an observer its size."""
+    return per_row_fake_quant and guard_or_false(running_min.numel() == 0)
+
+
+@meta("aten._fused_moving_avg_obs_fq_helper_functional")
+def fused_observer(
+    self: Tensor,
+    observer_on: Tensor,
+    fake_quant_on: Tensor,
+    running_min: Tensor,
+    running_max: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    averaging_const: float,
+    quant_min: int,
+    quant_max: int,
+    ch_axis: int,
+    per_row_fake_quant: bool = False,
+    symmetric_quant: bool = False,
+) -> tuple[Tensor, ...]:
+    require(ch_axis < self.ndim, "ch_axis must be below {}, got {}", self.ndim, ch_axis)
+    require(self.numel() > 0, "self must not be empty")
+    require(quant_min < quant_max, "quant_min must be below quant_max")
+    _single(observer_on=observer_on, fake_quant_on=fake_quant_on)
+    state = {"running_min": running_min, "running_max": running_max}
+    for name, tensor in state.items() if on_cpu(self) else ():
+        checks.dtype(name, tensor, [torch.float32])
+    state |= {"scale": scale, "zero_point": zero_point}
+    if is_unused_observer(running_min, per_row_fake_quant):
+        state = {name: tensor.new_empty(self.size(ch_axis)) for name, tensor in state.items()}
+    if per_row_fake_quant:
+        _one_per_channel(self, ch_axis, **state)
+        per_channel(self, state["scale"], state["zero_point"], ch_axis, quant_min, quant_max)
+    else:
+        _single(**state)
+        _first_is_single(scale=scale, zero_point=zero_point)
+    return *_values_and_mask(self, quant_min, quant_max), *map(torch.empty_like, state.values())
+
+
+@validates("aten._weight_int8pack_mm")
+def _int8_weights(call: SimpleNamespace) -> None:
+    if on_cpu(call.self):
+        checks.same_dtype(self=call.self, scales=call.scales)
+
+
+@validates("aten._convert_weight_to_int4pack_for_cpu")
+def _int4_packing(call: SimpleNamespace) -> None:
+    checks.rank("self", call.self, 2)
+    rows, columns = call.self.shape
+    require(rows % 16 == 0, "the rows of self must be a multiple of 16, got {}", rows)
+    require(columns % 2 == 0, "the columns of self must be even, got {}", columns)
+
+
+@validates("aten._weight_int4pack_mm_for_cpu")
+def _int4_weights(call: SimpleNamespace) -> None:
+    checks.rank("self", call.self, 2)
+    checks.rank("mat2", call.mat2, 2)
+    checks.one_of("qGroupSize", call.qGroupSize, (32, 64, 128, 256))
+    rows, depth = call.mat2.shape[0], call.self.shape[1]
+    require(rows % 16 == 0, "the rows of mat2 must be a multiple of 16, got {}", rows)
+    require(depth % call.qGroupSize == 0, "qGroupSize must divide the {} columns of self", depth)
+    checks.shape("mat2", call.mat2, [rows, depth // 2])
+    checks.shape("qScaleAndZeros", call.qScaleAndZeros, [depth // call.qGroupSize, rows, 2])
+    checks.same_dtype(self=call.self, qScaleAndZeros=call.qScaleAndZeros)
+
+
+def _scaled_operands(call: SimpleNamespace, error: type[Exception]) -> None:
+    checks.rank("self", call.self, 2, error=error)
+    checks.rank("mat2", call.mat2, 2, error=error)
+    columns = call.mat2.shape[1]
+    checks.shape("mat2", call.mat2, [call.self.shape[1], columns], error=error)
+    if call.bias is not None:
+        require(call.bias.numel() == columns, "bias must have {} elements", columns, error=error)
+
+
+def _scales_on_the_cpu(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor) -> None:
+    for name, matrix in {"self": self, "mat2": mat2}.items():
+        checks.dtype(name, matrix, checks.FLOAT8S, error=ValueError)
+    for name, scale in {"scale_a": scale_a, "scale_b": scale_b}.items():
+        checks.dtype(name, scale, [torch.float32], error=ValueError)
+    if not (guard_or_false(scale_a.numel() == 1) and guard_or_false(scale_b.numel() == 1)):
+        checks.shape("scale_a", scale_a, [self.shape[0], 1], error=ValueError)
+        checks.shape("scale_b", scale_b, [1, mat2.shape[1]], error=ValueError)
+
+
+@validates("aten._scaled_mm")
+def _scaled_product(call: SimpleNamespace) -> None:
+    _scaled_operands(call, RuntimeError)
+    if call.self.device.type == "cpu":
+        checks.rank("scale_b", call.scale_b, 0, 1, 2)
+        _scales_on_the_cpu(call.self, call.mat2, call.scale_a, call.scale_b)
+    if call.scale_result is not None:
+        _single(scale_result=call.scale_result)
+        checks.dtype("scale_result", call.scale_result, [torch.float32])
+
+
+@validates("aten._scaled_mm_v2")
+def _scaled_product_by_recipe(call: SimpleNamespace) -> None:
+    _scaled_operands(call, ValueError)
+    if call.self.device.type == "cpu":
+        recipes = [*call.recipe_a, *call.recipe_b]
+        is_plain = recipes in ([TENSORWISE] * 2, [ROWWISE] * 2)
+        is_plain &= len(call.scale_a) == len(call.scale_b) == 1
+        text = "the CPU takes one scale per tensor or per row, with no swizzle"
+        require(is_plain and not any([*call.swizzle_a, *call.swizzle_b]), text, error=ValueError)
+        _scales_on_the_cpu(call.self, call.mat2, call.scale_a[0], call.scale_b[0])
+        if call.bias is not None:
+            checks.dtype("bias", call.bias, (torch.float32, *HALVES), error=ValueError)
