@@ -1,6 +1,7 @@
 """Views that are not core, the copying forms of views, and writes through strides."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from decomps.blocks import bits
 from decomps.blocks.storage import (
     may_copy_a_view,
     places,
@@ -15,10 +17,13 @@ from decomps.blocks.storage import (
     require_own_storage,
     standing_for_a_view,
 )
+from decomps.blocks.values import raise_if_any
 from decomps.core.entry import Declined, stays
+from decomps.core.layout import match_layout
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import Size, require
+from metas.checks import COMPLEXES, Size, require
+from metas.outputs import infer_outputs
 
 aten = torch.ops.aten
 
@@ -40,6 +45,41 @@ def unfold(self: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
     windows = places(0, [shape[dim], size], [step, 1], self)
     read = self.index_select(dim, windows.flatten()).unflatten(dim, windows.shape)
     return standing_for_a_view(read.movedim(dim + 1, -1))
+
+
+def _reinterpreted(self: Tensor, dtype: torch.dtype) -> Tensor:
+    if self.dtype == dtype:
+        return self
+    if self.is_complex():
+        return _reinterpreted(torch.view_as_real(self).flatten(-2 if self.ndim else 0), dtype)
+    if dtype.is_complex:
+        parts = _reinterpreted(self.reshape(self.shape or 1), dtype.to_real())
+        pairs = parts.unflatten(-1, (parts.shape[-1] // 2, 2))
+        return torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
+    if self.is_floating_point() and self.itemsize != dtype.itemsize and self.itemsize > 1:
+        # Such floats are often mere storage for packed integers, whose every bit counts.
+        raise_if_any(self.isnan(), "self holds a NaN, whose bits Core ATen cannot read")
+    return bits.from_bits(bits.regrouped(bits.bits_of(self), self.itemsize, dtype.itemsize), dtype)
+
+
+@decomposition("aten.view_copy.dtype", use_meta=False)
+def copy_as_dtype(self: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same bytes, read as another dtype. If the sizes differ, so does the last dimension."""
+    expected, _ = infer_outputs(aten.view_copy.dtype, (self, dtype), {})
+    if not {self.dtype, dtype} <= {*bits.READABLE, *COMPLEXES} or sys.byteorder != "little":
+        raise Declined(f"the bits of {self.dtype} or of {dtype} have no Core ATen form")
+    result = _reinterpreted(self, dtype)
+    return match_layout(result if self.ndim else result.reshape(()), expected, [self])
+
+
+@decomposition("aten.view.dtype", use_meta=False)
+def view_as_dtype(self: Tensor, dtype: torch.dtype) -> Tensor:
+    if self.dtype == dtype:
+        return aten.alias(self)
+    expected, _ = infer_outputs(aten.view.dtype, (self, dtype), {})
+    if not may_copy_a_view():
+        raise Declined("it would become a copy, and make_fx may write to it in place")
+    return standing_for_a_view(match_layout(copy_as_dtype(self, dtype), expected, []))
 
 
 @decomposition("aten.as_strided_copy", use_meta=False, fixed={"view": aten.as_strided.default})

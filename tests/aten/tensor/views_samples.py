@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import cube
-from tests.sampling import call, opinfo, table_of
+from tests.sampling import call, opinfo, refused, samples, table_of
 
 opinfo("unfold", "aten.unfold.default")
 opinfo("as_strided_scatter", "aten.as_strided_scatter")
@@ -26,3 +26,21 @@ table_of(
         "view_as_real_copy": lambda m: [call(m(m.a, m.b, dtype=torch.complex64))],
     }
 )
+
+
+@samples("aten.view.dtype", "aten.view_copy.dtype")
+def as_another_dtype(m):
+    yield call(m(m.a, 8, finite=True), torch.int16)
+    for dtype in (torch.int32, torch.uint8, torch.int64, m.dtype):
+        yield call(m(m.a, m.b, 8, finite=True), dtype)
+    yield call(m(m.a, m.b, dtype=torch.float32), torch.int32)
+    yield call(m(dtype=torch.float64), torch.int64)
+    for dtype in (torch.float32, torch.bfloat16, torch.complex64, torch.int64, torch.int8):
+        yield call(m.index(2**14, m.a, 4, low=-(2**14), dtype=torch.int16), dtype)
+    yield call(m(m.a, m.b, dtype=torch.complex64), torch.float32)
+
+
+@refused("aten.view.dtype")
+def bytes_that_do_not_add_up(m):
+    yield "divisible", call(m(2, 3), torch.float64)
+    yield "dim", call(m(), torch.uint8)
