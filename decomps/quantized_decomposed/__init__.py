@@ -1,0 +1,1 @@
+"""The ops that PT2E quantisation puts into a graph."""
