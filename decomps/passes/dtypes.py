@@ -46,7 +46,9 @@ def _dtypes_around(node: Node) -> list[torch.dtype]:
 
 
 def _loss(old: torch.dtype, new: torch.dtype) -> str:
-    if torch.promote_types(old, new) == new:
+    if old.is_floating_point and old.itemsize == 1:
+        effect = "stay the same"
+    elif torch.promote_types(old, new) == new:
         effect = "no longer wrap around" if old in INTEGERS else "are rounded more finely"
     else:
         effect = (
@@ -63,6 +65,8 @@ def _require_fit(draft: Draft, substitutes: Substitutes) -> None:
     for node, spec in draft.inputs():
         if (value := draft.state(spec)) is not None and value.dtype in substitutes and node.users:
             cast = _cast(substitutes, value)
+            if cast.itemsize > value.itemsize:
+                continue
             is_lost = cast != value if value.dtype in INTEGERS else cast.isinf() & value.isfinite()
             if is_lost.any():
                 reason = f"it holds values that do not fit {dtype_name(cast.dtype)}"

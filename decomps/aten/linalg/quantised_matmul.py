@@ -34,7 +34,7 @@ class Packing(NamedTuple):
 
     block: int
     pairs_halves: bool
-    """Whether row i of a whole block shares its bytes with row i + block / 2, or else with i + 1."""
+    """Whether row i of a whole block shares its bytes with row i + block / 2, or with i + 1."""
 
     def parts(self, rows: Size) -> list[tuple[Size, Size, Size, bool]]:
         """The whole blocks, and the rest: first row, blocks, rows in each, and their pairing."""

@@ -31,9 +31,28 @@ def _level(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     return (x * scale.reciprocal()).round() + zero_point
 
 
+def _halves(x: Tensor) -> Pair:
+    """The leading 12 bits of a float32, and the others (Veltkamp)."""
+    spread = x * 4097.0
+    leading = spread - (spread - x)
+    return leading, x - leading
+
+
+def _fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """a b + c, rounded once to float32. Without float64, the two errors are found and added."""
+    if (wide := _wide(a)).dtype == torch.float64:
+        return (wide * b.double() + c.double()).float()
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    error = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
+    total = product + c
+    part = total - product
+    error = error + ((product - (total - part)) + (c - part))
+    return torch.where(error.abs() < 1, total + error, total)
+
+
 def _level_of_the_sum(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """round(x / scale + zero_point). The kernels fuse the product and the sum, to round once."""
-    return (_wide(x) * _wide(scale.reciprocal()) + _wide(zero_point)).float().round()
+    return _fused_multiply_add(x, scale.reciprocal(), zero_point).round()
 
 
 def _clipped(level: Tensor, quant_min: int, quant_max: int) -> Pair:
