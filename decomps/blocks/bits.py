@@ -17,8 +17,9 @@ from metas.checks import FLOAT8S, FLOATS, INTEGERS
 
 POWERS_OF_TWO = torch.float8_e8m0fnu
 """It holds the exponent of a float32, and nothing else."""
-READABLE = (*FLOATS, *FLOAT8S, POWERS_OF_TWO, *INTEGERS, torch.bool)
-READABLE += (torch.uint16, torch.uint32, torch.uint64)
+ALL_FLOAT8S = (*FLOAT8S, POWERS_OF_TWO)
+_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+READABLE = (*FLOATS, *ALL_FLOAT8S, *INTEGERS, *_UNSIGNED, torch.bool)
 
 
 class _Format(NamedTuple):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
+from decomps.blocks.bits import ALL_FLOAT8S
 from decomps.core.losses import LoweringError, Obstacle, note_loss
 from decomps.core.traits import arguments, dtype_name
 from decomps.passes.programs import Draft, is_control_flow, tensors_of
@@ -30,6 +31,8 @@ def substitutes_for(
         if kin := [d for d in kind if d in dtypes]:
             holding = [d for d in kin if torch.promote_types(d, missing) == d]
             found[missing] = holding[0] if holding else kin[-1]
+        elif missing in ALL_FLOAT8S:
+            found[missing] = torch.float32
     return found
 
 
@@ -46,7 +49,7 @@ def _dtypes_around(node: Node) -> list[torch.dtype]:
 
 
 def _loss(old: torch.dtype, new: torch.dtype) -> str:
-    if old.is_floating_point and old.itemsize == 1:
+    if old in ALL_FLOAT8S:
         effect = "stay the same"
     elif torch.promote_types(old, new) == new:
         effect = "no longer wrap around" if old in INTEGERS else "are rounded more finely"
@@ -71,6 +74,14 @@ def _require_fit(draft: Draft, substitutes: Substitutes) -> None:
             if is_lost.any():
                 reason = f"it holds values that do not fit {dtype_name(cast.dtype)}"
                 raise LoweringError(Obstacle(str(spec.target), None, reason, "Rescale them"))
+
+
+def _require_no_bits(draft: Draft, substitutes: Substitutes) -> None:
+    for node in draft.nodes():
+        if node.target in (aten.view.dtype, aten.view_copy.dtype):
+            for dtype in substitutes.keys() & _dtypes_around(node):
+                reason = f"it needs the bits of {dtype_name(dtype)}, which the target lacks"
+                raise LoweringError(Obstacle.at(node, reason, "Use a dtype that the target has"))
 
 
 def _respell(node: Node, substitutes: Substitutes) -> None:
@@ -107,6 +118,7 @@ def replace_dtypes(draft: Draft, substitutes: Substitutes) -> set[Node]:
     for old, new in substitutes.items():
         note_loss(_loss(old, new))
     _require_fit(draft, substitutes)
+    _require_no_bits(draft, substitutes)
     draft.convert_inputs(lambda tensor: _cast(substitutes, tensor))
     for node in draft.nodes():
         if node.op == "placeholder" or is_control_flow(node):

@@ -11,9 +11,7 @@ from decomps.blocks import bits
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import Table, emit
-from metas.checks import FLOAT8S
 
-_DTYPES = (*FLOAT8S, bits.POWERS_OF_TWO)
 _MOVES = """cat clone embedding flip gather index index_select lift_fresh_copy repeat
     select_scatter slice_scatter"""
 
@@ -56,13 +54,13 @@ def _store_as_bytes(draft: Draft, table: Table, missing: Collection[torch.dtype]
 
 def emulate(draft: Draft, table: Table, available: Collection[torch.dtype]) -> set[Node]:
     """Each op that gave float8 is followed by its rounding. Returns the nodes that changed."""
-    missing = dtypes.dtypes_in(draft).intersection(_DTYPES).difference(available)
+    missing = dtypes.substitutes_for(available, dtypes.dtypes_in(draft) & {*bits.ALL_FLOAT8S})
     if not missing:
         return set()
-    holders = {n: getattr(n.meta.get("val"), "dtype", None) for n in draft.nodes()}
-    holders = {node: dtype for node, dtype in holders.items() if dtype in missing}
+    results = ((node, node.meta.get("val")) for node in draft.nodes())
+    holders = {n: t.dtype for n, t in results if isinstance(t, Tensor) and t.dtype in missing}
     _store_as_bytes(draft, table, missing)
-    changed = dtypes.replace_dtypes(draft, dict.fromkeys(missing, torch.float32))
+    changed = dtypes.replace_dtypes(draft, missing)
     for node, dtype in holders.items():
         if _makes_new_values(node):
             overflow = torch.tensor(torch.inf).to(dtype).item()  # releases of torch differ in it

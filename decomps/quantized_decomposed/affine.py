@@ -97,8 +97,8 @@ def quantize_per_channel_group(
     *levels, group_size = options
     raise_if_any(input.isnan(), "input must not hold NaN")
     groups = in_groups(input, torch.atleast_1d(scales), group_size)
-    columns = (each.flatten()[:, None] for each in (scales, zero_points))
-    return quantize_per_token(groups, *columns, *levels).reshape(input.shape)
+    scales, zero_points = (each.flatten()[:, None] for each in (scales, zero_points))
+    return quantize_per_token(groups, scales, zero_points, *levels).reshape(input.shape)
 
 
 @decomposition("quantized_decomposed.dequantize_per_channel_group", upcast=False)

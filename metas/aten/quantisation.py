@@ -163,9 +163,14 @@ def fused_observer(
     return *_values_and_mask(self, quant_min, quant_max), *map(torch.empty_like, state.values())
 
 
+def _is_for_the_cpu(tensor: Tensor) -> bool:
+    """The other kernels take more. Within torch's metas, every fake tensor has the meta device."""
+    return getattr(tensor, "fake_device", tensor.device).type == "cpu"
+
+
 @validates("aten._weight_int8pack_mm")
 def _int8_weights(call: SimpleNamespace) -> None:
-    if on_cpu(call.self):
+    if _is_for_the_cpu(call.self):
         checks.same_dtype(self=call.self, scales=call.scales)
 
 
@@ -212,7 +217,7 @@ def _scales_on_the_cpu(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Ten
 @validates("aten._scaled_mm")
 def _scaled_product(call: SimpleNamespace) -> None:
     _scaled_operands(call, RuntimeError)
-    if call.self.device.type == "cpu":
+    if _is_for_the_cpu(call.self):
         checks.rank("scale_b", call.scale_b, 0, 1, 2)
         _scales_on_the_cpu(call.self, call.mat2, call.scale_a, call.scale_b)
     if call.scale_result is not None:
@@ -223,7 +228,7 @@ def _scaled_product(call: SimpleNamespace) -> None:
 @validates("aten._scaled_mm_v2")
 def _scaled_product_by_recipe(call: SimpleNamespace) -> None:
     _scaled_operands(call, ValueError)
-    if call.self.device.type == "cpu":
+    if _is_for_the_cpu(call.self):
         recipes = [*call.recipe_a, *call.recipe_b]
         is_plain = recipes in ([TENSORWISE] * 2, [ROWWISE] * 2)
         is_plain &= len(call.scale_a) == len(call.scale_b) == 1

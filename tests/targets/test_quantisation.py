@@ -121,6 +121,15 @@ def test_float8_and_bits_are_exact(runtime):
     assert_runs(runtime, exported(casts_and_views, *inputs), inputs, **EXACTLY)
 
 
+@needs("onnxruntime")
+def test_check_takes_float8_inputs_and_outputs():
+    def scaled(x):
+        return (x.float() * 1.3).to(E5M2)
+
+    report = decomps.check(scaled, (torch.randn(9).to(E4M3),), target="onnxruntime")
+    assert report.ok, str(report)
+
+
 class Products(nn.Module):
     def __init__(self):
         super().__init__()

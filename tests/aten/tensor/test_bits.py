@@ -59,6 +59,13 @@ def test_a_nan_that_may_be_packed_data_is_refused():
         lowered(stored, torch.uint8)
 
 
+@pytest.mark.slow
+def test_the_bits_of_a_dtype_that_the_target_replaces_are_refused():
+    program = exported(lambda x: x.double().view(torch.int32), torch.randn(3))
+    with pytest.raises(decomps.LoweringError, match="bits of float64"):
+        decomps.lower(program, target="iree")
+
+
 def negated_through_a_view(x):
     y = x + 1
     y.view(torch.int32)[:, 0] ^= -(2**31)
