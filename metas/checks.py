@@ -16,6 +16,7 @@ else:
 HALVES = (torch.float16, torch.bfloat16)
 FULL_FLOATS = (torch.float32, torch.float64)
 FLOATS = (*HALVES, *FULL_FLOATS)
+FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 COMPLEXES = (torch.complex64, torch.complex128)
 LAPACK_DTYPES = (*FULL_FLOATS, *COMPLEXES)
 INDICES = (torch.int32, torch.int64)

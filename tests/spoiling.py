@@ -17,8 +17,8 @@ def _spoiled(tensor):
     if tensor.ndim > 1 and tensor.numel():
         yield "wider", torch.cat([tensor, tensor[..., :1], tensor[..., :1]], -1)
     if is_inexact(tensor):
-        yield "integers", tensor.real.nan_to_num(0, 0, 0).long()
-        yield "another precision", tensor.to(torch.promote_types(tensor.dtype, torch.float64))
+        yield "integers", tensor.real.double().nan_to_num(0, 0, 0).long()
+        yield "another precision", tensor.to(torch.cdouble if tensor.is_complex() else torch.double)
     else:
         yield "floats", tensor.float()
     if tensor.dtype in (torch.int32, torch.int64):

@@ -25,7 +25,7 @@ from decomps.core.target import Target
 from decomps.frontends import aot
 from decomps.targets.catalogue import find_target
 from decomps.targets.runtime import MissingRuntime, Runtime
-from metas import schemas
+from metas import quantized_decomposed, schemas
 
 
 def _description(path: Path) -> str:
@@ -51,6 +51,8 @@ def program(path: Path) -> ExportedProgram:
     text = _description(path)
     if "torch.ops.fbgemm." in text:
         importlib.import_module("decomps.fbgemm")
+    if "torch.ops.quantized_decomposed." in text:
+        quantized_decomposed.LIBRARY.load()
     try:
         return torch.export.load(path)
     except Exception as error:

@@ -21,7 +21,16 @@ from decomps.core.losses import (
 )
 from decomps.core.request import Request, is_complex_view
 from decomps.frontends import aot
-from decomps.passes import assertions, bounds, cleanup, complex_pairs, dtypes, retracing, strides
+from decomps.passes import (
+    assertions,
+    bounds,
+    cleanup,
+    complex_pairs,
+    dtypes,
+    float8,
+    retracing,
+    strides,
+)
 from decomps.passes.programs import Draft, functional
 from decomps.passes.splicing import Table, retrace
 from decomps.passes.unrolling import is_loop, unroll_loops
@@ -137,13 +146,16 @@ def _for_target(
 ) -> ExportedProgram:
     target = request.target
     assert target is not None
+    for node in list(target.unfused(draft)) if isinstance(target, Runtime) else ():
+        if node.target not in request.keep:
+            retrace(draft, node, table, table[node.target].function)  # type: ignore[attr-defined]
     if request.unroll is not None and any(map(is_loop, draft.nodes())):
         unroll_loops(draft, table, request.unroll)
     if not target.checks and (dropped := assertions.drop_checks(draft, hints=target.ops)):
         text = f"{target.name} has no run-time checks, so these are gone: {'; '.join(dropped)}"
         note_loss(DroppedChecks(text))
     cleanup.drop_dead_code(draft)
-    _refit(draft, table, request)
+    _refit(draft, table, request, float8.emulate(draft, table, target.dtypes))
     if not (target.complex and request.has_complex_ends) and complex_pairs.has_complex(draft):
         complex_pairs.to_real(draft, table, request.has_complex_ends)
     for _ in range(_DEPTH):

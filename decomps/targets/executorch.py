@@ -1,7 +1,7 @@
 """ExecuTorch, with the XNNPACK partitioner and its own portable kernels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from decomps.core.target import Runner
 from decomps.core.traits import are_alike
@@ -18,9 +18,11 @@ from decomps.passes import strides
 from decomps.passes.programs import Draft
 from decomps.passes.signatures import writing_to_inputs
 from decomps.passes.splicing import insert, substitute
+from decomps.targets import quantised
 from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
 
 aten = torch.ops.aten
+_LINEAR_PARTS = ("linear", "addmm", "mm", "bmm", "permute", "view", "expand")
 
 
 def _equalise_ranks(draft: Draft) -> None:
@@ -61,6 +63,22 @@ def _copy_outputs_by_repeating(draft: Draft) -> None:
             node.args = (node.args[0], [1] * node.meta["val"].ndim)
 
 
+def _forget_linear_origins(draft: Draft) -> None:
+    """XNNPACK takes all that came from one linear layer for a plain product.
+
+    With a quantised weight, that is the dequantising too, which it then drops.
+    """
+    for node in draft.nodes():
+        if node.op != "call_function" or getattr(node.target, "_opname", "") in _LINEAR_PARTS:
+            continue
+        for key in ("torch_fn", "source_fn_stack"):
+            if "linear" in str(node.meta.get(key)).lower():
+                del node.meta[key]
+        if stack := node.meta.get("nn_module_stack"):
+            others = {name: at for name, at in stack.items() if "Linear" not in str(at[1])}
+            node.meta["nn_module_stack"] = others
+
+
 class ExecuTorch(Runtime):
     suffix = ".pte"
     packages = ("executorch",)
@@ -71,7 +89,11 @@ class ExecuTorch(Runtime):
         strides.make_inputs_contiguous(draft)
         _multiply_before_adding(draft)
         _equalise_ranks(draft)
+        _forget_linear_origins(draft)
         _copy_outputs_by_repeating(draft)
+
+    def unfused(self, draft: Draft) -> Iterable[Node]:
+        return quantised.unfused_by_xnnpack(draft)
 
     def lists(self, op: OpOverload) -> bool | None:
         from executorch.runtime import Runtime
@@ -126,5 +148,7 @@ class ExecuTorch(Runtime):
 
 
 TARGET = ExecuTorch(
-    "executorch", {"aten.split_with_sizes.default": has_fixed_parts}, plans_memory=True
+    "executorch",
+    {"aten.split_with_sizes.default": has_fixed_parts} | quantised.IN_XNNPACK,
+    plans_memory=True,
 )

@@ -1,7 +1,7 @@
 """ONNX Runtime on the CPU, through `torch.onnx.export`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
+from torch.fx import Node
 
 from decomps.core.losses import note_loss
 from decomps.core.target import Runner
 from decomps.passes import near_identities
 from decomps.passes.programs import Draft
+from decomps.targets import quantised
 from decomps.targets.runtime import Runtime, Wiring
 
 
@@ -35,6 +37,9 @@ class OnnxRuntime(Runtime):
         specs = draft.signature.output_specs
         if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
             note_loss(f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}")
+
+    def unfused(self, draft: Draft) -> Iterable[Node]:
+        return quantised.misfused_by_onnx_runtime(draft)
 
     def lists(self, op: OpOverload) -> bool:
         return _translations().is_registered(op)
@@ -116,4 +121,4 @@ _ALSO = {
     # The exporter transposes twice and scatters, which is far slower than joining slices.
     "aten.slice_scatter.default": lambda _x, _src, _dim, _start, _end, step: step != 1,
 }
-TARGET = OnnxRuntime("onnxruntime", _ALSO, loops=True)
+TARGET = OnnxRuntime("onnxruntime", _ALSO | quantised.IN_ONNX, loops=True)

@@ -4,7 +4,7 @@ import abc
 import importlib.metadata
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.fx import Node
 
+from decomps.blocks.bits import ALL_FLOAT8S
 from decomps.core.target import Runner, Target
 from decomps.passes.programs import Draft
 from decomps.passes.signatures import on_flat_tensors
@@ -53,9 +55,12 @@ class Runtime(Target, abc.ABC):
         self.measured_with: dict[str, str] = measured["measured_with"]
         ops = {n: s for n, s in measured["ops"].items() if _exists(n)}
         for op, accepts in (dict.fromkeys(_SIZES.split()) | dict(also)).items():
-            if accepts is None or op in ops:
+            if isinstance(accepts, Mapping):
+                ops[op] = accepts
+            elif accepts is None or op in ops:
                 ops[op] = accepts and ops[op] | {"if": accepts}
         super().__init__(ops, name=name, run=self._run, **options)
+        self.dtypes = self.dtypes.difference(ALL_FLOAT8S)
 
     def versions(self) -> dict[str, str]:
         """Of the installed packages. This raises if one is missing."""
@@ -80,6 +85,10 @@ class Runtime(Target, abc.ABC):
 
     def adapt(self, draft: Draft) -> None:
         """The last pass: it keeps the program clear of the faults of the converter."""
+
+    def unfused(self, draft: Draft) -> Iterable[Node]:
+        """The calls to lower after all: it runs them only in a pattern, or spoils the one here."""
+        return ()
 
     def lists(self, op: OpOverload) -> bool | None:
         """Whether the installed runtime claims to have `op`, or None if it cannot tell."""

@@ -38,21 +38,6 @@ WITHOUT_ENTRIES = {
     "_compute_linear_combination": [call(image, m(3, 2))],
     "batch_norm_update_stats": [call(image, None, None, 0.1)],
     "_transform_bias_rescale_qkv": [call(m(2, 3, 12), m(12), 2)],
-    "fake_quantize_per_tensor_affine_cachemask": [
-        call(channels_last, 0.1, 0, 0, n) for n in (9, -1)
-    ],
-    "fake_quantize_per_channel_affine_cachemask": [call(image, scale, zeros, 1, 0, 9)],
-    "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": [
-        call(image, scale[:1], zeros[:1], m.ints([1]), 0, 9)
-    ],
-    "_fake_quantize_learnable_per_tensor_affine": [call(image, scale[:1], scale[:1], 0, 9)],
-    "_fake_quantize_learnable_per_tensor_affine_backward": [
-        call(image, image, scale[:1], scale[:1], 0, 9)
-    ],
-    "_fake_quantize_learnable_per_channel_affine": [call(image, scale, scale, 1, 0, 9)],
-    "_fake_quantize_learnable_per_channel_affine_backward": [
-        call(image, image, scale, scale, 1, 0, 9)
-    ],
     "_pack_padded_sequence": [
         call(m(3, 2, 4), m.ints([3, 1]), False),
         call(m(2, 3), m.ints([3, 1]), True),
