@@ -7,7 +7,7 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import require
-from metas.outputs import Meta
+from metas.outputs import Meta, on_cpu
 from metas.registry import meta
 
 aten = torch.ops.aten
@@ -34,3 +34,39 @@ def normal_about(torchs: Meta, mean: Tensor, std: float = 1.0, **options: Any) -
     require(std >= 0, "std must not be negative, got {}", std)
     checks.kernel_dtype("mean", mean, checks.INEXACT)
     return mean.new_empty(mean.shape)
+
+
+@meta("aten.poisson", replaces="keeps the strides of the rates, and accepts integers")
+def poisson(self: Tensor, generator: object = None) -> Tensor:
+    checks.kernel_dtype("self", self)
+    return self.new_empty(self.shape)
+
+
+def _of_a_law(**tensors: Tensor) -> Tensor:
+    name, first = next(iter(tensors.items()))
+    checks.same_dtype(**tensors)
+    checks.kernel_dtype(name, first, checks.FULL_FLOATS if on_cpu(first) else checks.FLOATS)
+    return first.new_empty(checks.broadcast(**{n: t.shape for n, t in tensors.items()}))
+
+
+@meta("aten._standard_gamma", replaces="keeps the strides of self, and accepts integers")
+@meta("aten._sample_dirichlet")
+def gamma(self: Tensor, generator: object = None) -> Tensor:
+    return _of_a_law(self=self)
+
+
+@meta("aten.binomial")
+def binomial(count: Tensor, prob: Tensor, generator: object = None) -> Tensor:
+    checks.dtype("count", count, checks.FLOATS, error=ValueError)
+    checks.dtype("prob", prob, checks.FLOATS, error=ValueError)
+    return _of_a_law(count=count, prob=prob)
+
+
+@meta("aten._standard_gamma_grad")
+def gamma_gradient(self: Tensor, output: Tensor) -> Tensor:
+    return _of_a_law(self=self, output=output)
+
+
+@meta("aten._dirichlet_grad")
+def dirichlet_gradient(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
+    return _of_a_law(x=x, alpha=alpha, total=total)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.aten.random.draws import unit_normal, unit_uniform
 from decomps.blocks.sorting import search
 from decomps.blocks.values import raise_if_any
 from decomps.core.entry import Declined
@@ -18,20 +19,10 @@ from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, requ
 aten = torch.ops.aten
 
 
-def _uniform(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
-    """In [0, 1), with at least 24 bits."""
-    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return aten.rand(like.shape if shape is None else shape, dtype=dtype, device=like.device)
-
-
 def _open_uniform(like: Tensor) -> Tensor:
     """In (0, 1), for taking logarithms."""
-    u = _uniform(like)
+    u = unit_uniform(like)
     return u.clamp(min=torch.finfo(u.dtype).eps / 4)
-
-
-def _normal(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
-    return aten.randn(like.shape if shape is None else shape, dtype=like.dtype, device=like.device)
 
 
 @decomposition("aten.randn.default")
@@ -60,7 +51,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
     if train is False:
         return input, torch.ones_like(input, dtype=torch.bool)
     require(0 <= p <= 1, "p must be in [0, 1], got {}", p)
-    is_kept = _uniform(input) >= p
+    is_kept = unit_uniform(input) >= p
     return input * is_kept * (1 / (1 - p) if p < 1 else 0), is_kept
 
 
@@ -135,9 +126,9 @@ def bernoulli(self: Tensor, p: Tensor | float, *, generator: None = None) -> Ten
     if isinstance(p, Tensor):
         checks.kernel_dtype("p", p)
         raise_if_any(~((p >= 0) & (p <= 1)), "p must lie in [0, 1]")
-        return _uniform(p, self.shape) < p.expand(self.shape)
+        return unit_uniform(p, self.shape) < p.expand(self.shape)
     require(0 <= p <= 1, "p must lie in [0, 1], got {}", p)
-    return _uniform(self) < p
+    return unit_uniform(self) < p
 
 
 @decomposition(
@@ -152,7 +143,7 @@ def bernoulli_of_self(self: Tensor, *, generator: None = None) -> Tensor:
 def uniform(self: Tensor, low: float = 0, high: float = 1, *, generator: None = None) -> Tensor:
     """low + (high - low) u. What rounds up to `high` becomes `low`, as in the kernel."""
     require(low <= high, "from ({}) must not exceed to ({})", low, high)
-    values = (low + (high - low) * _uniform(self)).to(self.dtype)
+    values = (low + (high - low) * unit_uniform(self)).to(self.dtype)
     return torch.where(values == values.new_full((), high), low, values)
 
 
@@ -161,7 +152,7 @@ def _shifted_normal(base: Tensor, shape: Sequence[Size], mean: Any, std: Tensor 
         raise_if_any(~(std >= 0), "std must not be negative")
     else:
         require(std >= 0, "std must not be negative, got {}", std)
-    return _normal(base, shape) * std + mean
+    return unit_normal(base, shape) * std + mean
 
 
 @decomposition("aten.normal_functional", dtypes=INEXACT)
@@ -194,7 +185,7 @@ def normal_of_size(mean: float, std: float, size: Sequence[Size], **options: Any
 def log_normal(self: Tensor, mean: float = 1, std: float = 2, *, generator: None = None) -> Tensor:
     """exp(mean + std z)."""
     require(std > 0, "std must be positive, got {}", std)
-    return (mean + std * _normal(self)).exp()
+    return (mean + std * unit_normal(self)).exp()
 
 
 @decomposition("aten.exponential", dtypes=FLOATS)
@@ -230,7 +221,7 @@ def multinomial(
     if not replacement:
         return (self.log() - exponential(self).log()).topk(num_samples)[1]
     totals = self.cumsum(-1)
-    draws = _uniform(self, (*self.shape[:-1], num_samples))
+    draws = unit_uniform(self, (*self.shape[:-1], num_samples))
     return search(totals / totals[..., -1:], draws, right=True)
 
 
@@ -247,7 +238,7 @@ def rrelu(
     require(lower <= upper, "lower must not exceed upper")
     if not training:
         return torch.where(self > 0, self, self * ((lower + upper) / 2)), noise
-    slopes = torch.where(self <= 0, lower + (upper - lower) * _uniform(self), 1)
+    slopes = torch.where(self <= 0, lower + (upper - lower) * unit_uniform(self), 1)
     return self * slopes, slopes
 
 
