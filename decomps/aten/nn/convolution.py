@@ -25,12 +25,17 @@ def _cropped(tensor: Tensor, shape: Sizes) -> Tensor:
     return tensor
 
 
+def _padded_around(image: Tensor, padding: Sizes, first_dim: int) -> Tensor:
+    for dim, pad in enumerate(padding, first_dim):
+        image = image if guard_or_false(pad == 0) else padded(image, dim, pad, pad)
+    return image
+
+
 def _by_products(
     image: Tensor, weight: Tensor, stride: Sizes, padding: Sizes, dilation: Sizes, groups: Size
 ) -> Tensor:
     """Each group's weights times a matrix that has a window in each column."""
-    for dim, pad in enumerate(padding, 2):
-        image = image if guard_or_false(pad == 0) else padded(image, dim, pad, pad)
+    image = _padded_around(image, padding, 2)
     (batch, _, *sizes), (outputs, _, *kernel) = image.shape, weight.shape
     spans = zip(sizes, kernel, stride, dilation, strict=True)
     counts = [(size - gap * (taps - 1) - 1) // step + 1 for size, taps, step, gap in spans]
@@ -94,9 +99,7 @@ def _correlations(
     image: Tensor, taps: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> Tensor:
     """The weights' gradient, as one matrix product for each row of the kernel."""
-    image = image.movedim(1, -1)
-    for dim, pad in enumerate(padding, 1):
-        image = image if guard_or_false(pad == 0) else padded(image, dim, pad, pad)
+    image = _padded_around(image.movedim(1, -1), padding, 1)
     pitch = strides_in_order(image.shape[1:-1], range(len(kernel)))
     steps, gaps = ([a * b for a, b in zip(each, pitch, strict=True)] for each in (stride, dilation))
     first = places(0, [*taps.shape[2:], *kernel[1:]], [*steps, *gaps[1:]], image).flatten()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from decomps.blocks import windows
 from decomps.blocks.delegating import by_composite
-from decomps.blocks.indexing import arange, scalar
+from decomps.blocks.indexing import arange, floor_div, scalar
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
 from metas.aten.upsampling import FAULT
@@ -36,6 +36,17 @@ def _cubic(x: Tensor) -> Tensor:
     return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, outer)
 
 
+def _lanczos(x: Tensor) -> Tensor:
+    """sinc(x) sinc(x / 3)."""
+    angle = math.pi * x
+    lobes = 3 * angle.sin() * (angle / 3).sin() / (angle * angle)
+    return torch.where(x == 0, 1, torch.where(x < 3, lobes, 0))
+
+
+_KERNEL_OF_RADIUS = {1: _triangle, 2: _cubic, 3: _lanczos}
+_PIXELS = (*FULL_FLOATS, torch.uint8)
+
+
 def _antialiasing(
     radius: int, size: Size, count: Size, align_corners: bool, factor: float | None, like: Tensor
 ) -> Filter:
@@ -55,13 +66,23 @@ def _antialiasing(
         starts, (centre + radius * stretch + 0.5).long(), 2 * radius * most + 1, size
     )
     distance = ((index - centre[:, None] + 0.5) / stretch).abs()
-    weight = torch.where(index < size, (_triangle if radius == 1 else _cubic)(distance), 0)
+    weight = torch.where(index < size, _KERNEL_OF_RADIUS[radius](distance), 0)
     total = weight.sum(1, keepdim=True)
     return Filter(index, torch.where(total == 0, weight, weight / total))
 
 
-@decomposition("aten._upsample_bilinear2d_aa.default", dtypes=FULL_FLOATS, fixed={"radius": 1})
-@decomposition("aten._upsample_bicubic2d_aa.default", dtypes=FULL_FLOATS, fixed={"radius": 2})
+def _in_fixed_point(pixels: Tensor, taps: Filter) -> Tensor:
+    """Filter bytes along the last axis, with weights that are rounded to fit 16 bits."""
+    powers = (2 ** (arange(23, pixels).to(taps.weight.dtype))).round()
+    unit = torch.where(taps.weight.max() * powers + 0.5 < 2**15, powers, 1).max()
+    whole = (taps.weight.abs() * unit + 0.5).floor() * taps.weight.sign()
+    total = windows.apply(pixels.int(), [Filter(taps.index, whole.int())]) + (unit / 2).long()
+    return floor_div(total.clamp(min=0), unit.long()).clamp(max=255)
+
+
+@decomposition("aten._upsample_bilinear2d_aa.default", dtypes=_PIXELS, fixed={"radius": 1})
+@decomposition("aten._upsample_bicubic2d_aa.default", dtypes=_PIXELS, fixed={"radius": 2})
+@decomposition("aten._upsample_lanczos2d_aa.default", dtypes=_PIXELS, fixed={"radius": 3})
 def antialiased(
     self: Tensor,
     output_size: Sequence[Size],
@@ -71,18 +92,25 @@ def antialiased(
     *,
     radius: int,
 ) -> Tensor:
-    """Filter each axis in turn. The kernel passes over an axis that keeps its size."""
+    """Filter each axis in turn. The kernel passes over an axis that keeps its size.
+
+    Bytes are rounded after each axis, and their weights are worked out in float64.
+    """
+    like = self if self.is_floating_point() else self.new_empty(0, dtype=torch.float64)
     filters = []
     for size, count, factor in zip(self.shape[2:], output_size, (scales_h, scales_w), strict=True):
         if guard_or_false(size == count):
-            filters.append(Filter(arange(size, self)[:, None], self.new_ones((1, 1))))
+            filters.append(Filter(arange(size, self)[:, None], like.new_ones((1, 1))))
         else:
-            filters.append(_antialiasing(radius, size, count, align_corners, factor, self))
-    return windows.apply(self, filters)
+            filters.append(_antialiasing(radius, size, count, align_corners, factor, like))
+    if self.is_floating_point():
+        return windows.apply(self, filters)
+    return _in_fixed_point(_in_fixed_point(self, filters[1]).mT, filters[0]).mT
 
 
 @decomposition("aten._upsample_bilinear2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 1})
 @decomposition("aten._upsample_bicubic2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 2})
+@decomposition("aten._upsample_lanczos2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 3})
 def antialiased_backward(
     grad_output: Tensor,
     output_size: Sequence[Size],

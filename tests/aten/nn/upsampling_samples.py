@@ -1,7 +1,5 @@
-import torch
-
 from tests.aten.inputs import image
-from tests.sampling import call, declines, opinfo, samples
+from tests.sampling import call, opinfo, samples
 
 opinfo(
     "_upsample_bilinear2d_aa",
@@ -25,7 +23,7 @@ for axes in (1, 2, 3):
             yield call(image(m, axes), None, [2.0, 0.5, 3.0][:axes])
 
 
-for kind in ("bilinear", "bicubic"):
+for kind in ("bilinear", "bicubic", "lanczos"):
 
     @samples(f"aten._upsample_{kind}2d_aa.default", reaches=f"aten._upsample_{kind}2d_aa_backward")
     def antialiased(m):
@@ -33,12 +31,3 @@ for kind in ("bilinear", "bicubic"):
             yield call(image(m, 2, finite=True), [3, 13], align)
         yield call(m(1, 2, 9, 7, finite=True), [3, 10], False, 0.4, 1.5)
         yield call(m(1, 2, 9, 7, finite=True), [1, 7], True)
-
-
-# The kernel for bytes computes in fixed point.
-declines(
-    "no decomposition for",
-    "aten._upsample_bicubic2d_aa.default",
-    "aten._upsample_bilinear2d_aa.default",
-    dtypes=[torch.uint8],
-)
