@@ -1,0 +1,1 @@
+"""The custom ops that `torch.nn` defines in Python."""
