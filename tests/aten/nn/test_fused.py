@@ -11,7 +11,7 @@ import decomps
 from decomps.testing.modes import Lowered
 from metas.compat.versions import RELEASE
 from tests.graphs import default_table
-from tests.helpers import compiled, exported, leftovers
+from tests.helpers import compiled, leftovers
 from tests.targets.test_runtimes import assert_runs, every_runtime
 
 aten = torch.ops.aten
@@ -76,26 +76,36 @@ def test_a_resized_photograph_has_eager_s_very_bytes(mode, size):
     assert got.equal(F.interpolate(image, size, mode=mode, antialias=True))
 
 
+class Fused(nn.Module):
+    """Export would take the slow path of the layer's own `forward`."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = layer()
+        self.taps, self.bias, self.kernel = map(
+            nn.Parameter, (randn(3, 8, 2), randn(2), randn(3, 2, 2, 2))
+        )
+
+    def forward(self, x, mask, pixels):
+        weights = list(self.layer.parameters())
+        options = (8, 2, *weights[:4], True, False, 1e-5, *weights[8:], *weights[4:8], mask, 1)
+        encoded = aten._transformer_encoder_layer_fwd(x, *options)
+        image = F.interpolate(pixels / 255, (4, 9), mode="lanczos", antialias=True)
+        return (
+            torch.conv_tbc(encoded, self.taps, self.bias, 1),
+            aten.slow_conv_transpose2d(image, self.kernel, [2, 2], None, [2, 1]),
+            F.interpolate(pixels, (4, 9), mode="lanczos", antialias=True),
+        )
+
+
 @pytest.mark.slow
 @has_lanczos
 @every_runtime
 def test_on_a_runtime(runtime):
-    weights = [p.detach() for p in layer().parameters()]
-    attention, perceptron, norms = weights[:4], weights[4:8], weights[8:]
-    taps, kernel = randn(3, 8, 2), randn(3, 2, 2, 2)
-
-    def model(x, mask, pixels):
-        options = (8, 2, *attention, True, False, 1e-5, *norms, *perceptron, mask, 1)
-        image = F.interpolate(pixels / 255, (4, 9), mode="lanczos", antialias=True)
-        return (
-            torch.conv_tbc(aten._transformer_encoder_layer_fwd(x, *options), taps, taps[0, 0], 1),
-            aten.slow_conv_transpose2d(image, kernel, [2, 2], None, [2, 1]),
-            F.interpolate(pixels, (4, 9), mode="lanczos", antialias=True),
-        )
-
     def inputs(*lengths):
         return *padded(*lengths), torch.randint(256, (1, 3, 11, 6), dtype=torch.uint8)
 
+    model = Fused().requires_grad_(False)
     sizes = {0: Dim("batch", min=2, max=8), 1: Dim("length", min=2, max=16)}
-    program = exported(model, *inputs(5, 2, 4), dynamic=(sizes, sizes, None))
+    program = torch.export.export(model, inputs(5, 2, 4), dynamic_shapes=(sizes, sizes, None))
     assert_runs(runtime, program, model, inputs(5, 2, 4), inputs(7, 7, 1, 3))

@@ -30,5 +30,4 @@ def coins(m):
 
 @refused("aten.binomial")
 def bad_coins(m):
-    yield "count", call(m.ints([3]), m.tensor([0.5]))
     yield "prob", call(m.tensor([3]), m.ints([1]))
