@@ -21,6 +21,7 @@ def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
 @validates("aten._adaptive_avg_pool2d", "aten._adaptive_avg_pool3d", "aten.adaptive_max_pool2d")
 @validates("aten.adaptive_max_pool3d", "aten._softmax", "aten._log_softmax")
 @validates("aten._upsample_bicubic2d_aa_backward", "aten._upsample_bilinear2d_aa_backward")
+@validates("aten._upsample_lanczos2d_aa_backward")
 @validates("aten.bernoulli.default", "aten.celu", "aten.celu_", "aten.frac.default", "aten.frac_")
 @validates("aten.gelu", "aten.glu.default", "aten.hardshrink.default")
 @validates("aten.hardsigmoid.default", "aten.hardswish.default")
@@ -54,6 +55,7 @@ def self_is_floating(call: Call) -> None:
 @validates("aten.im2col", "aten.col2im", fixed={"also": torch.bool})
 @validates("aten._upsample_bicubic2d_aa.default", fixed={"also": torch.uint8})
 @validates("aten._upsample_bilinear2d_aa.default", fixed={"also": torch.uint8})
+@validates("aten._upsample_lanczos2d_aa.default", fixed={"also": torch.uint8})
 def self_is_inexact_or(call: Call, also: torch.dtype) -> None:
     checks.kernel_dtype("self", call.self, (*checks.INEXACT, also))
 

@@ -11,9 +11,7 @@ from metas.registry import meta
 Pair = tuple[Tensor, Tensor]
 
 
-@meta("aten._dirichlet_grad", "aten._logcumsumexp", "aten._masked_softmax")
-@meta("aten._masked_softmax_backward", "aten._sample_dirichlet", "aten._standard_gamma_grad")
-@meta("aten.binomial", "aten.glu_jvp", "aten.glu_backward_jvp")
+@meta("aten._logcumsumexp", "aten.glu_jvp", "aten.glu_backward_jvp")
 def dense_like_the_first(first: Tensor, *_: Any) -> Tensor:
     return first.new_empty(first.shape)
 

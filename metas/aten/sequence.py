@@ -1,4 +1,4 @@
-"""Packing sequences, and splitting them into heads."""
+"""Packing sequences."""
 
 import torch
 from torch import Tensor
@@ -20,10 +20,3 @@ def pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> P
     checks.dtype("lengths", lengths, (torch.int64,))
     rows, longest = (opt_in_unbacked_size() for _ in range(2))
     return input.new_empty((rows, *input.shape[2:])), lengths.new_empty(longest)
-
-
-@meta("aten._transform_bias_rescale_qkv")
-def split_heads(qkv: Tensor, qkv_bias: Tensor, num_heads: int) -> tuple[Tensor, ...]:
-    batch, length, width = qkv.shape
-    require(width % (3 * num_heads) == 0, "the width of qkv must be a multiple of 3 num_heads")
-    return tuple(qkv.new_empty((batch, num_heads, length, width // (3 * num_heads))) for _ in "qkv")

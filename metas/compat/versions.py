@@ -10,8 +10,10 @@ SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN =
 # The fake kernels of 2.11 give indices the dtype of the input.
 UNIQUE_HAS_A_META = RELEASE > (2, 11)
 
+_LANCZOS = ["aten._upsample_lanczos2d_aa.default", "aten._upsample_lanczos2d_aa_backward"]
 MISSING_OPS = {
     *(["aten._foreach_clone", "aten._foreach_mm"] if RELEASE < (2, 13) else []),
+    *(_LANCZOS if RELEASE < (2, 13) else []),
     *(["aten.cholesky"] if RELEASE > (2, 13) else []),
 }
 """This release is too old or too new for these, so their absence is no cause to warn."""

@@ -6,7 +6,7 @@ from metas import schemas
 from tests.sampling import Maker, call
 
 m = Maker()
-image, volume, scale = m(2, 4, 5, 6), m(2, 4, 5, 6, 7), m(4, low=0.5)
+image, scale = m(2, 4, 5, 6), m(4, low=0.5)
 zeros = m.ints([0] * 4, torch.int32)
 channels_last = image.contiguous(memory_format=torch.channels_last)
 WITHOUT_ENTRIES = {
@@ -23,13 +23,7 @@ WITHOUT_ENTRIES = {
     ],
     "native_batch_norm": [call(m(2, 5, 4).mT, scale, scale, None, None, True, 0.1, 1e-5)],
     "_native_batch_norm_legit.default": [call(image, scale, None, m(4), m(4), True, 0.1, 1e-5)],
-    "_dirichlet_grad": [call(scale / 3, scale, scale * 3)],
     "_logcumsumexp": [call(m(3, 2).T, 1)],
-    "_masked_softmax": [call(image, image > 0, 3, 2)],
-    "_masked_softmax_backward": [call(image, image, image > 0, 3)],
-    "_sample_dirichlet": [call(scale)],
-    "_standard_gamma_grad": [call(scale, scale)],
-    "binomial": [call(scale.ceil(), scale / 3)],
     "glu_jvp": [call(m(2), scale, scale, 0)],
     "glu_backward_jvp": [call(scale, m(2), scale, m(2), scale, 0)],
     "_add_relu.Scalar": [call(channels_last, 1)],
@@ -37,7 +31,6 @@ WITHOUT_ENTRIES = {
     "_aminmax.dim": [call(image, 1, True)],
     "_compute_linear_combination": [call(image, m(3, 2))],
     "batch_norm_update_stats": [call(image, None, None, 0.1)],
-    "_transform_bias_rescale_qkv": [call(m(2, 3, 12), m(12), 2)],
     "fake_quantize_per_tensor_affine_cachemask": [
         call(channels_last, 0.1, 0, 0, n) for n in (9, -1)
     ],
@@ -56,16 +49,6 @@ WITHOUT_ENTRIES = {
     "_pack_padded_sequence": [
         call(m(3, 2, 4), m.ints([3, 1]), False),
         call(m(2, 3), m.ints([3, 1]), True),
-    ],
-    "_slow_conv2d_forward": [call(image, m(3, 4, 2, 2), [2, 2], None, [2, 1], [1, 0])],
-    "_slow_conv2d_backward.output_mask": [
-        call(m(2, 3, 4, 5), image, m(3, 4, 2, 2), [2, 2], [1, 1], [0, 0], [True] * 3)
-    ],
-    "slow_conv3d_forward": [call(volume, m(3, 4, 2, 2, 2), [2] * 3, m(3), [1, 2, 1], [1] * 3)],
-    "slow_conv_dilated2d": [call(image[0], m(3, 4, 2, 2), [2, 2], None, [1, 1], [0, 0], [2, 1])],
-    "slow_conv_dilated3d": [call(volume, m(3, 4, 2, 2, 2), [2] * 3)],
-    "slow_conv_transpose3d": [
-        call(volume, m(4, 3, 2, 2, 2), [2] * 3, None, [2] * 3, [0] * 3, [1, 0, 1])
     ],
 }
 

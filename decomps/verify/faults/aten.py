@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_map_only
 
 from decomps.verify.reference import canonicalises, corrects
@@ -52,8 +53,16 @@ def _ignores_the_strides_of_parameters(kernel: Kernel, **a: Any) -> Any:
 
 
 @corrects("aten::_embedding_bag_per_sample_weights_backward", "aten::_ctc_loss_backward")
+@corrects("aten::_masked_softmax", "aten::conv_tbc")
 def _ignores_strides(kernel: Kernel, **a: Any) -> Any:
     return kernel(**dense(a))
+
+
+@corrects("aten::_slow_conv2d_backward", "aten::mkldnn_convolution")
+def _knows_only_memory_formats(kernel: Kernel, **a: Any) -> Any:
+    return kernel(
+        **tree_map_only(Tensor, lambda t: t.contiguous(memory_format=suggest_memory_format(t)), a)
+    )
 
 
 @corrects("aten::_ctc_loss")
