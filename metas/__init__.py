@@ -1,10 +1,11 @@
 """What an op returns, without data. Importing this package registers every meta with torch."""
 
-from metas import aten, fbgemm, quantized_decomposed, registry, transformers
+from metas import aten, fbgemm, quantized_decomposed, registry, torch_nn, transformers
 from metas.registry import Status, install, register, status, uninstall
 
 __all__ = ["Status", "install", "register", "status", "uninstall"]
 
-registry.libraries += [aten.LIBRARY, fbgemm.LIBRARY, quantized_decomposed.LIBRARY]
-registry.libraries += [transformers.LIBRARY]
+registry.libraries += [
+    package.LIBRARY for package in (aten, fbgemm, quantized_decomposed, torch_nn, transformers)
+]
 install()
