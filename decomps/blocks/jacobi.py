@@ -1,4 +1,4 @@
-"""Jacobi's plane rotations, for symmetric eigenvalues and for singular values.
+"""Jacobi's plane rotations, for Hermitian eigenvalues and for singular values.
 
 In round r, column i turns against column r - i modulo n. These pairs are disjoint, so a round is
 a few operations on the whole matrix, and n rounds, a sweep, meet every pair. A pair that is done
@@ -14,7 +14,7 @@ from torch import Tensor
 from decomps.blocks import jacobi_unrolled
 from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.loops import State, decline_unless_loopable, is_unrolled, may_loop, while_loop
-from decomps.blocks.matrices import diagonal, row_and_column
+from decomps.blocks.matrices import adjoint, diagonal, real_part, row_and_column, squared_size
 from decomps.core.entry import Declined, current_request
 from metas.checks import Size
 
@@ -24,17 +24,23 @@ _MOST_SWEEPS = 80
 class Rotations(NamedTuple):
     partner: Tensor
     tangent: Tensor
+    """With the phase of the element that it takes away."""
 
     def turn(self, matrix: Tensor) -> Tensor:
         """c x - s y, as a correction to x, which keeps small angles orthogonal (Rutishauser)."""
-        secant = (1 + self.tangent * self.tangent).sqrt()[..., None, :]
+        secant = (1 + squared_size(self.tangent)).sqrt()[..., None, :]
         sine, half = (self.tangent[..., None, :] / below for below in (secant, secant + 1))
-        return matrix - sine * (matrix.index_select(-1, self.partner) + half * matrix)
+        return matrix - sine * (matrix.index_select(-1, self.partner) + half.conj() * matrix)
 
 
 def _partners(round: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
     own = arange(matrix.shape[-1], matrix)
     return own, (round - own).remainder(scalar(matrix.shape[-1], own))
+
+
+def _for_each_column(lower: Tensor, own: Tensor, partner: Tensor) -> Tensor:
+    """The element (partner, own) of a Hermitian matrix, from that in its lower triangle."""
+    return torch.where(own < partner, lower, lower.conj()) if lower.is_complex() else lower
 
 
 def _rotations(
@@ -44,32 +50,35 @@ def _rotations(
     gap, twice = squares.index_select(-1, partner) - squares, 2 * coupling
     size = gap.abs() + twice.abs()
     gap, twice = gap / size, twice / size
-    tangent = twice / (gap.abs() + (gap * gap + twice * twice).sqrt())
+    tangent = twice / (gap.abs() + (gap * gap + squared_size(twice)).sqrt())
     tangent = torch.where((gap < 0) | ((gap == 0) & (partner < own)), -tangent, tangent)
     return Rotations(partner, torch.where(is_needed & (partner != own), tangent, 0))
 
 
-def _symmetric_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
+def _hermitian_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
     own, partner = _partners(round, matrix)
-    values, eps = diagonal(matrix), torch.finfo(matrix.dtype).eps
+    values, eps = real_part(diagonal(matrix)), torch.finfo(matrix.dtype).eps
     # Both columns of a pair read the same element, so that they agree on the angle.
     coupling = matrix[..., torch.maximum(own, partner), torch.minimum(own, partner)]
+    coupling = _for_each_column(coupling, own, partner)
     beside = (values * values.index_select(-1, partner)).abs().sqrt().clamp(min=eps)
     is_needed = (coupling.abs() > eps / 2 * beside) & (partner != own)
     rotations = _rotations(own, partner, values, coupling, is_needed)
-    turned = rotations.turn(rotations.turn(matrix).mT)
+    turned = rotations.turn(adjoint(rotations.turn(matrix)))
     row, column = row_and_column(matrix)
     turned = torch.where((row == partner) & is_needed[..., None, :], 0, turned)
-    values = values - rotations.tangent * coupling
+    values = values - real_part(rotations.tangent.conj() * coupling)
     turned = torch.where(row == column, values[..., None, :], turned)
     return is_needed, (turned, *map(rotations.turn, vectors))
 
 
 def _one_sided_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
     own, partner = _partners(round, matrix)
-    squares, eps = (matrix * matrix).sum(-2), torch.finfo(matrix.dtype).eps
-    coupling = (matrix * matrix.index_select(-1, partner)).sum(-2)
-    coupling = coupling.index_select(-1, torch.minimum(own, partner))
+    squares, eps = squared_size(matrix).sum(-2), torch.finfo(matrix.dtype).eps
+    coupling = (matrix * matrix.index_select(-1, partner).conj()).sum(-2)
+    coupling = _for_each_column(
+        coupling.index_select(-1, torch.minimum(own, partner)), own, partner
+    )
     norms = squares.sqrt()
     other = norms.index_select(-1, partner)
     # A column of mere rounding errors would shrink for ever.
@@ -104,9 +113,9 @@ def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Ten
     return while_loop(goes_on, body, (zero, zero, *state), (zero + size,))[2:]
 
 
-def diagonalise(symmetric: Tensor, *vectors: Tensor) -> State:
-    """J^T A J and each V J, for entries of at most about 1. The caller checks convergence."""
-    return _iterate(_symmetric_round, (symmetric, *vectors))
+def diagonalise(hermitian: Tensor, *vectors: Tensor) -> State:
+    """J^H A J and each V J, for entries of at most about 1. The caller checks convergence."""
+    return _iterate(_hermitian_round, (hermitian, *vectors))
 
 
 def orthogonalise(matrix: Tensor, *vectors: Tensor) -> State:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State
+from decomps.blocks.matrices import adjoint, real_part, squared_size
 
 _TIE = 1e-30
 
@@ -41,7 +42,9 @@ def _round(number: int, own: Tensor, floor: float, dtype: torch.dtype) -> _Round
 
 def _sweeps(size: int, dtype: torch.dtype) -> int:
     """Convergence is quadratic; this leaves a sweep more than any matrix in the tests needs."""
-    return size if size <= 2 else 2 * (size - 1).bit_length() + 2 + (dtype == torch.float64)
+    return (
+        size if size <= 2 else 2 * (size - 1).bit_length() + 2 + (dtype.to_real() == torch.float64)
+    )
 
 
 def rounds(size: int, dtype: torch.dtype) -> list[int]:
@@ -52,29 +55,32 @@ def rounds(size: int, dtype: torch.dtype) -> list[int]:
 def iterate(state: Sequence[Tensor], is_one_sided: bool) -> State:
     """As `jacobi.diagonalise`, or with `is_one_sided` as `jacobi.orthogonalise`."""
     *batch, _, size = state[0].shape
-    size, dtype, count = int(size), state[0].dtype, math.prod(batch)
+    size, dtype, count = int(size), state[0].dtype.to_real(), math.prod(batch)
     eps, own = torch.finfo(dtype).eps, arange(size, state[0])
     diagonal, identity = own * (size + 1), (own[:, None] == own).to(dtype)
     # Twice the coupling is negligible below `relative` times the mean of its two diagonal elements.
     relative, floor = (3 * eps, torch.finfo(dtype).tiny) if is_one_sided else (eps, eps**4)
     round_of = functools.cache(lambda number: _round(number, own, floor, dtype))
 
-    def correction(symmetric: Tensor, round: _Round) -> Tensor:
-        flat, places = symmetric.reshape(count, 1, size * size), (diagonal, *round[:2])
+    def correction(hermitian: Tensor, round: _Round) -> Tensor:
+        flat, places = hermitian.reshape(count, 1, size * size), (diagonal, *round[:2])
         first, second, coupling = (flat.index_select(2, each) for each in places)
+        if coupling.is_complex():
+            first, second = real_part(first), real_part(second)
+            coupling = torch.where(round.tie > 0, coupling, coupling.conj())
         gap, twice = second - first + round.tie, coupling + coupling
-        square, product = twice * twice, first * second
+        square, product = squared_size(twice), first * second
         bound = (product if is_one_sided else product.abs()) * relative**2 + round.floor
         tangent = twice / (gap + gap.sign() * (gap * gap + square).sqrt())
         tangent = torch.where(square > bound, tangent, 0)
-        secant = (tangent * tangent + 1).sqrt()
-        return (round.swap + identity * (tangent / (secant + 1))) * (tangent / secant)
+        secant = (squared_size(tangent) + 1).sqrt()
+        return (round.swap + identity * (tangent.conj() / (secant + 1))) * (tangent / secant)
 
     turned = [each.reshape(count, *each.shape[-2:]) for each in state]
     for number in rounds(size, dtype):
         matrix = turned[0]
-        step = correction(matrix.mT.bmm(matrix) if is_one_sided else matrix, round_of(number))
+        step = correction(adjoint(matrix).bmm(matrix) if is_one_sided else matrix, round_of(number))
         turned = [each - each.bmm(step) for each in turned]
         if not is_one_sided:
-            turned[0] = turned[0] - step.mT.bmm(turned[0])
+            turned[0] = turned[0] - adjoint(step).bmm(turned[0])
     return tuple(new.reshape(old.shape) for new, old in zip(turned, state, strict=True))

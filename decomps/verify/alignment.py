@@ -1,4 +1,4 @@
-"""Ops with several right results: ties, the signs of eigenvectors, and bases of subspaces.
+"""Ops with several right results: ties, the order of eigenvalues, signs, and bases of subspaces.
 
 Each function builds a right result from the kernel's alone. `chosen` only says which one.
 """
@@ -60,6 +60,46 @@ def _eigenvectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> None
     values, vectors = outputs
     if vectors.numel() and values.isfinite().all():
         vectors.copy_(_wide(vectors) @ _rotation(values, vectors, chosen[1]))
+
+
+def _matching(own: Tensor, chosen: Tensor) -> Tensor:
+    """For each of `chosen`, the place of one of `own`. The nearest pairs are made first."""
+    size = own.shape[-1]
+    distance = (_wide(chosen)[..., None] - _wide(own)[..., None, :]).abs()
+    index = torch.arange(size, device=own.device)
+    order = index.expand(own.shape)
+    for _ in range(size):
+        nearest = distance.flatten(-2).argmin(-1, keepdim=True)
+        order = torch.where(index == nearest // size, nearest % size, order)
+        is_taken = (index == nearest // size)[..., None] | (index == nearest % size)[..., None, :]
+        distance = distance.masked_fill(is_taken, torch.inf)
+    return order
+
+
+def _nearest_eigenvectors(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
+    """Of length 1, each within the span of those of `own` that have its value."""
+    level = _rounding_level(values)[..., None]
+    is_equal = (values[..., None] - values[..., None, :]).abs() <= level
+    inverse = torch.linalg.pinv(own.mH @ own * is_equal, rtol=1e-10, hermitian=True)
+    nearest = own @ (inverse @ (own.mH @ chosen * is_equal) * is_equal)
+    lengths = torch.linalg.vector_norm(nearest, dim=-2, keepdim=True)
+    nearest = torch.where(lengths > 0.5, nearest / lengths, own)
+    # A vector that is given twice is no basis where the kernel has found one.
+    ours, kernels = (torch.linalg.svdvals(each)[..., -1:, None] for each in (nearest, own))
+    is_poorer = (kernels > 0.01) & (ours < 64 * torch.finfo(values.dtype).eps)
+    return torch.where(is_poorer, own, nearest)
+
+
+@aligns("aten::linalg_eig", "aten::linalg_eigvals", "aten::_linalg_eigvals")
+def _order_of_eigenvalues(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> None:
+    values, *vectors = outputs
+    if not (values.numel() and values.isfinite().all()):
+        return
+    order = _matching(values, chosen[0])
+    values.copy_(values.gather(-1, order))
+    for own in vectors:
+        ordered = _wide(own).gather(-1, order[..., None, :].expand(own.shape))
+        own.copy_(_nearest_eigenvectors(values, ordered, _wide(chosen[1])))
 
 
 @aligns("aten::_linalg_svd")

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from metas import checks
+from metas.autograd import needs_gradient
 from metas.checks import Size, guard_or_false, require
 from metas.outputs import Meta, empty_in_order, on_cpu, unbacked_size
 from metas.registry import derivative, meta
@@ -94,6 +96,50 @@ def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dic
         grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
         grad_b = grad_b + pulled
     return {"self": grad_a - grad_b @ x.mH, "b": grad_b[..., 0] if is_vector else grad_b}
+
+
+def _is_complex_with_gradient(A: Tensor, *_args: Any, **_kwargs: Any) -> bool:
+    return A.is_complex() and needs_gradient(A)
+
+
+@derivative(
+    "aten._linalg_svd",
+    saves=("output",),
+    when=_is_complex_with_gradient,
+    materialize_grads=False,
+    replaces="for complex vectors, the backward reads a tensor to check the phases",
+)
+def svd_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[str, Tensor]:
+    """Of A = U S V^H. As in eager, a loss that depends on the free phases raises."""
+    (grad_u, grad_s, grad_vh), (u, s, vh) = grads, call.output
+    require(call.compute_uv, "the gradient needs compute_uv=True")
+    rank = s.shape[-1]
+    u, v = u.narrow(-1, 0, rank), vh.mH.narrow(-1, 0, rank)
+    across, down = s[..., None, :], s[..., None]
+    grad_s = torch.zeros_like(s) if grad_s is None else grad_s
+    if grad_u is None and grad_vh is None:
+        return {"A": (u * grad_s[..., None, :]) @ v.mH}
+    grad_u = torch.zeros_like(u) if grad_u is None else grad_u.narrow(-1, 0, rank)
+    grad_v = torch.zeros_like(v) if grad_vh is None else grad_vh.mH.narrow(-1, 0, rank)
+    left, right = u.mH @ grad_u, v.mH @ grad_v
+    turn_u, turn_v = left - left.mH, right - right.mH
+    phase_u, phase_v = (torch.view_as_real(t.diagonal(0, -2, -1))[..., 1] for t in (turn_u, turn_v))
+    torch.ops.aten._assert_async.msg(
+        ((phase_u + phase_v).abs() <= 0.01 * (1 + phase_v.abs())).all(),
+        checks.message("the loss depends on the phase of the singular vectors, which is free"),
+    )
+    index = torch.arange(rank, device=s.device)
+    is_diagonal = index[:, None] == index
+    gaps = torch.where(is_diagonal, 1, across * across - down * down)
+    # A loss that sees only U or only V cannot depend on their common phase.
+    sees_both = grads[0] is not None and grads[2] is not None
+    middle = grad_s[..., None] + turn_u / (2 * down) if sees_both else grad_s[..., None]
+    grad = u @ torch.where(is_diagonal, middle, (turn_u * across + down * turn_v) / gaps) @ v.mH
+    if guard_or_false(u.shape[-2] > rank) and grads[0] is not None:
+        grad = grad + ((grad_u - u @ left) / across) @ v.mH
+    if guard_or_false(v.shape[-2] > rank) and grads[2] is not None:
+        grad = grad + u @ ((grad_v - v @ right) / across).mH
+    return {"A": grad}
 
 
 @meta("aten._compute_linear_combination")

@@ -1,4 +1,4 @@
-"""Eigenvalues of real symmetric matrices, singular values, and least squares."""
+"""Eigenvalues of Hermitian matrices, singular values, and least squares."""
 
 import torch
 from torch import Tensor
@@ -10,14 +10,19 @@ from decomps.blocks.matrices import (
     binary_scale,
     column_norms,
     diagonal,
+    from_lower,
     identity,
+    in_any_part,
+    is_not_finite,
     orientation,
+    real_part,
     row_and_column,
+    take_columns,
     with_batch_of,
 )
 from decomps.blocks.values import linalg_error_if_any, read_size
 from decomps.core.registry import decomposition
-from metas.checks import FULL_FLOATS, LAPACK_DTYPES, guard_or_false
+from metas.checks import LAPACK_DTYPES, guard_or_false
 from metas.outputs import on_cpu
 
 aten = torch.ops.aten
@@ -25,7 +30,9 @@ Triple = tuple[Tensor, Tensor, Tensor]
 
 
 def _scaled(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    linalg_error_if_any(~matrix.isfinite(), "failed to converge: the input has non-finite values")
+    linalg_error_if_any(
+        is_not_finite(matrix), "failed to converge: the input has non-finite values"
+    )
     scale = binary_scale(matrix, -2, -1)
     return matrix / scale, scale[..., 0]
 
@@ -39,52 +46,49 @@ def _require_diagonal(matrix: Tensor, bound: Tensor) -> None:
     )
 
 
-def _columns(matrix: Tensor, order: Tensor) -> Tensor:
-    return matrix.gather(-1, order[..., None, :].expand(matrix.shape))
-
-
-@decomposition("aten._linalg_eigh", dtypes=FULL_FLOATS)
+@decomposition("aten._linalg_eigh", dtypes=LAPACK_DTYPES)
 def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     """Jacobi rotations on the named triangle. The signs of the vectors are not LAPACK's."""
     size = A.shape[-1]
     jacobi.decline_unless_iterable(size, A.dtype)
     if guard_or_false(A.numel() == 0):
-        return diagonal(A), A if compute_v else A.new_empty(0)
-    (row, column), lower = row_and_column(A), A if UPLO.upper() == "L" else A.mT
-    symmetric, scale = _scaled(torch.where(row >= column, lower, lower.mT))
-    turned, *vectors = jacobi.diagonalise(symmetric, *[identity(A, size, size)] * compute_v)
+        return real_part(diagonal(A)), A if compute_v else A.new_empty(0)
+    is_lower = UPLO.upper() == "L"
+    hermitian, scale = _scaled(from_lower(A if is_lower else adjoint(A)))
+    turned, *vectors = jacobi.diagonalise(hermitian, *[identity(A, size, size)] * compute_v)
     _require_diagonal(turned, turned.abs().amax((-2, -1), keepdim=True))
-    values, order = diagonal(turned).sort(-1)
+    values, order = real_part(diagonal(turned)).sort(-1)
     if not compute_v:
         return values * scale, A.new_empty(0)
-    ordered = _columns(vectors[0], order)
-    return values * scale, ordered * orientation(ordered)
+    ordered = take_columns(vectors[0], order)
+    return values * scale, ordered * orientation(ordered, 0 if is_lower else -1)
 
 
 def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:
     size = a.shape[-1]
     # As in LAPACK, an infinity gives NaN, so that a loss scaler can see the overflow.
-    overflows = a.isinf().any(-1, keepdim=True).any(-2, keepdim=True)
-    scaled, scale = _scaled(torch.where(a.isinf(), 0, a))
+    is_infinite = in_any_part(torch.isinf, a)
+    overflows = is_infinite.any(-1, keepdim=True).any(-2, keepdim=True)
+    scaled, scale = _scaled(torch.where(is_infinite, 0, a))
     scale = torch.where(overflows[..., 0], torch.nan, scale)
     turned, *right = jacobi.orthogonalise(scaled, *[identity(a, size, size)] * compute_uv)
     values, order = column_norms(turned)[..., 0, :].sort(-1, descending=True)
-    turned, lengths = _columns(turned, order), values[..., None, :]
+    turned, lengths = take_columns(turned, order), values[..., None, :]
     # This Gram matrix is only a check. The rounding errors of its sums grow with the height.
-    height = scalar(a.shape[-2], a).sqrt()
+    height = scalar(a.shape[-2], values).sqrt()
     longer = torch.maximum(lengths, lengths.mT) * lengths[..., :1]
-    _require_diagonal(turned.mT @ turned, longer * height.clamp(min=4) / 4)
+    _require_diagonal(adjoint(turned) @ turned, longer * height.clamp(min=4) / 4)
     if not compute_uv:
         return a.new_empty(0), values * scale, a.new_empty(0)
     # Dividing the columns by their norms would give no basis where the rank falls short.
     left, r = aten.linalg_qr(turned, "complete" if full_matrices else "reduced")
-    vectors = _columns(right[0], order)
-    vectors = torch.where(diagonal(r)[..., None, :] < 0, -vectors, vectors)
+    vectors = take_columns(right[0], order)
+    vectors = torch.where(real_part(diagonal(r))[..., None, :] < 0, -vectors, vectors)
     left, vectors = (torch.where(overflows, torch.nan, t) for t in (left, vectors))
     return left, values * scale, vectors
 
 
-@decomposition("aten._linalg_svd", dtypes=FULL_FLOATS)
+@decomposition("aten._linalg_svd", dtypes=LAPACK_DTYPES)
 def svd(
     A: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None
 ) -> Triple:
@@ -95,15 +99,15 @@ def svd(
     jacobi.decline_unless_iterable(rank, A.dtype)
     if guard_or_false(A.numel() == 0):
         u, v = (identity(A, n, n if full_matrices else rank) for n in (rows, columns))
-        values = diagonal(A)
+        values = real_part(diagonal(A))
     else:
-        u, values, v = _tall_svd(A.mT if is_wide else A, full_matrices, compute_uv)
+        u, values, v = _tall_svd(adjoint(A) if is_wide else A, full_matrices, compute_uv)
         u, v = (v, u) if is_wide else (u, v)
     if not compute_uv:
         return A.new_empty(0), values, A.new_empty(0)
-    signs = orientation(v.narrow(-1, 0, rank))
+    signs = orientation((u if is_wide and A.is_complex() else v).narrow(-1, 0, rank))
     u, v = (t * torch.constant_pad_nd(signs, (0, t.shape[-1] - rank), 1) for t in (u, v))
-    return u, values, v.mT
+    return u, values, adjoint(v)
 
 
 def _inverses(values: Tensor, absolute: Tensor | float, relative: Tensor) -> Tensor:

@@ -7,7 +7,15 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
-from decomps.blocks.matrices import diagonal, first_failure, identity, row_and_column, with_batch_of
+from decomps.blocks.matrices import (
+    diagonal,
+    first_failure,
+    identity,
+    pivot_size,
+    row_and_column,
+    swapped,
+    with_batch_of,
+)
 from decomps.blocks.values import linalg_error_if_any, outside, raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, require
@@ -16,20 +24,11 @@ from metas.outputs import on_cpu
 aten = torch.ops.aten
 
 
-def _swapped(row: Tensor, k: Step, other: Tensor) -> Tensor:
-    return torch.where(row == k, other, torch.where(row == other, k, row))
-
-
-def _pivot_size(column: Tensor) -> Tensor:
-    """LAPACK compares complex numbers by |re| + |im|."""
-    return torch.view_as_real(column).abs().sum(-1) if column.is_complex() else column.abs()
-
-
 def _eliminate(pivoting: bool, k: Step, a: Tensor, pivots: Tensor) -> State:
     row, column = row_and_column(a)
     if pivoting:
-        chosen = torch.where(row >= k, _pivot_size(slice_at(a, k, -1)), -1).argmax(-2, keepdim=True)
-        a = a.gather(-2, _swapped(row, k, chosen).expand(a.shape))
+        chosen = torch.where(row >= k, pivot_size(slice_at(a, k, -1)), -1).argmax(-2, keepdim=True)
+        a = a.gather(-2, swapped(row, k, chosen).expand(a.shape))
         pivots = torch.where(arange(pivots.shape[-1], a) == k, chosen[..., 0], pivots)
     top, below = slice_at(a, k, -2), slice_at(a, k, -1)
     pivot = slice_at(top, k, -1)
@@ -55,7 +54,7 @@ def lu_factor_ex(
 
 
 def _swap(k: Step, order: Tensor, pivots: Tensor) -> State:
-    source = _swapped(arange(order.shape[-1], order), k, slice_at(pivots, k, -1))
+    source = swapped(arange(order.shape[-1], order), k, slice_at(pivots, k, -1))
     return (order.gather(-1, source),)
 
 

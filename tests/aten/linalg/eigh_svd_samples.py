@@ -1,7 +1,7 @@
 import torch
 
 from tests.aten.inputs import definite, matrix, regular
-from tests.sampling import call, declines, opinfo, samples
+from tests.sampling import call, opinfo, samples
 
 opinfo("linalg.svdvals", "aten._linalg_svd")
 opinfo("linalg.eigvalsh", "aten._linalg_eigh")
@@ -41,6 +41,3 @@ def lstsq(m):
                 yield call(regular(m, 2, *shape), matrix(m, 2, shape[0], *sides), driver=driver)
     if m.device == "cpu":
         yield call(regular(m, 6, 3), matrix(m, 6, 2), 0.5, driver="gelsd")
-
-
-declines("no decomposition for", "aten._linalg_eigh", "aten._linalg_svd", dtypes=[torch.complex64])

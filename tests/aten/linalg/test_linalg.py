@@ -1,11 +1,13 @@
 """Residuals on hard matrices beside LAPACK's, failures, and loops."""
 
+import functools
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import linalg
+from torch._dispatch.python import enable_python_dispatcher
 
 import decomps
 from decomps.blocks import jacobi, jacobi_unrolled
@@ -17,25 +19,38 @@ from tests.helpers import assert_same_step, compiled, leftovers
 BATCH = 12
 
 
-def with_singular_values(values, rows):
-    u, v = (linalg.qr(torch.randn(BATCH, n, len(values)).double())[0] for n in (rows, len(values)))
-    return u * values @ v.mT
+def widened(a):
+    return a.to(torch.promote_types(a.dtype, torch.float64))
+
+
+def normal(rows, columns, dtype):
+    return widened(
+        torch.randn(BATCH, rows, columns, dtype=torch.cfloat if dtype.is_complex else None)
+    )
+
+
+def with_singular_values(values, rows, dtype=torch.float64):
+    u, v = (linalg.qr(normal(n, len(values), dtype))[0] for n in (rows, len(values)))
+    return u * values @ v.mH
 
 
 def hard_matrices(kind, rows, columns, dtype):
-    limits, random = torch.finfo(dtype), torch.randn(BATCH, rows, columns).double()
+    limits, random = torch.finfo(dtype), normal(rows, columns, dtype)
     ladder = torch.linspace(0, 1, columns).double()
+    with_values = functools.partial(with_singular_values, rows=rows, dtype=dtype)
     return {
         "random": lambda: random,
-        "ill-conditioned": lambda: with_singular_values((30 * limits.eps) ** ladder, rows),
-        "rank-deficient": lambda: with_singular_values((ladder < 0.5).double(), rows),
-        "repeated": lambda: with_singular_values(1 + (ladder < 0.5).double(), rows),
-        "nearly repeated": lambda: with_singular_values(1 + 8 * limits.eps * ladder, rows),
+        "ill-conditioned": lambda: with_values((30 * limits.eps) ** ladder),
+        "rank-deficient": lambda: with_values((ladder < 0.5).double()),
+        "repeated": lambda: with_values(1 + (ladder < 0.5).double()),
+        "nearly repeated": lambda: with_values(1 + 8 * limits.eps * ladder),
         "graded columns": lambda: random * 1e-12**ladder,
         "graded rows": lambda: random * 1e-12 ** torch.linspace(1, 0, rows)[:, None],
         "huge": lambda: random * limits.max**0.8,
         "tiny": lambda: random * limits.tiny**0.7,
-        "whole": lambda: random.round(),
+        "whole": lambda: (
+            random.real.round() + (1j * random.imag.round() if dtype.is_complex else 0)
+        ),
     }[kind]()
 
 
@@ -45,18 +60,22 @@ def relative(difference, *scales):
 
 
 def from_orthogonal(q):
-    return relative(q.mT @ q - torch.eye(q.shape[-1]))
+    return relative(q.mH @ q - torch.eye(q.shape[-1]))
 
 
 def symmetric(a):
-    u, values, _ = linalg.svd(a.double())
-    return (u * (values * (-1) ** torch.arange(a.shape[-1]))[:, None] @ u.mT).to(a.dtype)
+    u, values, _ = linalg.svd(widened(a))
+    return (u * (values * (-1) ** torch.arange(a.shape[-1]))[:, None] @ u.mH).to(a.dtype)
 
 
-def definite(a):
-    u, values, _ = linalg.svd(a.double())
+def definite(a, signs=1):
+    u, values, _ = linalg.svd(widened(a))
     values = values + 100 * torch.finfo(a.dtype).eps * values[:, :1] + torch.finfo(a.dtype).tiny
-    return (u * values[:, None] @ u.mT).to(a.dtype)
+    return (u * (values * signs)[:, None] @ u.mH).to(a.dtype)
+
+
+def indefinite(a):
+    return definite(a, (-1) ** torch.arange(a.shape[-1]))
 
 
 def ones(a):
@@ -70,13 +89,21 @@ PROBLEMS = {
         False,
         definite,
         lambda a: [linalg.cholesky(a)],
-        lambda a, lo: [relative(lo @ lo.mT - a, a)],
+        lambda a, lo: [relative(lo @ lo.mH - a, a)],
     ),
     "solve": (
         False,
         definite,
         lambda a: [linalg.solve(a.flip(-1), ones(a))],
         lambda a, x: [relative(a.flip(-1) @ x - 1, a, x)],
+    ),
+    "ldl": (
+        False,
+        indefinite,
+        lambda a: [
+            linalg.ldl_solve(*linalg.ldl_factor(a, hermitian=True), ones(a), hermitian=True)
+        ],
+        lambda a, x: [relative(a @ x - 1, a, x)],
     ),
     "inv": (
         False,
@@ -120,7 +147,7 @@ def residual_ratios(name, size, dtype, unroll=None):
     rows = size + 3 * (takes_tall and size % 2)
     a = torch.cat([prepare(hard_matrices(k, rows, size, dtype).to(dtype)) for k in KINDS])
     ours, theirs = (
-        zip(*(t.double().split(BATCH) for t in (a, *results)), strict=True)
+        zip(*(widened(t).split(BATCH) for t in (a, *results)), strict=True)
         for results in (lowered(op, a, unroll=unroll), op(a))
     )
     floor = torch.finfo(dtype).eps / 2
@@ -141,10 +168,71 @@ def test_residuals_are_within_ten_times_lapack_s(name, size, unroll, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["eigh", "svd", "ldl"])
+@pytest.mark.parametrize(("size", "unroll"), [(2, None), (4, None), (7, None)])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
+def test_complex_residuals_are_within_ten_times_lapack_s(name, size, unroll, dtype):
+    ratios = residual_ratios(name, size, dtype, unroll)
+    assert {key: ratio for key, ratio in ratios.items() if not ratio <= 10} == {}
+
+
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        lambda a: linalg.eigh(a[:3]).eigenvectors,
+        lambda a: linalg.eigh(a[:3], "U").eigenvectors,
+        lambda a: linalg.svd(a, False).U,
+        lambda a: linalg.svd(a.mT, False).U,
+    ],
+    ids=["lower", "upper", "tall", "wide"],
+)
+def test_complex_vectors_are_lapack_s_but_for_their_signs(vectors):
+    a = torch.randn(4, 3, dtype=torch.complex128)
+    torch.testing.assert_close(lowered(vectors, a) ** 2, vectors(a) ** 2)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 3, 2), (2, 3)])
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda u, s, vh: s,
+        lambda u, s, vh: u[..., :2].abs(),
+        lambda u, s, vh: vh[..., :2, :].abs(),
+        lambda u, s, vh: u[..., :2] * s[..., None, :].log() @ vh[..., :2, :],
+    ],
+    ids=["s", "u", "vh", "all"],
+)
+def test_the_traced_gradient_of_a_complex_svd(loss, full, shape):
+    def step(a):
+        return loss(*linalg.svd(a, full))
+
+    def as_traced(a):
+        with enable_python_dispatcher():
+            result = linalg.svd(a, full)
+        assert result.S.grad_fn.name() == "_linalg_svd"
+        return loss(*result)
+
+    a = torch.randn(shape, dtype=torch.complex128, requires_grad=True)
+    assert_same_step(as_traced, step, [a])
+
+
+def test_a_loss_that_depends_on_the_phase_of_singular_vectors_raises():
+    def loss(a):
+        return linalg.svd(a).U.imag.sum()
+
+    a = torch.randn(2, 2, dtype=torch.complex128, requires_grad=True)
+    for run in (loss, compiled(loss)[0]):
+        with pytest.raises(RuntimeError, match=r"phase|e\^\{i phi"):
+            run(a).backward()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rank-deficient", "repeated", "huge", "tiny"])
 @pytest.mark.parametrize("wide", [False, True])
-def test_the_shortest_solution(kind, wide):
-    a = hard_matrices(kind, 9, 6, torch.float64)
+@pytest.mark.parametrize(("rank", "dtype"), [(6, torch.float64), (3, torch.complex128)], ids=str)
+def test_the_shortest_solution(kind, wide, rank, dtype):
+    a = hard_matrices(kind, rank + 3, rank, dtype)
     a = a.mT if wide else a
     for op in (
         lambda a: linalg.pinv(a, rtol=1e-10),
