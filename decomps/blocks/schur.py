@@ -127,10 +127,13 @@ def _last_place(mask: Tensor) -> Tensor:
 
 def _shift(blocks: Blocks, first: Tensor, last: Tensor, sweeps: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalue of the last block that is nearer to its corner, as `Roots` gives it."""
-    found = roots(Blocks(*(each.gather(-1, last) for each in blocks)))
+    corner = Blocks(*(each.gather(-1, last) for each in blocks))
+    found = roots(corner)
     c, is_at_the_end = blocks.c.abs(), sweeps % (2 * _PATIENCE) == 0
     at_the_start, at_the_end = following(c), c
     if not blocks.c.is_complex():
+        # LAPACK breaks a tie towards the larger one.
+        found = found._replace(near=torch.where(corner.a == corner.d, found.far, found.near))
         at_the_start, at_the_end = at_the_start + following(at_the_start), c + previous(c)
     place = torch.where(is_at_the_end, last, first)
     size = torch.where(is_at_the_end, at_the_end, at_the_start).gather(-1, place)

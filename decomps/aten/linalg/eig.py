@@ -91,14 +91,16 @@ def _rotation(blocks: schur.Blocks, roots: schur.Roots) -> Tensor:
     return torch.where(index[:, None] == index, middle[..., None], below - adjoint(below))
 
 
-def _substitute(step: Step, x: Tensor, t: Tensor, values: Tensor) -> State:
+def _substitute(step: Step, x: Tensor, t: Tensor, values: Tensor, noise: Tensor) -> State:
     """One row of every eigenvector of T. A column shrinks where a division would make it grow."""
     k, (row, column) = (t.shape[-1] - 2) - step, row_and_column(t)
     total = (slice_at(t, k, -2).mT * x).sum(-2, keepdim=True)
     gap = values - slice_at(values, k, -1)
-    # Equal eigenvalues are moved apart by a rounding error.
+    # Equal eigenvalues are moved apart. Mere noise between them would make their vectors parallel.
     least = (torch.finfo(t.dtype).eps * values.abs()).clamp(min=schur.negligible(t.dtype))
-    gap = torch.where(gap.abs() < least, -least, gap)
+    is_equal = gap.abs() < least
+    total = torch.where(is_equal & (total.abs() <= noise), 0, total)
+    gap = torch.where(is_equal, -least, gap)
     larger = torch.maximum(total.abs(), gap.abs())
     solved = torch.where(row == k, total / larger * phase(gap).conj(), x * (gap.abs() / larger))
     return (torch.where(column > k, solved, x),)
@@ -147,7 +149,9 @@ def eig(self: Tensor) -> tuple[Tensor, Tensor]:
     roots = schur.roots(blocks)
     values, rotation = _values(blocks, roots), _rotation(blocks, roots)
     t = adjoint(rotation) @ form.t.to(values.dtype) @ rotation
-    (x,) = for_loop(size - 1, _substitute, [identity(t, size, size)], [t, values[..., None, :]])
+    across = values[..., None, :]
+    noise = torch.finfo(t.dtype).eps * across.abs().amax(-1, keepdim=True)
+    (x,) = for_loop(size - 1, _substitute, [identity(t, size, size)], [t, across, noise])
     vectors = form.basis[0].to(values.dtype) @ (rotation @ x)
     vectors = _normalised(vectors, values, is_real=not self.is_complex())
     return values * form.scale, torch.where(form.scale.isnan()[..., None], torch.nan, vectors)

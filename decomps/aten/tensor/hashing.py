@@ -9,6 +9,7 @@ from torch import Tensor
 from decomps.blocks.scans import scan
 from decomps.blocks.signs import is_negative
 from decomps.blocks.values import raise_if_any
+from decomps.core.entry import Declined, current_request
 from decomps.core.registry import decomposition
 from metas.aten.reduction import reduced_dims, reduced_shape
 from metas.checks import guard_or_false
@@ -36,6 +37,8 @@ def hash_tensor(
     self: Tensor, dim: Sequence[int] = (), *, keepdim: bool = False, mode: int = 0
 ) -> Tensor:
     """Of the elements as int64 or float64. A NaN raises, since its sign and payload would count."""
+    if (target := current_request().target) and torch.uint64 not in target.dtypes:
+        raise Declined(f"a hash is a uint64, which {target.name} lacks")
     dims = reduced_dims(self, dim)
     kept = [d for d in range(self.ndim) if d not in dims]
     shape = reduced_shape(self, dims, keepdim)

@@ -108,6 +108,16 @@ def test_balancing_gives_lapack_s_order_and_accuracy(size, dtype):
         assert_close(eigvals(kinds[kind]), linalg.eigvals(kinds[kind]), rtol=1e-9, atol=0)
 
 
+def test_a_tie_between_shifts_goes_as_in_lapack():
+    a = torch.tensor([[0, 1, 0, 0], [1, 0, 0.01, 0], [0, -0.01, 0, 1], [0, 0, 1, 0]]).double()
+    assert_close(eigvals(a), linalg.eigvals(a))
+
+
+def test_noise_between_equal_eigenvalues_leaves_their_vectors_apart():
+    a = torch.tensor([[0, 1e-8, 1], [0, 0, 1], [0, 0, 2]])
+    assert linalg.svdvals(eig(a)[1])[-1] > 0.1
+
+
 def test_small_eigenvalues_survive_beside_large_ones():
     for a in (torch.tensor([1e20, 1e-20, 1]).diag(), torch.tensor([[1, 1e30], [1e-30, 2]])):
         assert_close(eigvals(a), linalg.eigvals(a.double()).cfloat(), rtol=1e-6, atol=0)
