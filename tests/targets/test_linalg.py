@@ -25,6 +25,16 @@ def test_the_qr_iteration_runs_in_onnx_s_loops():
     assert_runs("onnxruntime", program, spectrum, *batches)
 
 
+def test_a_complex_eigh_of_a_dynamic_size_lowers_to_real_pairs():
+    def function(a):
+        return linalg.eigvalsh(torch.complex(a, a.cos()))
+
+    size, a = Dim("size", min=3, max=20), randn(2, 4, 4)
+    program = exported(function, randn(2, 5, 5), dynamic=({1: size, 2: size},))
+    lowered = decomps.lower(program, target="onnxruntime")
+    torch.testing.assert_close(lowered.module()(a), function(a))
+
+
 @needs("onnxruntime")
 def test_the_hash_is_exact_on_onnx_runtime():
     def hashes(x):
@@ -42,7 +52,7 @@ def test_small_matrices_need_no_loop(runtime):
         hermitian = linalg.eigvalsh(torch.complex(a, b))
         return pivots, linalg.ldl_solve(factors, pivots, b), values.real, values.imag, hermitian
 
-    inputs = torch.tensor([[[0.0, -2], [3, 1]], [[1, 2], [3, 9]]]), randn(2, 2, 2)
+    inputs = torch.tensor([[[0.0, -2], [3, 1]], [[1, 2], [3, 7]]]), randn(2, 2, 2)
     assert_runs(runtime, exported(function, *inputs), function, inputs)
 
 

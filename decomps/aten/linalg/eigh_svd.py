@@ -57,11 +57,12 @@ def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Te
     hermitian, scale = _scaled(from_lower(A if is_lower else adjoint(A)))
     turned, *vectors = jacobi.diagonalise(hermitian, *[identity(A, size, size)] * compute_v)
     _require_diagonal(turned, turned.abs().amax((-2, -1), keepdim=True))
-    values, order = real_part(diagonal(turned)).sort(-1)
+    # Scaled first, as IREE cannot gather from a strided view such as the real part.
+    values, order = (real_part(diagonal(turned)) * scale).sort(-1)
     if not compute_v:
-        return values * scale, A.new_empty(0)
+        return values, A.new_empty(0)
     ordered = take_columns(vectors[0], order)
-    return values * scale, ordered * orientation(ordered, 0 if is_lower else -1)
+    return values, ordered * orientation(ordered, 0 if is_lower else -1)
 
 
 def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:

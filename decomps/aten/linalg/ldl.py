@@ -68,8 +68,8 @@ def _eliminate(hermitian: bool, k: Step, done: Tensor, pivots: Tensor) -> State:
     a = permuted(a, swapped(column, end, chosen))
     x, y = slice_at(a, k, -1), take_columns(a, end)
     top, corner = slice_at(x, k, -2), y.gather(-2, end[..., None])
-    side = x.gather(-2, end[..., None])
-    u, v = _solve_block(top, side, _mirrored(side, hermitian), corner, x, y)
+    side = slice_at(y, k, -2)
+    u, v = _solve_block(top, _mirrored(side, hermitian), side, corner, x, y)
     u = torch.where(is_block[..., None], u, torch.where(top == 0, x, x / top))
     rest = a - u * _mirrored(x, hermitian).mT
     rest = torch.where(is_block[..., None], rest - v * _mirrored(y, hermitian).mT, rest)
