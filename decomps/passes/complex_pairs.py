@@ -1,5 +1,6 @@
 """Turning each complex tensor of a program into a pair of real ones."""
 
+import dataclasses
 import operator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from decomps.blocks.pairs import Pair
 from decomps.core import registry
-from decomps.core.entry import Declined
+from decomps.core.entry import Declined, Entry, recording_declines
 from decomps.core.losses import LoweringError, Obstacle, note_loss
 from decomps.core.traits import arguments
 from decomps.passes import strides
@@ -135,6 +136,10 @@ class _Conversion:
     def _break_down(self, node: Node) -> None:
         """An op without a rule goes by its entry, to ops that have one."""
         entry = registry.entries().get(node.target)  # type: ignore[call-overload]
+        if entry and isinstance(asked := self.table.get(node.target), Entry):
+            # A backend without loops must get none from here either.
+            request = dataclasses.replace(entry.request, unroll=asked.request.unroll)
+            entry = dataclasses.replace(entry, request=request)
 
         def decompose(*args: Any, **kwargs: Any) -> Any:
             if entry is None or (result := entry(*args, **kwargs)) is NotImplemented:
@@ -142,10 +147,12 @@ class _Conversion:
             return result
 
         try:
-            retrace(self.draft, node, self.table, decompose)
+            with recording_declines() as declined:
+                retrace(self.draft, node, self.table, decompose)
         except Declined:
+            reason = ": ".join(["it has no form on real pairs", *declined.values()])
             advice = "Compute this step on the real and imaginary parts"
-            raise LoweringError(Obstacle.at(node, "it has no form on real pairs", advice)) from None
+            raise LoweringError(Obstacle.at(node, reason, advice)) from None
 
 
 def _settled(result: Any, like: Node | None) -> Any:

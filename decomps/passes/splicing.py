@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.core.layout import match_layout
+from decomps.core.traits import are_alike
 from decomps.passes.programs import Draft
 
 Table = Mapping[Any, Callable[..., Any]]
@@ -45,6 +46,15 @@ def insert(draft: Draft, before: Node, op: Callable[..., Any], *args: Any, **kwa
     return node
 
 
+def _read_sizes_for_strides(graph: Graph) -> None:
+    """The tracer may take a size from a stride that equals it, and no runtime has strides."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sym_stride.int):
+        source: Any = node.args[0]
+        for dim, size in enumerate(source.meta["val"].shape):
+            if are_alike([size], [node.meta["val"]]):
+                node.target, node.args = torch.ops.aten.sym_size.int, (source, dim)
+
+
 def emit(
     draft: Draft, before: Node, table: Table, function: Callable[..., Any], *arguments: Any
 ) -> Any:
@@ -64,6 +74,7 @@ def emit(
         # Two nodes may share a fake value, and the tracer would take them for one.
         fakes = tree_map_only(Tensor, Tensor.detach, [each.meta["val"] for each in inputs])
         body = make_fx(call, table)(*fakes)
+    _read_sizes_for_strides(body.graph)
     owner = before.graph.owning_module
     for node in body.graph.find_nodes(op="get_attr"):
         names = (f"spliced_{i}" for i in itertools.count())

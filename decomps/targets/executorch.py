@@ -128,3 +128,4 @@ class ExecuTorch(Runtime):
 TARGET = ExecuTorch(
     "executorch", {"aten.split_with_sizes.default": has_fixed_parts}, plans_memory=True
 )
+TARGET.dtypes -= {torch.uint64}

@@ -62,7 +62,8 @@ class OnnxRuntime(Runtime):
 
         def run(*inputs: Tensor) -> list[Tensor]:
             feed = dict(zip(names, map(_as_array, inputs), strict=True))
-            return [torch.as_tensor(each) for each in session.run(None, feed)]
+            # The runtime's uint64 is another type of NumPy's than the one that torch knows.
+            return [torch.as_tensor(each.view(each.dtype.name)) for each in session.run(None, feed)]
 
         return run
 

@@ -59,7 +59,7 @@ def test_lower_and_check_take_a_target_s_file(source, tmp_path):
 
 
 def test_a_refusal_leaves_the_old_file(tmp_path):
-    torch.export.save(exported(torch.linalg.eigvals, torch.eye(2)), tmp_path / "model.pt2")
+    torch.export.save(exported(torch.linalg.eigvals, torch.eye(3)), tmp_path / "model.pt2")
     (output := tmp_path / "out.pt2").write_bytes(b"precious")
     result = run("lower", tmp_path / "model.pt2", "--target", "minimal", "-o", output)
     assert (result.exit_code, output.read_bytes()) == (1, b"precious")

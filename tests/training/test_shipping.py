@@ -155,14 +155,14 @@ def test_an_input_with_the_name_of_a_parameter(tmp_path):
 
 
 def test_a_failure_leaves_the_folder_as_it_was(tmp_path):
-    pytest.importorskip("onnxruntime")
-    (tmp_path / "step.onnx").write_text("old")
+    pytest.importorskip("executorch")
+    (tmp_path / "step.pte").write_text("old")
     model = Formula(lambda m, x: m.a(x) * torch.linalg.eigvals(x[:4]).abs(), **layers())
     with pytest.raises(decomps.LoweringError, match="eig"):
-        decomps.training_step(model, pairs()[0]).save(tmp_path, "onnxruntime")
+        decomps.training_step(model, pairs()[0]).save(tmp_path, "executorch")
     with pytest.raises(decomps.TrainingError, match="minimal has no file format"):
         decomps.training_step(*regression()).save(tmp_path, "minimal")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"step.onnx": "old"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"step.pte": "old"}
 
 
 def command(*arguments):
