@@ -152,3 +152,4 @@ TARGET = ExecuTorch(
     {"aten.split_with_sizes.default": has_fixed_parts} | quantised.IN_XNNPACK,
     plans_memory=True,
 )
+TARGET.dtypes -= {torch.uint64}
