@@ -1,0 +1,1 @@
+"""Torchvision's detection ops. Their entries are there once the user has imported torchvision."""
