@@ -2,7 +2,8 @@
 
 Images have the shape (N, P', Q', H, W, C), and results (boxes, P, Q, C). P' and Q' are 1 where all
 bins read the same plane, and P and Q where each has its own. `image` gives each box's place in N.
-A bin's weights are a product of one factor for each axis.
+A bin's weights are a product of one factor for each axis. Boxes stay in the first dimension,
+as ExecuTorch cannot order strides that hold a size from data.
 
 A bin with a known number of taps is a few gathers. A window whose size only the data tell takes a
 loop over the pixels of all windows, so the work follows the areas of the boxes. Where no loop may
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, scalar, take_rows
+from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, scalar
 from decomps.blocks.loops import State, for_loop, halvings, may_loop
 from decomps.blocks.segments import last_started, offsets_of
 from decomps.blocks.windows import Filter
@@ -57,6 +58,10 @@ def _table(tensor: Tensor) -> Tensor:
     return pad(tensor.flatten(0, -2), 0, 0, 1)
 
 
+def _read(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
+
+
 def _origins(image: Tensor, shape: Sequence[Size]) -> Tensor:
     """The row at which each bin's plane starts."""
     _, rows, columns, height, width, _ = shape
@@ -67,11 +72,12 @@ def _origins(image: Tensor, shape: Sequence[Size]) -> Tensor:
 def _taps(image: Tensor, shape: Sequence[Size], ys: Filter, xs: Filter) -> Iterator[State]:
     """Rows of the table and their weights, for one tap along y at a time, to spare memory."""
     height, width = shape[3:5]
-    origins, x = _origins(image, shape)[..., None], xs.index[:, None]
-    for tap in range(ys.index.shape[2]):
-        y, weight = (part[:, :, tap, None, None] for part in ys)
-        rows = or_spare(origins + y * width + x, (y < height) & (x < width), math.prod(shape[:-1]))
-        yield rows.flatten(), (weight * xs.weight[:, None])[..., None]
+    y, y_weight = (part[..., None, None] for part in ys)
+    x, x_weight = (part[:, None, None] for part in xs)
+    rows = _origins(image, shape)[:, :, None, :, None] + y * width + x
+    rows = or_spare(rows, (y < height) & (x < width), math.prod(shape[:-1]))
+    weights = (y_weight * x_weight)[..., None]
+    return ((rows[:, :, tap], weights[:, :, tap]) for tap in range(y.shape[2]))
 
 
 class _Links(NamedTuple):
@@ -150,35 +156,29 @@ def _sum_by_products(
 ) -> Tensor:
     """Two matrix products for each row of bins.
 
-    A product would spread a value that is not finite over all results, so those are traced apart,
-    and give NaN wherever a window holds one.
+    A product would spread a value that is not finite over all results. So those are marked in
+    channels of their own, and give NaN wherever they have a weight.
     """
-    batch, rows, columns, height, width, channels = shape
+    is_finite = source.isfinite()
+    values = torch.cat([torch.where(is_finite, source, 0), (~is_finite).to(source.dtype)], -1)
+    (batch, rows, columns, height, width, depth), channels = shape, values.shape[-1]
     boxes, bin_columns = xs.weight.shape[:2]
     is_own = (image[:, None] == arange(batch, image)).to(source.dtype)
-
-    def products(values: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
-        along_x = along_x.view(boxes, columns, bin_columns // columns, width)
-        parts = []
-        for row in range(along_y.shape[1]):
-            left = (is_own[:, :, None] * along_y[:, row, None]).flatten(1)
-            if to_pixels:
-                bins = values[:, row].unflatten(1, along_x.shape[1:3])
-                parts.append(left.t() @ (along_x.mT @ bins).flatten(1))
-            else:
-                planes = values[:, row % rows].transpose(1, 2).flatten(2).flatten(0, 1)
-                lines = (left @ planes).view(boxes, columns, width, channels)
-                parts.append((along_x @ lines).flatten(1, 2))
-        if not to_pixels:
-            return torch.stack(parts, 1)
-        whole = torch.stack(parts) if rows > 1 else sum(parts[1:], parts[0])
-        return whole.view(rows, batch, height, columns, width, channels).permute(1, 0, 3, 2, 4, 5)
-
-    is_finite = source.isfinite()
-    covers = (ys.windows.covering(height), xs.windows.covering(width))
-    spoiled = products(*(flags.to(source.dtype) for flags in (~is_finite, *covers)))
-    sums = products(torch.where(is_finite, source, 0), ys.weight, xs.weight)
-    return torch.where(spoiled > 0, math.nan, sums)
+    along_y = (is_own[:, None, :, None] * ys.weight[:, :, None]).flatten(2).unbind(1)
+    along_x = xs.weight.view(boxes, columns, bin_columns // columns, width)
+    if to_pixels:
+        bins = values.unflatten(2, along_x.shape[1:3]).unbind(1)
+        parts = [
+            y.t() @ (along_x.mT @ row).flatten(1) for y, row in zip(along_y, bins, strict=True)
+        ]
+        sums = torch.stack(parts) if rows > 1 else sum(parts[1:], parts[0])
+        sums = sums.view(rows, batch, height, columns, width, channels).permute(1, 0, 3, 2, 4, 5)
+    else:
+        planes = values.permute(1, 0, 3, 2, 4, 5).flatten(3).flatten(1, 2).unbind(0)
+        lines = (y @ planes[row % rows] for row, y in enumerate(along_y))
+        parts = [along_x @ line.view(boxes, columns, width, channels) for line in lines]
+        sums = torch.stack(parts, 1).flatten(2, 3)
+    return torch.where(sums[..., depth:] > 0, math.nan, sums[..., :depth])
 
 
 def _sum_over_bands(
@@ -200,8 +200,7 @@ def weighted_sums(images: Tensor, image: Tensor, axes: Axes) -> Tensor:
         return _sum_over_bands(images, image, images.shape, axes, to_pixels=False)
     table = _table(images)
     parts = (
-        (table.index_select(0, rows).view(*weight.shape[:-1], table.shape[1]) * weight).sum(3)
-        for rows, weight in _taps(image, images.shape, ys, xs)
+        (_read(table, rows) * weight).sum(3) for rows, weight in _taps(image, images.shape, ys, xs)
     )
     return sum(parts, next(parts))
 
@@ -214,7 +213,9 @@ def weighted_sums_transposed(
     if not (isinstance(ys, Filter) and isinstance(xs, Filter)):
         return _sum_over_bands(grad, image, shape, axes, to_pixels=True)
     parts = (
-        add_rows(math.prod(shape[:-1]), rows, (grad[:, :, :, None] * weight).flatten(0, 3))
+        add_rows(
+            math.prod(shape[:-1]), rows.flatten(), (grad[:, :, :, None] * weight).flatten(0, 3)
+        )
         for rows, weight in _taps(image, shape, ys, xs)
     )
     return sum(parts, next(parts)).view(shape)
@@ -280,16 +281,16 @@ def _maxima_by_doubling(images: Tensor, image: Tensor, ys: Windows, xs: Windows)
     (y_level, tops), (x_level, lefts) = _two_runs(ys, height), _two_runs(xs, width)
     lines = [((y_level * batch + image[:, None]) * height + y) * width for y in tops]
     corners = [line[:, :, None] + x[:, None] for line in lines for x in lefts]
-    rows = torch.stack(corners)
+    rows = torch.stack(corners, 1).clamp(max=math.prod(tall[0].shape[:3]))
     found: State = ()
     for level, blocks in enumerate(_runs(tall, 2)):
-        read = tuple(take_rows(part.flatten(0, 2), rows) for part in blocks)
-        is_here = (x_level == level)[:, None, :, None]
+        read = tuple(_read(_table(part), rows) for part in blocks)
+        is_here = (x_level == level)[:, None, None, :, None]
         pairs = zip(read, found or read, strict=True)
         found = tuple(torch.where(is_here, new, old) for new, old in pairs)
     for half in (2, 1):
-        found = _first_maximum(*(tuple(t[at : at + half] for t in found) for at in (0, half)))
-    return tuple(part[0] for part in found)
+        found = _first_maximum(*(tuple(t[:, at : at + half] for t in found) for at in (0, half)))
+    return tuple(part[:, 0] for part in found)
 
 
 def decline_unless_maxima_are_bounded(height: Size, width: Size) -> None:

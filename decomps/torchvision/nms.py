@@ -1,5 +1,6 @@
 """Non-maximum suppression. Boxes are in the order of their scores throughout."""
 
+import math
 import struct
 
 import torch
@@ -7,8 +8,9 @@ from torch import Tensor
 
 from decomps.blocks import loops
 from decomps.blocks.indexing import arange, floor_div, pad, scalar
-from decomps.blocks.loops import State, Step, slice_at
+from decomps.blocks.loops import State
 from decomps.blocks.selecting import true_positions
+from decomps.core.entry import current_request
 from decomps.core.registry import decomposition
 from metas.outputs import on_cpu
 
@@ -67,15 +69,11 @@ def _survivors_by_blocks(boxes: Tensor, threshold: float) -> Tensor:
 
 def _survivors_one_by_one(boxes: Tensor, threshold: float) -> Tensor:
     """This is unrolled, so a step is as few ops as can be: flags are 0 or 1."""
-
-    def suppress(box: Step, is_gone: Tensor, suppresses: Tensor) -> State:
-        return (is_gone.maximum(slice_at(suppresses, box) - slice_at(is_gone, box, 1)),)
-
-    count = boxes.shape[0]
-    boxes = pad(boxes, 0, 0, 1)  # a step needs a row, also if the graph runs on no box
-    suppresses = _suppresses(boxes, arange(count + 1, boxes), threshold).float()
-    (is_gone,) = loops.for_loop(count, suppress, (torch.zeros_like(suppresses[:1]),), (suppresses,))
-    return is_gone[0, :count] == 0
+    suppresses = _suppresses(boxes, arange(boxes.shape[0], boxes), threshold).float()
+    is_gone = suppresses.new_zeros(boxes.shape[0])
+    for box in range(boxes.shape[0] - 1):
+        is_gone = is_gone.maximum(suppresses[box] - is_gone[box : box + 1])
+    return is_gone == 0
 
 
 @decomposition("torchvision.nms")
@@ -87,7 +85,14 @@ def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     loops.decline_unless_loopable(dets.shape[0])
     if dets.dtype == torch.float32 and on_cpu(dets):  # that kernel compares in float64
         iou_threshold = _float32_at_most(iou_threshold)
+    count = dets.shape[0]
+    if not loops.may_loop() and not isinstance(count, int):
+        # The worst boxes fill up to the bound, as IREE cannot sort a dynamic number.
+        filled = arange(loops.most_steps(count) or int(count), dets).clamp(max=count)
+        dets, scores = (pad(t, 0, 0, 1, -math.inf).index_select(0, filled) for t in (dets, scores))
     order = scores.sort(stable=True, descending=True)[1]
     survivors = _survivors_by_blocks if loops.may_loop() else _survivors_one_by_one
-    is_kept = survivors(dets.index_select(0, order), iou_threshold)
-    return order.index_select(0, true_positions(is_kept))
+    is_kept = survivors(dets.index_select(0, order), iou_threshold) & (order < count)
+    # IREE can take a size from data only by `nonzero`, which other traces have to opt in to.
+    has_target = current_request().target is not None
+    return order.index_select(0, is_kept.nonzero()[:, 0] if has_target else true_positions(is_kept))

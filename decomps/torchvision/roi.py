@@ -76,7 +76,7 @@ def _linear_taps(at: Tensor, exists: Tensor | None, size: Size) -> Filter:
     """Two taps for each sample. One up to a pixel outside reads the border, and others nothing."""
     is_near = (at >= -1) & (at <= size)
     is_near = is_near if exists is None else is_near & exists
-    at = torch.where(is_near, at, 0).clamp(min=0).minimum(scalar(size - 1, at))
+    at = torch.where(is_near, at, 0).clamp(0, size - 1)
     fraction, low = at - at.floor(), at.floor().long()
     pixels = [or_spare(pixel, is_near, size) for pixel in (low, (low + 1).clamp(max=size - 1))]
     return Filter(torch.cat(pixels, 2), torch.cat([1 - fraction, fraction], 2))
@@ -211,7 +211,8 @@ def _whole_pixels(
         extent = (last - first + int(includes_last)).clamp(min=1).to(rois.dtype)
         cuts = arange(count + 1, rois).to(rois.dtype) * (extent / torch.sym_max(count, 1))
         ends = (cuts[:, :-1].floor(), cuts[:, 1:].ceil())
-        axes.append(Windows(*((end.long() + first).clamp(max=limit).clamp(min=0) for end in ends)))
+        limit = torch.sym_max(limit, 0)
+        axes.append(Windows(*((end.long() + first).clamp(0, limit) for end in ends)))
     return axes
 
 
