@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import metas
 from decomps.core import registry
 from decomps.core.request import is_core
 
-PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "ops.md"
 
 HEAD = """\
 # Ops
@@ -37,10 +39,22 @@ def _short(op: object) -> str:
     return str(op).rpartition(".")[0].removeprefix("aten.")
 
 
+def _torchvision_families() -> dict[str, list[str]]:
+    """Read from the source, so that the page is the same with and without torchvision."""
+    return {
+        f"torchvision/{path.stem}": names
+        for path in (ROOT / "decomps" / "torchvision").glob("*.py")
+        if (names := re.findall(r'"(torchvision\.\w+)"', path.read_text(encoding="utf-8")))
+    }
+
+
 def render() -> str:
     importlib.import_module("decomps.fbgemm")
     families, overrides, reasons = (collections.defaultdict[str, list[str]](list) for _ in range(3))
+    families.update(_torchvision_families())
     for op, entry in registry.entries().items():
+        if op.namespace == "torchvision":
+            continue
         module = registry.source_function(entry.function).__module__
         family = module.partition(".")[2].removeprefix("aten.").replace(".", "/")
         families[family].append(_short(op) + "*" * is_core(op))
@@ -56,7 +70,8 @@ def render() -> str:
             _table(("Family", "Ops"), families),
             "## Entries that replace torch's\n",
             _table(("Torch's entry", "Ops"), overrides),
-            "## Metas and tracing rules for ATen\n\nThe FBGEMM ops have metas of ours too.\n",
+            "## Metas and tracing rules for ATen\n",
+            "The ops of FBGEMM and torchvision have metas of ours too.\n",
             _table(("What is wrong with torch's", "Ops"), reasons),
         ]
     )

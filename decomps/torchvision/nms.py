@@ -1,6 +1,5 @@
 """Non-maximum suppression. Boxes are in the order of their scores throughout."""
 
-import math
 import struct
 
 import torch
@@ -40,7 +39,7 @@ def _suppresses(boxes: Tensor, chosen: Tensor, threshold: float) -> Tensor:
     return is_later & (shared / (areas[0] + areas[1] - shared) > threshold)
 
 
-def _survivors_by_blocks(boxes: Tensor, threshold: float) -> Tensor:
+def _survivors_by_blocks(boxes: Tensor, alive: Tensor, threshold: float) -> Tensor:
     """A block of boxes is settled within itself, and then its survivors suppress the later ones.
 
     Within a block, a guess at the survivors is improved until it stays. Each round settles at least
@@ -62,15 +61,15 @@ def _survivors_by_blocks(boxes: Tensor, threshold: float) -> Tensor:
         return (unsuppressed(alive, kept, suppresses),)
 
     count = boxes.shape[0]
-    alive = arange(count + _BLOCK, boxes) < count
+    boxes, alive = (pad(tensor, 0, 0, _BLOCK) for tensor in (boxes, alive))
     blocks = floor_div(scalar(count + _BLOCK - 1, boxes, torch.int64), _BLOCK)
-    return loops.for_loop(blocks, settle, (alive,), (pad(boxes, 0, 0, _BLOCK),))[0][:count]
+    return loops.for_loop(blocks, settle, (alive,), (boxes,))[0][:count]
 
 
-def _survivors_one_by_one(boxes: Tensor, threshold: float) -> Tensor:
+def _survivors_one_by_one(boxes: Tensor, alive: Tensor, threshold: float) -> Tensor:
     """This is unrolled, so a step is as few ops as can be: flags are 0 or 1."""
     suppresses = _suppresses(boxes, arange(boxes.shape[0], boxes), threshold).float()
-    is_gone = suppresses.new_zeros(boxes.shape[0])
+    is_gone = (~alive).float()
     for box in range(boxes.shape[0] - 1):
         is_gone = is_gone.maximum(suppresses[box] - is_gone[box : box + 1])
     return is_gone == 0
@@ -87,12 +86,12 @@ def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
         iou_threshold = _float32_at_most(iou_threshold)
     count = dets.shape[0]
     if not loops.may_loop() and not isinstance(count, int):
-        # The worst boxes fill up to the bound, as IREE cannot sort a dynamic number.
+        # Boxes that are never alive fill up to the bound, as IREE cannot sort a dynamic number.
         filled = arange(loops.most_steps(count) or int(count), dets).clamp(max=count)
-        dets, scores = (pad(t, 0, 0, 1, -math.inf).index_select(0, filled) for t in (dets, scores))
+        dets, scores = (pad(t, 0, 0, 1).index_select(0, filled) for t in (dets, scores))
     order = scores.sort(stable=True, descending=True)[1]
     survivors = _survivors_by_blocks if loops.may_loop() else _survivors_one_by_one
-    is_kept = survivors(dets.index_select(0, order), iou_threshold) & (order < count)
+    is_kept = survivors(dets.index_select(0, order), order < count, iou_threshold)
     # IREE can take a size from data only by `nonzero`, which other traces have to opt in to.
     has_target = current_request().target is not None
     return order.index_select(0, is_kept.nonzero()[:, 0] if has_target else true_positions(is_kept))
