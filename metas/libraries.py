@@ -25,8 +25,12 @@ class OpLibrary:
     """The optional module whose import defines the ops."""
     advice: str = ""
     """What to tell a user whose provider does not load."""
+    waits_for_provider: bool = False
+    """Whether it is the user who imports the provider. Until then the library is left out."""
 
     def is_defined(self) -> bool:
+        if self.waits_for_provider and sys.modules.get(str(self.provider)) is None:
+            return False
         return hasattr(getattr(torch.ops, self.namespace), self.probe)
 
     def is_installed(self) -> bool:
@@ -34,8 +38,10 @@ class OpLibrary:
             return self.provider is None or sys.modules[self.provider] is not None
         return importlib.util.find_spec(self.provider) is not None
 
-    def load(self) -> bool:
+    def load(self, is_asked_for: bool = False) -> bool:
         """Import the provider, if it is installed, and tell whether the ops can be used."""
+        if self.waits_for_provider and not is_asked_for:
+            return self.is_defined()
         return self._provider_loads if self.provider and self.is_installed() else self.is_defined()
 
     @functools.cached_property

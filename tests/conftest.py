@@ -4,10 +4,13 @@ import os
 import pytest
 import torch
 
+from metas import torchvision
 from tests import old_torch
 
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
+# Its entries must be there, or not, before any test module lists the ops.
+torchvision.LIBRARY.load(is_asked_for=True)
 
 
 def pytest_addoption(parser):
@@ -38,7 +41,8 @@ def families_of(item):
     if isinstance(op, torch._ops.OpOverload) and op in registry.entries():
         module = registry.source_function(registry.entries()[op].function).__module__
         return names | set(module.split(".")[1:])
-    if len(folders) == 2 or folders == ("fbgemm",):  # such a test serves each family beside it
+    # Such a test serves each family beside it.
+    if len(folders) == 2 or folders in (("fbgemm",), ("torchvision",)):
         package = importlib.import_module(".".join(["decomps", *folders]))
         names |= {file.removesuffix(".py") for file in os.listdir(package.__path__[0])}
     return names

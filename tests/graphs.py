@@ -33,6 +33,11 @@ def size(op):
     return listing(op).count(" = ")
 
 
+def has_budget(op):
+    """The pinned environment has no torchvision; tests/torchvision bounds those graphs."""
+    return op.namespace != "torchvision"
+
+
 @functools.cache
 def budgets():
     with BUDGETS.open(newline="", encoding="utf-8") as file:
@@ -40,5 +45,5 @@ def budgets():
 
 
 if __name__ == "__main__":
-    rows = sorted(f"{op},{size(op)}\n" for op in registry.entries())
+    rows = sorted(f"{op},{size(op)}\n" for op in registry.entries() if has_budget(op))
     BUDGETS.write_text("".join(["op,nodes\n", *rows]), encoding="utf-8")

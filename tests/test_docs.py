@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, needs, run_python
+from tests.torchvision import needs_torchvision
 from tools import list_ops
 
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
@@ -22,9 +23,14 @@ def as_python(kind, text):
     return "\n".join(["import subprocess", *calls])
 
 
+def with_its_needs(page):
+    marks = [needs_torchvision, pytest.mark.family("torchvision")]
+    return pytest.param(page, marks=marks if "import torchvision" in page.read_text() else ())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+    "page", [with_its_needs(p) for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
     if ".onnx" in page.read_text():

@@ -15,6 +15,7 @@ from decomps.core import registry
 from decomps.core.entry import recording_declines
 from decomps.testing import Harness, assert_entry_matches_kernel, tracing
 from decomps.verify.calls import is_random, tensors_in
+from tests import graphs
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
 from tests.sampling import Maker, is_expected_decline, opinfo_calls, sources, valid_calls
 from tests.tolerated import tolerating
@@ -167,7 +168,7 @@ def test_opinfo_samples(op, device, exhaustive):
 
 
 @pytest.mark.slow
-@every_op
+@pytest.mark.parametrize("op", list(filter(graphs.has_budget, OPS)), ids=str)
 @on_the_pinned_torch
 def test_the_graph_keeps_to_its_budget(op):
     budget = budgets().get(str(op), -1)

@@ -8,6 +8,9 @@ TOLERATED = {
     rf"^aten\.(var_mean|native_layer_norm|grid_sampler_2d_backward)\..*{_INFINITY}": (
         "what an infinity makes of a sum depends on its order; see docs/differences.md"
     ),
+    r"^torchvision\.(ps_)?roi_align\..*, (0|-1)(, \w+)?\): .*inf, where eager gives nan$": (
+        "the kernel multiplies an infinity by each sample's weight, also by 0, and we by their sum"
+    ),
     r"^aten\.mode\..*output 0.*where eager gives nan$": "the kernel's sort has no place for NaN",
     r"_aa\.default\(.*\[1, 7\], True\): a symbolic size became fixed: dimension 3 of tensor 0$": (
         "the kernel passes over an axis that keeps its size"

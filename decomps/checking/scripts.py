@@ -56,7 +56,8 @@ def script(fault: Fault, entry: Callable[..., Any]) -> str:
         )
         if not draw or _reproduces(fault, entry):
             break
-    imports = "import decomps.fbgemm\n" if op.namespace == "fbgemm" else ""
+    providers = {"fbgemm": "import decomps.fbgemm\n", "torchvision": "import torchvision\n"}
+    imports = providers.get(op.namespace, "")
     find = f"op = operator.attrgetter({str(op)!r})(torch.ops)\n"
     return f"{_HEAD}{imports}\n{find}{body}{_TAIL.format(entry=_finding(op, entry))}"
 

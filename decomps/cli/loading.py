@@ -25,7 +25,7 @@ from decomps.core.target import Target
 from decomps.frontends import aot
 from decomps.targets.catalogue import find_target
 from decomps.targets.runtime import MissingRuntime, Runtime
-from metas import schemas
+from metas import schemas, torchvision
 
 
 def _description(path: Path) -> str:
@@ -51,6 +51,7 @@ def program(path: Path) -> ExportedProgram:
     text = _description(path)
     if "torch.ops.fbgemm." in text:
         importlib.import_module("decomps.fbgemm")
+    torchvision.LIBRARY.load(is_asked_for="torch.ops.torchvision." in text)
     try:
         return torch.export.load(path)
     except Exception as error:
@@ -148,6 +149,7 @@ def target(name: str | None, runs: bool) -> Target | None:
 
 
 def overloads(name: str, place: str = "") -> list[OpOverload]:
+    torchvision.LIBRARY.load(is_asked_for="torchvision" in name)
     registry.entries()
     if "fbgemm" in name:
         importlib.import_module("decomps.fbgemm")

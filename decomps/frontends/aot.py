@@ -12,7 +12,7 @@ from decomps.core.entry import Entry, Function
 from decomps.passes import scalar_ops
 from decomps.targets import fitting
 from decomps.targets.catalogue import TargetLike, find_target
-from metas.compat import aot, dispatcher, registration, tracing
+from metas.compat import aot, dispatcher, importing, registration, tracing
 from metas.compat.patching import Undo, in_turn
 from metas.schemas import Ops
 
@@ -82,6 +82,9 @@ def install() -> None:
         _undos.pop("global table", lambda: None)()
         _undos["global table"] = registration.add_global_decompositions(entries)
         apply_patches()
+        for library in metas.registry.libraries:
+            if library.waits_for_provider and (provider := str(library.provider)) not in _undos:
+                _undos[provider] = importing.after_import(provider, _refresh_global_table)
 
 
 def uninstall() -> None:

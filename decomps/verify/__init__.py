@@ -1,4 +1,4 @@
 """When two results are the same, and what the right result is."""
 
 from decomps.verify import alignment  # noqa: F401
-from decomps.verify.faults import aten, fbgemm, special  # noqa: F401
+from decomps.verify.faults import aten, fbgemm, special, torchvision  # noqa: F401
