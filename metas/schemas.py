@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -96,8 +96,8 @@ def _misfit(op: OpOverload, signature: inspect.Signature) -> str | None:
     return None
 
 
-def bind(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of a call under its name in the schema, defaults included."""
     schema = op._schema.arguments
-    given = dict(zip((a.name for a in schema), args, strict=False)) | kwargs
+    given = dict(zip((a.name for a in schema), args, strict=False)) | dict(kwargs)
     return {a.name: given.get(a.name, a.default_value) for a in schema}

@@ -8,7 +8,7 @@ import pytest
 
 import decomps
 from decomps.core import graphs, registry
-from metas import schemas
+from metas import schemas, transformers
 from metas.compat.versions import RELEASE
 from tests.sampling import Maker, valid_calls
 
@@ -33,6 +33,11 @@ def size(op):
     return listing(op).count(" = ")
 
 
+def has_budget(op):
+    """The pinned environment has no torchvision; tests/torchvision bounds those graphs."""
+    return op.namespace != "torchvision"
+
+
 @functools.cache
 def budgets():
     with BUDGETS.open(newline="", encoding="utf-8") as file:
@@ -40,5 +45,6 @@ def budgets():
 
 
 if __name__ == "__main__":
-    rows = sorted(f"{op},{size(op)}\n" for op in registry.entries())
+    transformers.LIBRARY.load(is_asked_for=True)
+    rows = sorted(f"{op},{size(op)}\n" for op in registry.entries() if has_budget(op))
     BUDGETS.write_text("".join(["op,nodes\n", *rows]), encoding="utf-8")

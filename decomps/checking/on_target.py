@@ -16,12 +16,12 @@ from decomps.checking.report import RuntimeFault
 from decomps.checking.running import Step
 from decomps.core.graphs import op_nodes, source_line
 from decomps.core.target import Runner
-from decomps.core.traits import arguments
 from decomps.passes import signatures
 from decomps.targets.isolation import RuntimeFailure, RuntimeHang, in_a_child
 from decomps.verify import comparison
 from decomps.verify.calls import is_random, tensors_in
 from decomps.verify.comparison import Results
+from metas.schemas import bind
 
 
 def outputs_of(results: Results) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def precision_of(program: ExportedProgram) -> torch.dtype:
 
 def draws_random_numbers(program: ExportedProgram) -> bool:
     return any(
-        is_random(op) and arguments(op, node.args, node.kwargs).get("dropout_p") != 0
+        is_random(op) and bind(op, node.args, node.kwargs).get("dropout_p") != 0
         for op, node in op_nodes(program.graph_module)
     )
 

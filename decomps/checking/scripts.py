@@ -32,6 +32,7 @@ from torch._decomp import core_aten_decompositions
 
 import decomps
 from decomps.testing import assert_entry_matches_kernel
+from metas.registry import libraries
 '''
 
 _TAIL = """\
@@ -56,7 +57,8 @@ def script(fault: Fault, entry: Callable[..., Any]) -> str:
         )
         if not draw or _reproduces(fault, entry):
             break
-    imports = "import decomps.fbgemm\n" if op.namespace == "fbgemm" else ""
+    providers = {each.namespace: each.provider for each in libraries} | {"fbgemm": "decomps.fbgemm"}
+    imports = f"import {provider}\n" if (provider := providers.get(op.namespace)) else ""
     find = f"op = operator.attrgetter({str(op)!r})(torch.ops)\n"
     return f"{_HEAD}{imports}\n{find}{body}{_TAIL.format(entry=_finding(op, entry))}"
 

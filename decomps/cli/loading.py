@@ -25,7 +25,8 @@ from decomps.core.target import Target
 from decomps.frontends import aot
 from decomps.targets.catalogue import find_target
 from decomps.targets.runtime import MissingRuntime, Runtime
-from metas import quantized_decomposed, schemas
+from metas import schemas
+from metas.registry import libraries
 
 
 def _description(path: Path) -> str:
@@ -51,8 +52,9 @@ def program(path: Path) -> ExportedProgram:
     text = _description(path)
     if "torch.ops.fbgemm." in text:
         importlib.import_module("decomps.fbgemm")
-    if "torch.ops.quantized_decomposed." in text:
-        quantized_decomposed.LIBRARY.load()
+    for library in libraries:
+        if f"torch.ops.{library.namespace}." in text:
+            library.load(is_asked_for=True)
     try:
         return torch.export.load(path)
     except Exception as error:
@@ -150,6 +152,8 @@ def target(name: str | None, runs: bool) -> Target | None:
 
 
 def overloads(name: str, place: str = "") -> list[OpOverload]:
+    for library in libraries:
+        library.load(is_asked_for=library.namespace in name)
     registry.entries()
     if "fbgemm" in name:
         importlib.import_module("decomps.fbgemm")

@@ -10,9 +10,9 @@ from torch._ops import OpOverload
 
 from decomps.core.request import Request
 from decomps.core.target import refusal, running_dtype
-from decomps.core.traits import arguments
 from metas import checks
 from metas.compat import tracing
+from metas.schemas import bind
 
 Function = Callable[..., Any]
 Reasons = dict[OpOverload, str]
@@ -83,7 +83,7 @@ def stays(op: OpOverload, /, *args: Any, **kwargs: Any) -> bool:
         return True
     if request.target is None or not request.expects(op):
         return request.expects(op) and all(entry.op is not op for entry in _running.get())
-    named = arguments(op, args, kwargs)
+    named = bind(op, args, kwargs)
     return not refusal(request.target, op, named) or bool(running_dtype(request.target, op, named))
 
 

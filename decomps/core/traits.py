@@ -19,16 +19,8 @@ _SIZES = ("size", "output_size", "split_sizes", "normalized_shape")
 NOT_DATA = ("condition", "indices", "index", "mask")
 
 
-def arguments(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument by its name in the schema, defaults included."""
-    return {
-        each.name: args[i] if i < len(args) else kwargs.get(each.name, each.default_value)
-        for i, each in enumerate(op._schema.arguments)
-    }
-
-
 def call_with(op: OpOverload, named: Mapping[str, Any]) -> Any:
-    """The inverse of `arguments`. Trailing defaults are left out, as in a traced call."""
+    """The inverse of `schemas.bind`. Trailing defaults are left out, as in a traced call."""
     schema = op._schema.arguments
 
     def is_default(each: Any) -> bool:

@@ -15,11 +15,11 @@ from decomps.blocks.pairs import Pair
 from decomps.core import registry
 from decomps.core.entry import Declined, Entry, recording_declines
 from decomps.core.losses import LoweringError, Obstacle, note_loss
-from decomps.core.traits import arguments
 from decomps.passes import strides
 from decomps.passes.complex_rules import RULES, stacked, unstacked
 from decomps.passes.programs import Draft, is_control_flow, tensors_of
 from decomps.passes.splicing import Table, emit, insert, retrace, substitute
+from metas.schemas import bind
 
 aten = torch.ops.aten
 
@@ -118,7 +118,7 @@ class _Conversion:
         elif node.target in RULES:
             op: Any = node.target
             given = map_arg((node.args, node.kwargs), lambda each: self.parts.get(each, each))
-            named = arguments(op, *given)
+            named = bind(op, *given)
             self._record(node, self._emit(node, lambda n: RULES[op](op, n), named, like=node))
         else:
             before = node.prev
@@ -171,6 +171,7 @@ def to_real(draft: Draft, table: Table, keeps_signature: bool) -> None:
     """For a Core ATen graph. Complex state gets a last dimension of size 2. So do complex inputs
     and outputs, unless `keeps_signature`: then `view_as_real` and `view_as_complex` stand there.
     """
+    strides.read_from_bases(draft)
     inputs = {node for node, spec in draft.inputs() if spec.kind == InputKind.USER_INPUT}
     users_kinds = (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION)
     outputs = {i for i, s in enumerate(draft.signature.output_specs) if s.kind in users_kinds}

@@ -11,10 +11,11 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.blocks.bits import ALL_FLOAT8S
 from decomps.core.losses import LoweringError, Obstacle, note_loss
-from decomps.core.traits import arguments, dtype_name
+from decomps.core.traits import dtype_name
 from decomps.passes.programs import Draft, is_control_flow, tensors_of
 from decomps.passes.splicing import infer, insert
 from metas.checks import COMPLEXES, FLOATS, INTEGERS
+from metas.schemas import bind
 
 aten = torch.ops.aten
 Substitutes = Mapping[torch.dtype, torch.dtype]
@@ -87,7 +88,7 @@ def _require_no_bits(draft: Draft, substitutes: Substitutes) -> None:
 def _respell(node: Node, substitutes: Substitutes) -> None:
     """Name the new dtypes. A limit of int64, as a mask uses it, becomes that of the new type."""
     op: Any = node.target
-    named = arguments(op, node.args, node.kwargs)
+    named = bind(op, node.args, node.kwargs)
     dtypes = _dtypes_around(node)
     changes = {n: substitutes.get(v, v) for n, v in named.items() if isinstance(v, torch.dtype)}
     if "dtype" in named and named["dtype"] is None and dtypes and dtypes[0] in substitutes:

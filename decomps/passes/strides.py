@@ -8,9 +8,10 @@ from torch import Tensor
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
-from decomps.core.traits import are_alike, arguments
+from decomps.core.traits import are_alike
 from decomps.passes.programs import Draft, is_control_flow, tensors_of
 from decomps.passes.splicing import infer, insert
+from metas.schemas import bind
 
 aten = torch.ops.aten
 STRIDED = (aten.as_strided.default, aten.as_strided_copy.default)
@@ -42,7 +43,7 @@ def read_from_bases(draft: Draft) -> None:
     """`as_strided` of a view reads the storage behind it, which a lowered view no longer has."""
     for node in draft.nodes():
         if node.target in STRIDED:
-            named = arguments(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
+            named = bind(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
             view, offset = named["self"], named["storage_offset"]
             if (base := _sharing_base(view)) is view:
                 continue

@@ -14,12 +14,13 @@ from decomps.core.losses import note_loss
 from decomps.core.request import Request, is_bookkeeping, is_core
 from decomps.core.selection import Table
 from decomps.core.target import refusal, running_dtype
-from decomps.core.traits import arguments, dtype_of, is_empty, tensors_of
+from decomps.core.traits import dtype_of, is_empty, tensors_of
 from decomps.targets import spellings
 from decomps.targets.spellings import Named
 from decomps.targets.substitutes import SUBSTITUTES
 from metas import schemas
 from metas.compat import dispatcher
+from metas.schemas import bind
 
 aten = torch.ops.aten
 _WITH_NUMBERS = (
@@ -44,7 +45,7 @@ class Fitted(Entry):
         assert target is not None
         if spellings.is_inferring.get():
             return NotImplemented
-        named = arguments(op, args, kwargs)
+        named = bind(op, args, kwargs)
         lacking = _dtypes(named) - target.dtypes
         if lacking and is_core(op) and not dispatcher.is_composite(op):
             return NotImplemented  # a pass changes the dtype, and then asks again

@@ -11,12 +11,12 @@ from decomps.core.entry import Reasons
 from decomps.core.losses import Obstacle, note_loss
 from decomps.core.request import Request, is_bookkeeping, is_complex_view
 from decomps.core.target import refusal
-from decomps.core.traits import arguments
 from decomps.passes import bounds
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import values
 from decomps.passes.unrolling import is_loop
 from decomps.targets.runtime import MissingRuntime, Runtime
+from metas.schemas import bind
 
 
 def misfit(node: Node, request: Request) -> str | None:
@@ -28,7 +28,7 @@ def misfit(node: Node, request: Request) -> str | None:
         return None
     if op in request.lower:
         return "it is to be lowered"
-    named = arguments(op, *values(node))
+    named = bind(op, *values(node))
     if op is torch.ops.aten._to_copy.default and named["self"].dtype == torch.int64:
         # An op that gives indices can give only these, whatever the target's dtypes are.
         return refusal(target, op, named, None if torch.int64 in target.dtypes else torch.int32)

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.core.traits import are_alike, arguments
+from decomps.core.traits import are_alike
 from decomps.passes.programs import Draft
 from metas.checks import INTEGERS
 from metas.quantized_decomposed import LIBRARY
+from metas.schemas import bind
 
 aten = torch.ops.aten
 _BYTES = (torch.int8, torch.uint8)
@@ -98,7 +99,7 @@ def _layer_parts(layer: Node, stored: set[Node]) -> set[Node]:
     op: Any = layer.target
     if getattr(op, "_opname", None) not in _WITH_WEIGHTS:
         return set()
-    named = arguments(op, layer.args, layer.kwargs)
+    named = bind(op, layer.args, layer.kwargs)
     input, weight, bias = named["input"], named["weight"], named["bias"]
     by_channel = _is(weight, "dequantize_per_channel")
     if not (by_channel or _is(weight, "dequantize_per_tensor.default")):

@@ -12,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from decomps.core import registry
 from decomps.core.entry import recording_declines
-from decomps.core.traits import arguments
 from decomps.training import generator
 from decomps.training.errors import TrainingError
 from decomps.verify.state import same_random_numbers
 from metas.checks import Size
 from metas.compat import dispatcher
+from metas.schemas import bind
 
 aten = torch.ops.aten
 _SEED = 0x5A17
@@ -27,7 +27,7 @@ def draws(op: Any, args: Any, kwargs: Any) -> bool:
     """Attention and `rrelu` are marked as random even where they are not."""
     if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
         return False
-    named = arguments(op, args, kwargs)
+    named = bind(op, args, kwargs)
     return all(named.get(switch) != 0 for switch in ("dropout_p", "train", "training"))
 
 
@@ -66,7 +66,7 @@ class Drawing(TorchDispatchMode):
         return generator.falls_below(self._words(like.shape, like.device), probability)
 
     def _draw(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
-        named = arguments(op, args, kwargs)
+        named = bind(op, args, kwargs)
         if named.get("generator") is not None:
             raise TrainingError(f"{op} draws from a generator of its own: leave `generator` out")
         if op is aten.rand.default:

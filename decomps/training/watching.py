@@ -8,10 +8,10 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from decomps.core.traits import arguments
 from decomps.training.errors import TrainingError
 from decomps.verify.calls import tensors_in
 from metas.compat import dispatcher
+from metas.schemas import bind
 
 
 def _written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
@@ -19,7 +19,7 @@ def _written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
     is_norm = "batch_norm" in op._opname and "backward" not in op._opname
     if not (op._schema.is_mutable or is_norm):
         return []
-    named = arguments(op, args, kwargs)
+    named = bind(op, args, kwargs)
     is_updating = is_norm and named.get("training", "no_" not in op._opname)
     names = [
         a.name

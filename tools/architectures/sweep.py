@@ -50,21 +50,24 @@ def capture(name: str) -> Captured:
 
 def _compare(got: Sequence[Tensor], expected: Sequence[Tensor]) -> Verdict:
     """Within 0.1% of each value, or 0.01% of the largest of all."""
-    largest = max(float(t.abs().max()) for t in expected)
+    largest = max(float(t.abs().max()) for t in expected if t.numel())
     return sweeping.compare(got, expected, atol=1e-4 * largest)
 
 
 def _trains(table: Any, model: nn.Module, program: ExportedProgram, inputs: Any) -> Verdict:
     module, ops = program.module(), set()
-    names, weights = zip(*module.named_parameters(), strict=True)
-    buffers = dict(module.named_buffers())
+    trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    names, weights = list(trained), list(trained.values())
+    fixed = dict(module.named_buffers()) | {
+        n: p for n, p in module.named_parameters() if n not in trained
+    }
 
     def keep(graph: torch.fx.GraphModule, _inputs: Any) -> Any:
         ops.update(op for op, _ in op_nodes(graph))
         return make_boxed_func(graph.forward)
 
-    def forward(weights: Any, buffers: Any, inputs: Any) -> Any:
-        state = dict(zip(names, weights, strict=True)) | buffers
+    def forward(weights: Any, fixed: Any, inputs: Any) -> Any:
+        state = dict(zip(names, weights, strict=True)) | fixed
         return torch.func.functional_call(module, state, inputs)
 
     def with_gradients(output: Tensor) -> list[Tensor]:
@@ -74,7 +77,7 @@ def _trains(table: Any, model: nn.Module, program: ExportedProgram, inputs: Any)
         return [output.detach(), *found]
 
     run = aot_function(forward, keep, keep, decompositions=dict(table))
-    got, expected = with_gradients(run(weights, buffers, inputs)), with_gradients(model(*inputs))
+    got, expected = with_gradients(run(weights, fixed, inputs)), with_gradients(model(*inputs))
     verdicts = [_compare(got[:1], expected[:1]), _compare(got[1:], expected[1:])]
     if left := sorted(str(op) for op in ops if not is_core(op)):
         verdicts.append(("failed", f"it leaves {', '.join(left)}"))

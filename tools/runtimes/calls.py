@@ -15,11 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import decomps
 from decomps.core.request import is_bookkeeping, is_core
-from decomps.core.traits import NOT_DATA, arguments, call_with, dtype_of, tensors_of, traits
+from decomps.core.traits import NOT_DATA, call_with, dtype_of, tensors_of, traits
 from decomps.targets import spellings
 from decomps.verify.calls import gradients
 from metas import schemas
 from metas.compat.dispatcher import is_composite
+from metas.schemas import bind
 from tools.runtimes import hard_calls
 
 aten = torch.ops.aten
@@ -54,7 +55,7 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         is_wanted = op in self.whole or (is_core(op) and not is_bookkeeping(op))
         if is_wanted and op not in self.never and not op._schema.is_mutable:
-            named = arguments(op, args, kwargs)
+            named = bind(op, args, kwargs)
             if all(map(_is_ordinary, tree_leaves(named))) and dtype_of(named):
                 with self:
                     if (plain := spellings.plainly(op, named, self.minimal)) is not NotImplemented:
@@ -164,7 +165,7 @@ def collect() -> Iterator[tuple[OpOverload, list[Named]]]:
     extra = collections.defaultdict(list)
     torch.manual_seed(0)
     for op, args, kwargs in hard_calls.calls():
-        extra[op].append(arguments(op, args, kwargs))
+        extra[op].append(bind(op, args, kwargs))
     for op in sorted({*recorder.calls, *extra}, key=str):
         found = [*recorder.calls[op].values()]
         for dtype in (torch.float32, torch.int64, torch.bool):
