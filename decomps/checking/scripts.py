@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 from decomps.core.entry import Entry
 from decomps.verify import entries
 from decomps.verify.entries import Fault
+from metas.registry import libraries
 
 _SMALL = 128
 
@@ -32,7 +33,6 @@ from torch._decomp import core_aten_decompositions
 
 import decomps
 from decomps.testing import assert_entry_matches_kernel
-from metas.registry import libraries
 '''
 
 _TAIL = """\

@@ -60,6 +60,14 @@ def _layout(node: Node) -> list[Any]:
     return [size for t in tensors_of(node) for size in (*t.shape, *t.stride())]
 
 
+def _reshapes_a_broadcast(node: Node) -> bool:
+    """A fake tensor may allow that, where a real one does not."""
+    if node.target is not aten.view.default:
+        return False
+    strides = node.all_input_nodes[0].meta["val"].stride()
+    return any(isinstance(stride, int) and stride == 0 for stride in strides)
+
+
 def restride(draft: Draft, rewired: set[Node]) -> None:
     """Infer anew what follows from the nodes whose inputs changed. Copy where `view` needs it."""
     copies: dict[Node, Node] = {}
@@ -70,10 +78,12 @@ def restride(draft: Draft, rewired: set[Node]) -> None:
         before = _layout(node)
         try:
             node.meta["val"] = infer(draft, node)
+            needs_copy = _reshapes_a_broadcast(node)
         except (RuntimeError, ValueError):
-            source: Any = node.args[0]
-            if not getattr(node.target, "is_view", False):
+            if not (needs_copy := getattr(node.target, "is_view", False)):
                 raise
+        if needs_copy:
+            source: Any = node.args[0]
             copies[source] = copies.get(source) or contiguous_copy(draft, node, source)
             node.update_arg(0, copies[source])
             node.meta["val"] = infer(draft, node)

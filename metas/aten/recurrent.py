@@ -66,14 +66,14 @@ def _as_autocast_does(input: Tensor, hx: State, params: Sequence[Tensor]) -> Any
 
 
 def _direction(
-    gates: Tensor, first: Tensor, *weights: Tensor | None, active: Tensor | None, reverse: bool
+    gates: Tensor, first: Tensor, *weights: Any, active: Tensor | None, reverse: bool
 ) -> tuple[Tensor, Tensor]:
     """The outputs of all steps, and the last state."""
     if reverse:
         gates, active = gates.flip(0), None if active is None else active.flip(0)
-    run = torch.ops.metas.recurrence if _stays_symbolic(gates.shape[0]) else recurrence.states
+    run: Any = torch.ops.metas.recurrence if _stays_symbolic(gates.shape[0]) else recurrence.states
     states = run(checks.current_op()._opname, gates.to(first.dtype), first, *weights, active)
-    outputs = states.narrow(-1, 0, weights[0].shape[1])  # type: ignore[union-attr]
+    outputs = states.narrow(-1, 0, weights[0].shape[1])
     return outputs.flip(0) if reverse else outputs, states[-1]
 
 
@@ -99,7 +99,8 @@ def _layers(
         outputs = []
         for i in range(layer * directions, (layer + 1) * directions):
             w_ih, w_hh, *rest = params[i * size : (i + 1) * size]
-            b_ih, b_hh, projection, *_ = [*[None] * (0 if has_biases else 2), *rest, None]
+            b_ih, b_hh = rest[:2] if has_biases else (None, None)
+            projection = rest[-1] if len(rest) % 2 else None
             gates = F.linear(rows, w_ih, b_ih)
             output, last = _direction(
                 packing.padded(gates) if packing else gates,

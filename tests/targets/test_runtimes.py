@@ -148,6 +148,16 @@ def test_executorch_keeps_addmm_only_for_the_weights_that_its_delegate_takes():
 
 
 @needs("onnxruntime")
+def test_attention_with_one_key_for_all_heads():
+    def attend(query, x):
+        key = x[:, None, None, :, :16].expand(2, 1, 2, 6, 16).reshape(2, 2, 6, 16)
+        return F.scaled_dot_product_attention(query, key, key)
+
+    inputs = randn(2, 2, 6, 16), randn(2, 6, 64)
+    assert_runs("onnxruntime", exported(attend, *inputs), attend, inputs)
+
+
+@needs("onnxruntime")
 def test_layers_that_the_runtime_has_stay_whole():
     model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.GELU(), nn.Softmax(1))
     report = decomps.check(model, randn(2, 4), target="onnxruntime")

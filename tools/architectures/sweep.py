@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch._decomp import core_aten_decompositions
 from torch._functorch.aot_autograd import aot_function, make_boxed_func
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
 import decomps
@@ -55,16 +56,16 @@ def _compare(got: Sequence[Tensor], expected: Sequence[Tensor]) -> Verdict:
 
 
 def _trains(table: Any, model: nn.Module, program: ExportedProgram, inputs: Any) -> Verdict:
-    module, ops = program.module(), set()
+    module, ops = program.module(), set[OpOverload]()
     trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
     names, weights = list(trained), list(trained.values())
     fixed = dict(module.named_buffers()) | {
         n: p for n, p in module.named_parameters() if n not in trained
     }
 
-    def keep(graph: torch.fx.GraphModule, _inputs: Any) -> Any:
-        ops.update(op for op, _ in op_nodes(graph))
-        return make_boxed_func(graph.forward)
+    def keep(gm: torch.fx.GraphModule, example_inputs: Any) -> Any:
+        ops.update(op for op, _ in op_nodes(gm))
+        return make_boxed_func(gm.forward)
 
     def forward(weights: Any, fixed: Any, inputs: Any) -> Any:
         state = dict(zip(names, weights, strict=True)) | fixed

@@ -145,7 +145,7 @@ def _with_inputs(model: nn.Module, inputs: dict[str, Tensor]) -> Built:
 def _transformers(task: str, name: str) -> Built:
     library = importlib.import_module("transformers")
     kind = library.CONFIG_MAPPING[name]
-    sizes = {key: size for size, keys in _SIZES.items() for key in keys.split()}
+    sizes: dict[str, Any] = {key: size for size, keys in _SIZES.items() for key in keys.split()}
     sizes |= {"use_cache": False, "initializer_range": 0.2} | _OWN_SIZES.get(name, {})
     fields = {field.name for field in dataclasses.fields(kind)}
     config = kind(**{key: size for key, size in sizes.items() if key in fields})

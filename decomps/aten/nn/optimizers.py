@@ -40,7 +40,7 @@ def _each_weight(
         moved, *changed = update(
             _number(lr, weight), weight, -unscaled if maximize else unscaled, *state
         )
-        new = [moved, unscaled, *changed, *state[len(changed) :]]
+        new: list[Any] = [moved, unscaled, *changed, *state[len(changed) :]]
         for result, old, tensor in zip(results, [weight, grad, *state], new, strict=False):
             if old is not None:
                 is_kept = None if found_inf is None else found_inf.reshape(()) == 1
