@@ -62,7 +62,6 @@ def round_trip(x, levels=INT8):
         ({"target": "onnxruntime", "lower": PAIR}, set()),
         ({"target": "executorch", "lower": PAIR}, set()),
     ],
-    ids=str,
 )
 def test_a_pair_stays_where_it_is_fused_or_kept(options, kept):
     x = torch.randn(5) * 9
