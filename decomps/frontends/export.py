@@ -114,12 +114,23 @@ def _ops(program: ExportedProgram) -> list[OpOverload]:
     return [op for op, _ in op_nodes(program.graph_module)]
 
 
+def _without_sparse(draft: Draft, request: Request) -> ExportedProgram:
+    """Without a target, what cannot be replaced stays on torch's sparse kernels."""
+    try:
+        sparse_pairs.to_pairs(draft)
+    except LoweringError as error:
+        if request.target is not None:
+            raise
+        warnings.warn(f"the sparse tensors stay: {error}", LeftoverWarning, stacklevel=5)
+        return draft.program
+    return draft.finish()
+
+
 def _prepared(program: ExportedProgram, request: Request, max_size: int | None) -> ExportedProgram:
     program = program if max_size is None else bounds.with_own_symbols(program)
     draft = Draft(program)
     if sparse_pairs.has_sparse_within(draft):
-        sparse_pairs.to_pairs(draft)
-        draft = Draft(program := draft.finish())
+        draft = Draft(program := _without_sparse(draft, request))
     if request.target is not None:
         # Entries choose limits and steps by the dtype, so they must see the one that will run.
         floats = dtypes.dtypes_in(draft).intersection(FLOATS)

@@ -201,12 +201,23 @@ def test_offsets_that_fall_are_refused():
         run(torch.tensor([0, 2, 1, 3]), *args)
 
 
+def test_without_a_target_such_an_op_stays_on_its_kernel():
+    def product(e, w, x):
+        return (coo(e, w) * coo(e, w)).to_dense()
+
+    given = inputs()
+    with pytest.warns(decomps.LeftoverWarning) as caught:
+        program = decomps.lower(export(Call(product), given))
+    assert any("product of two sparse tensors" in str(each.message) for each in caught)
+    assert_close(program.module()(*given), product(*given))
+
+
 def test_an_op_without_a_dense_form_is_named():
     def square(e, w, x):
         return sparse.mm(coo(e, w), coo(e, w).t()).to_dense()
 
     with pytest.raises(decomps.LoweringError, match="one sparse and one dense matrix"):
-        decomps.lower(export(Call(square), inputs()))
+        decomps.lower(export(Call(square), inputs()), target="minimal")
     with pytest.raises(ValueError, match="one sparse and one dense matrix"):
         decomps.training_step(Trained(square), (EDGES,))
 
