@@ -10,7 +10,7 @@ _WAYS_ROUND = {
     r"Could not extract specialized integer|builtin operator `(range|int)`": (
         "A value from a tensor is used as a Python int. Keep it a tensor, or pass it as a constant"
     ),
-    r"Could not guard on data-dependent|Data-dependent (branching|jump)|_is_all_true": (
+    r"Could not guard on data-dependent|Data-dependent (branching|jump)|is_dependent": (
         "Python branches on the values in a tensor. Use torch.where or torch.cond; give "
         "distributions validate_args=False"
     ),

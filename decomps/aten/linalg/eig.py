@@ -121,7 +121,10 @@ def _normalised(vectors: Tensor, values: Tensor, is_real: bool) -> Tensor:
     return torch.where(imag < 0, previous(vectors).conj(), vectors) if is_real else vectors
 
 
-@decomposition("aten._linalg_eigvals", "aten.linalg_eigvals", dtypes=LAPACK_DTYPES)
+@decomposition("aten._linalg_eigvals", dtypes=LAPACK_DTYPES)
+@decomposition(
+    "aten.linalg_eigvals", dtypes=LAPACK_DTYPES, replaces="leaves an op that is not core"
+)
 def eigvals(self: Tensor) -> Tensor:
     """Those of `eig`. A matrix that is not finite gives NaN, and does not raise."""
     _decline_unless_iterable(self.shape[-1])
