@@ -134,7 +134,9 @@ def diagonal_scatter(
 def select_scatter(self: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
     """`src` at `index`, `self` elsewhere."""
     size = self.shape[dim]
-    is_there = along(arange(size, self) == index % size, dim, self.ndim)
+    # IREE has no remainder of dynamic sizes.
+    place = index + size * (index < 0) if isinstance(index, int) else index % size
+    is_there = along(arange(size, self) == place, dim, self.ndim)
     return torch.where(is_there, src.to(self.dtype).unsqueeze(dim), self)
 
 
