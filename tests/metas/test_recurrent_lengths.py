@@ -135,7 +135,17 @@ def test_packed_sequences_of_other_lengths_and_batches(kind):
 
 
 @every_runtime
-def test_packed_sequences_train_on_a_runtime(runtime):
+def test_packed_sequences_run_on_a_runtime(runtime):
+    model = Packed(nn.GRU(3, 4), pads_fully=True)
+    calls = [(torch.randn(3, 2, 3), torch.tensor(n)) for n in ([2, 1, 1], [1, 2, 2])]
+    assert_runs(runtime, export(model, calls[0]), model, *calls)
+
+
+@every_runtime
+def test_packed_sequences_train_on_a_runtime(runtime, request):
+    if runtime == "iree":
+        reason = "its compiler cannot count the workgroups for the backward's sizes from data"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     model = Packed(nn.LSTM(3, 4, bidirectional=runtime == "onnxruntime"), pads_fully=True)
     batches = [(torch.randn(3, 3, 3), torch.tensor(n)) for n in ([2, 3, 1], [2, 1, 2])]
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
