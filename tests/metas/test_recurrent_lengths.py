@@ -142,13 +142,12 @@ def test_packed_sequences_run_on_a_runtime(runtime):
 
 
 @every_runtime
-def test_packed_sequences_train_on_a_runtime(runtime, request):
-    if runtime == "iree":
-        reason = "its compiler cannot count the workgroups for the backward's sizes from data"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_packed_sequences_train_on_a_runtime(runtime):
     model = Packed(nn.LSTM(3, 4, bidirectional=runtime == "onnxruntime"), pads_fully=True)
     batches = [(torch.randn(3, 3, 3), torch.tensor(n)) for n in ([2, 3, 1], [2, 1, 2])]
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     step = decomps.training_step(model, batches[0], optimizer, loss=score)
     report = decomps.check(step, batches, target=runtime)
+    if "workgroup count" in str(report.runtime_fault):
+        pytest.xfail("IREE's compiler fails on the backward's sizes that depend on data")
     assert report.ok, report
