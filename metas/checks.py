@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import torch
 from torch import Tensor
 
+from metas.compat.devices import device_of
+
 if TYPE_CHECKING:  # torch's own annotations call a symbolic size an int
     Size: TypeAlias = int
 else:
@@ -104,6 +106,13 @@ def expands_to(name: str, tensor: Tensor, wanted: Sequence[Size]) -> None:
         require(guard_or_false(size == 1) or size == full, *details)
 
 
+def has_dtype(tensor: Tensor, allowed: Collection[torch.dtype]) -> bool:
+    """Off the CPU, complex32 counts as allowed where float16 and complex64 both are."""
+    if tensor.dtype == torch.complex32 and device_of(tensor).type not in ("cpu", "meta"):
+        return tensor.dtype in allowed or {torch.float16, torch.complex64} <= set(allowed)
+    return tensor.dtype in allowed
+
+
 def dtype(
     name: str,
     tensor: Tensor,
@@ -111,7 +120,7 @@ def dtype(
     error: type[Exception] = RuntimeError,
 ) -> None:
     text = "the dtype of {} must be one of {}, got {}"
-    require(tensor.dtype in allowed, text, name, allowed, tensor.dtype, error=error)
+    require(has_dtype(tensor, allowed), text, name, allowed, tensor.dtype, error=error)
 
 
 def kernel_dtype(name: str, tensor: Tensor, allowed: Collection[torch.dtype] = FLOATS) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from metas import checks, registry
 from metas.checks import Size
 from metas.compat import tracing
+from metas.compat.devices import device_of
 
 Meta = Callable[..., Any]
 
@@ -43,7 +45,12 @@ def unbacked_size(what: str, otherwise: Size | None = None) -> Size:
 
 def on_cpu(tensor: Tensor) -> bool:
     """Whether to imitate the CPU kernel. The meta device imitates it too."""
-    return tensor.device.type in ("cpu", "meta")
+    return device_of(tensor).type in ("cpu", "meta")
+
+
+def format_on_the_cpu(tensor: Tensor) -> torch.memory_format:
+    """For an op whose CPU kernel keeps channels last, and whose CUDA kernel does not."""
+    return suggest_memory_format(tensor) if on_cpu(tensor) else torch.contiguous_format
 
 
 def strides_in_order(shape: Sequence[Size], order: Sequence[int]) -> list[Size]:

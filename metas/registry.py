@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from torch._ops import OpOverload
 
-from metas import autograd, checks, schemas
+from metas import autograd, checks, devices, schemas
 from metas.compat import dispatcher, importing, nested, packed, registration, sparse, versions
 from metas.compat.patching import Undo
 from metas.libraries import OpLibrary
@@ -67,6 +67,8 @@ class Record:
     function: Function
     replaces: str | None
     when: Function | None = None
+    any_device: Collection[str] | None = None
+    """The arguments that may lie on another device than the rest. With None, all may."""
     undo: Undo | None = None
 
     def install(self) -> None:
@@ -128,6 +130,8 @@ def _add(record: Record) -> None:
     @functools.wraps(getattr(function, "func", function))
     def named(*args: Any, **kwargs: Any) -> Any:
         with checks.errors_naming(record.op):
+            if record.any_device is not None:
+                args, kwargs = devices.on_one_device(record.op, (args, kwargs), record.any_device)
             if record.kind in ("meta", "amendment"):
                 validate(record.op, args[record.kind == "amendment" :], kwargs)
             return function(*args, **kwargs)
@@ -181,13 +185,17 @@ def meta(
     replaces: str | None = None,
     wraps: bool = False,
     fixed: Mapping[str, Any] | None = None,
+    any_device: Collection[str] = (),
 ) -> Callable[[F], F]:
     """Register a built-in meta. `replaces` says what is wrong with torch's.
 
     With `wraps`, the function gets torch's meta as its first argument, to check or correct it.
-    `fixed` holds keyword arguments of the function that are not the op's.
+    `fixed` holds keyword arguments of the function that are not the op's. All tensors must lie on
+    one device, but for 0-D ones on the CPU and the arguments that `any_device` names.
     """
-    return _builtin("amendment" if wraps else "meta", names, _fixing(fixed), replaces)
+    if wraps:  # torch goes on checking the devices
+        return _builtin("amendment", names, _fixing(fixed), replaces)
+    return _builtin("meta", names, _fixing(fixed), replaces, None, any_device)
 
 
 def fake_rule(*names: str, when: Function) -> Callable[[F], F]:

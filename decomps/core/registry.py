@@ -94,6 +94,7 @@ def decomposition(
     *names: str,
     replaces: str | None = None,
     dtypes: Collection[torch.dtype] | None = None,
+    cuda_dtypes: Collection[torch.dtype] = (),
     upcast: bool = True,
     use_meta: bool = True,
     fixed: Mapping[str, Any] | None = None,
@@ -101,8 +102,10 @@ def decomposition(
     """Register a built-in decomposition, which holds only the mathematics.
 
     The op's meta checks the arguments first, and the results get the dtypes and strides that it
-    gives. A first tensor that has none of `dtypes` is declined. With `upcast`, 16-bit tensors
-    arrive in float32. Without `use_meta`, none of this happens: that is for views and aliases.
+    gives. A first tensor that has none of `dtypes`, nor off the CPU one of `cuda_dtypes`, is
+    declined. 0-D tensors on the CPU arrive on the device of the others. With `upcast`, 16-bit
+    tensors arrive in float32. Without `use_meta`, none of this happens: that is for views and
+    aliases.
 
     `replaces` says what is wrong with torch's own entry. `fixed` holds keyword arguments of the
     function that are not the op's.
@@ -113,7 +116,7 @@ def decomposition(
             body: Function = functools.partial(function, **fixed) if fixed else function
             try:
                 _validate(op, body)
-                body = Formula(op, body, dtypes, upcast) if use_meta else body
+                body = Formula(op, body, dtypes, upcast, cuda_dtypes) if use_meta else body
             except (ValueError, TypeError) as error:
                 metas.registry.skip(str(op), "decomposition", str(error))
                 body = _decline_misfit  # so that the kernel runs, and not a faulty entry of torch's

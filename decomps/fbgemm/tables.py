@@ -15,9 +15,10 @@ from decomps.core.registry import decomposition
 from metas.checks import guard_or_false
 from metas.fbgemm import tables
 from metas.fbgemm.tables import Bags, picked
+from metas.outputs import on_cpu
 
 _FLOAT32, _FLOAT16, _INT8, _INT4, _INT2 = range(5)
-_HOST = 3
+_DEVICE, _HOST = 0, 3
 
 
 def _pooled(call: Call, bags: Bags, rows: Tensor, is_present: Tensor) -> Tensor:
@@ -30,11 +31,14 @@ def _pooled(call: Call, bags: Bags, rows: Tensor, is_present: Tensor) -> Tensor:
 def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
     """The sum or the mean of each bag's rows, with the features side by side.
 
-    As the CPU kernel does, it sums where no pooling is asked for, and ignores `output_dtype`.
+    The CPU kernel sums even where no pooling is asked for, and ignores `output_dtype`.
     """
     call = tables.named(args, kwargs)
     bags, is_present, places = tables.table_places(call)
-    return _pooled(call, bags, upcast(picked(call.dev_weights, places)), is_present)
+    rows = upcast(picked(call.dev_weights, places))
+    if call.pooling_mode == tables.NO_POOLING and not on_cpu(rows):
+        return torch.where(is_present, rows, 0)
+    return _pooled(call, bags, rows, is_present)
 
 
 def _float_at(data: Tensor, places: Tensor, size: int) -> Tensor:
@@ -78,16 +82,17 @@ def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
     call = tables.named(args, kwargs)
     if call.max_float8_D or call.output_dtype not in tables.FLOAT_OUTPUTS:
         raise Declined("float8 tables and quantised results are not served")
-    if call.dev_weights.is_cuda or not guard_or_false(call.uvm_weights.numel() == 0):
-        raise Declined("only tables on the host are served")
-    raise_if_any(call.weights_placements != _HOST, "weights_placements must be the host")
+    if not guard_or_false(call.uvm_weights.numel() == 0):
+        raise Declined("tables in unified memory are not served")
+    home, name, alignment = (_HOST, "host", 1) if on_cpu(call.dev_weights) else (_DEVICE, "device", 16)
+    raise_if_any(call.weights_placements != home, f"weights_placements must be the {name}")
     kinds, size = call.weights_tys.long(), call.dev_weights.shape[0]
     raise_if_any(kinds > _INT2, "weights_tys must be float32, float16, int8, int4 or int2")
     bags = tables.bags_of(call.offsets, call.indices.shape[0], kinds.shape[0])
     widest = tables.widest_quantised(call)
     width, is_present = tables.widths_of(call, bags, widest)
     kind, bits = bags.of_feature(kinds), bags.of_feature(_power_of_two(5 - kinds))
-    unit = call.row_alignment or 1
+    unit = call.row_alignment or alignment
     row_bytes = floor_div(floor_div(width * bits, 8) + 4 * (kind >= _INT8) + unit - 1, unit) * unit
     spans = tables.distance_to_next(call.weights_offsets, pad(call.weights_offsets, 0, 0, 1, size))
     raise_if_any(outside(call.weights_offsets, size), "the tables must lie within dev_weights")

@@ -14,6 +14,7 @@ from metas.outputs import unbacked_size
 from metas.registry import composite, meta
 
 Lengths: TypeAlias = Tensor | Sequence[int]
+_LENGTHS = ("input_lengths", "target_lengths")
 
 
 def as_tensor(lengths: Lengths, like: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ def _check(
         checks.shape("targets", targets, (sum(target_lengths),))
 
 
-@meta("aten._ctc_loss.Tensor")
+@meta("aten._ctc_loss.Tensor", any_device=_LENGTHS)
 @meta("aten._ctc_loss.default", replaces="fake tensors refuse it, and sizes are specialised")
 def ctc_loss(
     log_probs: Tensor,
@@ -71,7 +72,7 @@ def ctc_loss(
     return log_probs.new_empty(batch), log_probs.new_empty((batch, frames, states))
 
 
-@meta("aten._ctc_loss_backward")
+@meta("aten._ctc_loss_backward", any_device=_LENGTHS)
 def ctc_loss_backward(
     grad: Tensor,
     log_probs: Tensor,
@@ -103,9 +104,9 @@ def reduced_ctc_loss(
     is_batched = log_probs.ndim == 3
     batch = log_probs if is_batched else log_probs.unsqueeze(1)
     lengths = (input_lengths, target_lengths)
-    loss = torch.ops.aten._ctc_loss(
-        batch, targets.to(batch.device), *lengths, blank, zero_infinity
-    )[0]
+    labels = targets.dtype if targets.dtype in checks.INDICES else torch.int64
+    targets = targets.to(batch.device, labels)
+    loss = torch.ops.aten._ctc_loss(batch, targets, *lengths, blank, zero_infinity)[0]
     if zero_infinity:
         loss = torch.where(loss == torch.inf, 0, loss)
     if reduction == MEAN:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import require
+from metas.compat.devices import device_of
+from metas.outputs import on_cpu
 from metas.registry import validates
 
 _INDICES = ("index", "indices", "maximum_indices", "offset2bag", "bag_size")
@@ -27,7 +29,7 @@ def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
 @validates("aten.hardsigmoid.default", "aten.hardswish.default")
 @validates("aten.logcumsumexp.default", "aten.log_sigmoid_forward")
 @validates("aten.silu.default", "aten.softplus")
-@validates("aten.max_unpool2d", "aten.max_unpool3d", "aten.multinomial", "aten.round.decimals")
+@validates("aten.multinomial", "aten.round.decimals")
 @validates("aten.var.correction")
 @validates("aten.normal.Tensor_Tensor", "aten.normal.float_Tensor", "aten.soft_margin_loss")
 @validates("aten.cholesky", "aten.cholesky_inverse", "aten._linalg_eigh", "aten.linalg_lu")
@@ -42,9 +44,12 @@ def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
 @validates("aten._cholesky_solve_helper", "aten.rrelu_with_noise_functional")
 @validates("aten.native_layer_norm_backward", "aten.native_batch_norm_backward")
 @validates("aten.batch_norm_backward")
-@validates("aten.upsample_nearest2d_backward", "aten._upsample_nearest_exact2d_backward")
-def first_is_inexact(call: Call) -> None:
-    checks.kernel_dtype(*next(iter(_data(call).items())), checks.INEXACT)
+@validates("aten.max_unpool2d", "aten.max_unpool3d", fixed={"on_cuda": checks.INTEGERS})
+@validates("aten.upsample_nearest2d_backward", fixed={"on_cuda": (torch.uint8,)})
+@validates("aten._upsample_nearest_exact2d_backward", fixed={"on_cuda": (torch.uint8,)})
+def first_is_inexact(call: Call, on_cuda: tuple[torch.dtype, ...] = ()) -> None:
+    name, first = next(iter(_data(call).items()))
+    checks.kernel_dtype(name, first, (*checks.INEXACT, *(() if on_cpu(first) else on_cuda)))
 
 
 @validates("aten.soft_margin_loss_backward", "aten.binary_cross_entropy_with_logits")
@@ -111,8 +116,7 @@ def mixed_precision(call: Call) -> None:
         if not checks.guard_or_false(t.numel() == 0)
     ]
     allowed = {call.input.dtype, torch.promote_types(call.input.dtype, torch.float32)}
-    device = getattr(call.input, "fake_device", call.input.device)
-    fits = device.type != "cpu" or {t.dtype for t in others} <= allowed
+    fits = device_of(call.input).type != "cpu" or {t.dtype for t in others} <= allowed
     require(fits, "the parameters must have the dtype of input, or float32 for 16 bits")
 
 
@@ -143,7 +147,7 @@ def repeats(call: Call) -> None:
 
 @validates("aten.randn.default")
 def result_is_inexact(call: Call) -> None:
-    is_inexact = call.dtype is None or call.dtype in checks.INEXACT
+    is_inexact = call.dtype in (None, *checks.INEXACT, torch.complex32)
     require(is_inexact, "dtype must be floating or complex", error=NotImplementedError)
 
 

@@ -11,7 +11,8 @@ from metas.checks import require
 from metas.registry import meta
 
 
-@meta("aten._foreach_addcdiv.Tensor", "aten._foreach_addcmul.Tensor", replaces="reads the scalars")
+@meta("aten._foreach_addcdiv.Tensor", any_device=["scalars"], replaces="reads the scalars")
+@meta("aten._foreach_addcmul.Tensor", any_device=["scalars"], replaces="reads the scalars")
 def foreach_with_packed_scalars(self: Sequence[Tensor], *rest: Any) -> list[Tensor]:
     checks.shape("scalars", rest[-1], (len(self),))
     return [a * b * c for a, b, c in zip(self, *rest[:2], strict=True)]

@@ -10,7 +10,7 @@ from torch._prims_common import suggest_memory_format
 from metas import checks
 from metas.checks import Size, require
 from metas.compat.dispatcher import batch_norm_reserve
-from metas.outputs import on_cpu
+from metas.outputs import format_on_the_cpu, on_cpu
 from metas.registry import meta
 
 Optional = Tensor | None
@@ -103,7 +103,10 @@ def _parameter_gradients(
 def batch_norm_backward(
     grad_out: Tensor, input: Tensor, weight: Optional, *options: Any
 ) -> tuple[Optional, ...]:
-    layout = suggest_memory_format(input) if on_cpu(input) else torch.preserve_format
+    layout, training = suggest_memory_format(input), options[4]
+    # CUDA keeps channels last only in training, and only for an input without gaps.
+    if not on_cpu(input) and not (training and input.is_contiguous(memory_format=layout)):
+        layout = torch.contiguous_format
     like = input if weight is None else weight
     return _parameter_gradients(
         torch.empty_like(input, memory_format=layout), like, input.shape[1:2], options[6]
@@ -122,7 +125,7 @@ def group_norm_backward(
     checks.shape("mean", mean, (N, options[3]))
     checks.shape("rstd", rstd, mean.shape)
     require(weight is None or weight.numel() == C, "weight must hold C values")
-    layout = suggest_memory_format(input) if on_cpu(input) else torch.contiguous_format
+    layout = format_on_the_cpu(input)
     like = input if weight is None else weight
     return _parameter_gradients(
         torch.empty_like(input, memory_format=layout), like, options[1:2], options[-1]
@@ -147,5 +150,8 @@ def layer_norm_backward(
 def batch_norm_update_stats(
     input: Tensor, running_mean: Tensor | None, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    like = input if running_mean is None else running_mean
-    return like.new_empty(input.shape[1]), like.new_empty(input.shape[1])
+    dtype = (input if running_mean is None else running_mean).dtype
+    if not on_cpu(input):
+        dtype = torch.promote_types(input.dtype, torch.float32)
+    mean = input.new_empty(input.shape[1], dtype=dtype)
+    return mean, torch.empty_like(mean)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from metas import checks, schemas
 from metas.checks import require
+from metas.outputs import on_cpu
 from metas.registry import composite, meta
 
 Tensors = Sequence[Tensor]
@@ -20,6 +21,12 @@ def _single(dtype: torch.dtype = torch.float32, **tensors: Tensor | None) -> Non
         if tensor is not None:
             require(tensor.numel() == 1, "{} must have one element", name)
             checks.dtype(name, tensor, (dtype,))
+
+
+def _has_narrow_moments(call: dict[str, Any]) -> bool:
+    """Adam's CUDA kernel can keep the moments of float32 weights in bfloat16."""
+    firsts = [tensors[0] for tensors in (call["self"], call.get("exp_avgs")) if tensors]
+    return [t.dtype for t in firsts] == [torch.float32, torch.bfloat16] and not on_cpu(firsts[0])
 
 
 def _check_step(*args: Any, **kwargs: Any) -> None:
@@ -38,7 +45,10 @@ def _check_step(*args: Any, **kwargs: Any) -> None:
                 require(tensor.numel() == 1, "each of state_steps must have one element")
             else:
                 checks.shape(name, tensor, weight.shape)
-                checks.same_dtype(**{"self": weight, name: tensor})
+                if "exp_avg" in name and _has_narrow_moments(call):
+                    checks.dtype(name, tensor, (torch.bfloat16,))
+                else:
+                    checks.same_dtype(**{"self": weight, name: tensor})
 
 
 def _has_an_empty_list(*lists: Tensors, **_options: Any) -> bool:
@@ -57,7 +67,8 @@ def step_in_place(*lists: Tensors, **options: Any) -> None:
 
 
 @meta("aten._fused_adam.default", replaces=_LOOSE)
-@meta("aten._fused_adam.tensor_lr", "aten._fused_adamw", "aten._fused_sgd", "aten._fused_adagrad")
+@meta("aten._fused_adam.tensor_lr", "aten._fused_adamw", any_device=["lr"])
+@meta("aten._fused_sgd", "aten._fused_adagrad", any_device=["lr"])
 def step(*lists: Tensors, **options: Any) -> tuple[list[Tensor], ...]:
     """The new value of each list that the in-place form writes to."""
     _check_step(*lists, **options)

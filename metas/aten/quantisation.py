@@ -8,6 +8,7 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import HALVES, guard_or_false, require
+from metas.compat.devices import device_of
 from metas.outputs import on_cpu
 from metas.registry import composite, meta, validates
 
@@ -164,8 +165,8 @@ def fused_observer(
 
 
 def _is_for_the_cpu(tensor: Tensor) -> bool:
-    """The other kernels take more. Within torch's metas, every fake tensor has the meta device."""
-    return getattr(tensor, "fake_device", tensor.device).type == "cpu"
+    """The other kernels take more, and so does the meta device."""
+    return device_of(tensor).type == "cpu"
 
 
 @validates("aten._weight_int8pack_mm")

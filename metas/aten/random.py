@@ -16,7 +16,7 @@ aten = torch.ops.aten
 @meta("aten.randn_like", replaces="another exception than the kernel's for integers")
 def randn_like(self: Tensor, *, generator: object = None, **options: Any) -> Tensor:
     result = aten.empty_like(self, **options)
-    checks.kernel_dtype("the result", result, checks.INEXACT)
+    checks.kernel_dtype("the result", result, (*checks.INEXACT, torch.complex32))
     return result
 
 
@@ -69,4 +69,5 @@ def gamma_gradient(self: Tensor, output: Tensor) -> Tensor:
 
 @meta("aten._dirichlet_grad")
 def dirichlet_gradient(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
+    checks.kernel_dtype("x", x, checks.FULL_FLOATS)
     return _of_a_law(x=x, alpha=alpha, total=total)

@@ -11,6 +11,7 @@ from torch._prims_common import suggest_memory_format
 from metas import checks, schemas
 from metas.checks import Size, require
 from metas.compat.tracing import uses_our_table
+from metas.outputs import format_on_the_cpu
 from metas.registry import derivative, meta, validates
 
 aten = torch.ops.aten
@@ -38,8 +39,8 @@ def as_convolution(*args: Any, **kwargs: Any) -> Tensor:
 
 
 def _layout(*tensors: Tensor) -> torch.memory_format:
-    """Channels last, if an image or its weights are."""
-    is_last = any(suggest_memory_format(t) == torch.channels_last for t in tensors)
+    """On the CPU, channels last if an image or its weights are."""
+    is_last = any(format_on_the_cpu(t) == torch.channels_last for t in tensors)
     return torch.channels_last if is_last else torch.contiguous_format
 
 

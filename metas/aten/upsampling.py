@@ -100,7 +100,8 @@ def backward(
     for size in (*input_size[2:], *output_size):
         require(size > 0, "input_size {} and output_size {} are empty", input_size, output_size)
     checks.shape("grad_output", grad_output, (*input_size[:2], *output_size))
-    checks.kernel_dtype("grad_output", grad_output, checks.FLOATS)
+    bytes_too = (torch.uint8,) if "nearest" in name and not on_cpu(grad_output) else ()
+    checks.kernel_dtype("grad_output", grad_output, (*checks.FLOATS, *bytes_too))
     follows = name in ("upsample_bilinear2", "upsample_trilinear3")
     layout = suggest_memory_format(grad_output) if follows else torch.contiguous_format
     return grad_output.new_empty(input_size).contiguous(memory_format=layout)

@@ -9,7 +9,7 @@ from metas import checks
 from metas.aten.jagged import check_indices, given_or_unbacked
 from metas.checks import Size, require
 from metas.fbgemm.jagged import LOOSE
-from metas.outputs import unbacked_size
+from metas.outputs import on_cpu, unbacked_size
 from metas.registry import meta
 
 
@@ -142,7 +142,8 @@ def permute_sparse_data(
     if not is_flat:
         checks.rank("lengths", lengths, 2)
     checks.rank("permute", permute, 1)
-    checks.dtype("permute", permute, (torch.int32,))
+    takes_int64 = is_flat and not on_cpu(values)
+    checks.dtype("permute", permute, checks.INDICES if takes_int64 else (torch.int32,))
     checks.dtype("lengths", lengths, checks.INDICES)
     checks.same_device(values=values, permute=permute, lengths=lengths, weights=weights)
     total = given_or_unbacked("permuted_lengths_sum", total)

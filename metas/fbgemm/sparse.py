@@ -60,7 +60,7 @@ def invert_permute(permute: Tensor) -> Tensor:
     return permute.new_empty(permute.shape)
 
 
-@meta("fbgemm.permute_pooled_embs", replaces=LOOSE)
+@meta("fbgemm.permute_pooled_embs", any_device=["inv_permute_list"], replaces=LOOSE)
 def permute_pooled_embs(
     pooled_embs: Tensor,
     offset_dim_list: Tensor,

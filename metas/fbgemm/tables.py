@@ -148,10 +148,13 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
             "feature_requires_grad", call.feature_requires_grad, call.weights_offsets.shape
         )
     require(call.B_offsets is None, "a batch size for each feature (B_offsets) is not served")
-    is_plain = call.pooling_mode != NO_POOLING and call.output_dtype == 0
-    require(on_cpu(call.dev_weights) or is_plain, "off the CPU, only pooling to float32 is served")
-    dtype = torch.promote_types(call.dev_weights.dtype, torch.float32)
-    return call.dev_weights.new_empty((batch, call.total_D), dtype=dtype)
+    shape, dtype = (batch, call.total_D), torch.promote_types(call.dev_weights.dtype, torch.float32)
+    if not on_cpu(call.dev_weights):
+        checks.one_of("output_dtype", call.output_dtype, FLOAT_OUTPUTS)
+        dtype = FLOAT_OUTPUTS[call.output_dtype]
+        if call.pooling_mode == NO_POOLING:
+            shape = (call.indices.shape[0], call.max_D)
+    return call.dev_weights.new_empty(shape, dtype=dtype)
 
 
 @derivative(
@@ -180,6 +183,7 @@ def dense_lookup_gradients(grad: Tensor, call: Call) -> dict[str, Tensor]:
 
 @meta(
     "fbgemm.int_nbit_split_embedding_codegen_lookup_function",
+    any_device=["uvm_weights", "lxu_cache_weights", "lxu_cache_locations"],
     replaces="does not check its arguments",
 )
 def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:

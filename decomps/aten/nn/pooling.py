@@ -13,7 +13,7 @@ from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
 from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, FULL_FLOATS, REALS, Size, per_axis
+from metas.checks import FLOATS, FULL_FLOATS, HALVES, REALS, Size, per_axis
 
 
 def _adaptive_means(like: Tensor, sizes: Sequence[Size], outputs: Sequence[Size]) -> list[Filter]:
@@ -129,7 +129,7 @@ def _pooled_sizes(self: Tensor, axes: int, ceil_mode: bool, *geometry: Sequence[
 
 
 @decomposition("aten.avg_pool2d.default", dtypes=FLOATS, fixed={"axes": 2})
-@decomposition("aten.avg_pool3d.default", dtypes=FULL_FLOATS, fixed={"axes": 3})
+@decomposition("aten.avg_pool3d.default", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"axes": 3})
 def avg_pool(
     self: Tensor,
     kernel_size: Sequence[int],

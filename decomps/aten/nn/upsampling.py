@@ -13,7 +13,7 @@ from decomps.blocks.indexing import arange, floor_div, scalar
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
 from metas.aten.upsampling import FAULT
-from metas.checks import FULL_FLOATS, Size, guard_or_false
+from metas.checks import FULL_FLOATS, HALVES, Size, guard_or_false
 
 
 @decomposition("aten.upsample_nearest1d", "aten.upsample_nearest2d", use_meta=False, replaces=FAULT)
@@ -80,8 +80,8 @@ def _in_fixed_point(pixels: Tensor, taps: Filter) -> Tensor:
     return floor_div(total.clamp(min=0), unit.long()).clamp(max=255)
 
 
-@decomposition("aten._upsample_bilinear2d_aa.default", dtypes=_PIXELS, fixed={"radius": 1})
-@decomposition("aten._upsample_bicubic2d_aa.default", dtypes=_PIXELS, fixed={"radius": 2})
+@decomposition("aten._upsample_bilinear2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 1})
+@decomposition("aten._upsample_bicubic2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 2})
 @decomposition("aten._upsample_lanczos2d_aa.default", dtypes=_PIXELS, fixed={"radius": 3})
 def antialiased(
     self: Tensor,
@@ -108,8 +108,8 @@ def antialiased(
     return _in_fixed_point(_in_fixed_point(self, filters[1]).mT, filters[0]).mT
 
 
-@decomposition("aten._upsample_bilinear2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 1})
-@decomposition("aten._upsample_bicubic2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 2})
+@decomposition("aten._upsample_bilinear2d_aa_backward", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"radius": 1})
+@decomposition("aten._upsample_bicubic2d_aa_backward", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"radius": 2})
 @decomposition("aten._upsample_lanczos2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 3})
 def antialiased_backward(
     grad_output: Tensor,

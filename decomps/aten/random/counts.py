@@ -14,7 +14,7 @@ from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.logarithms import log1p_excess
 from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, FULL_FLOATS
+from metas.checks import FLOATS, FULL_FLOATS, HALVES
 
 LARGE_MEAN = 10
 """Rejection is valid from here on."""
@@ -78,7 +78,7 @@ def poisson(self: Tensor, generator: None = None) -> Tensor:
     return torch.where(self < LARGE_MEAN, few, _by_rejection(self, 0.0, None))
 
 
-@decomposition("aten.binomial", dtypes=FULL_FLOATS)
+@decomposition("aten.binomial", dtypes=FULL_FLOATS, cuda_dtypes=HALVES)
 def binomial(count: Tensor, prob: Tensor, generator: None = None) -> Tensor:
     """As `poisson`, for the rarer outcome. As in the kernel, `prob` is clamped to [0, 1]."""
     count, prob = torch.broadcast_tensors(count, prob)

@@ -125,6 +125,7 @@ def bernoulli(self: Tensor, p: Tensor | float, *, generator: None = None) -> Ten
     """u < p."""
     if isinstance(p, Tensor):
         checks.kernel_dtype("p", p)
+        p = p.to(self.device)  # the CUDA kernel fetches it
         raise_if_any(~((p >= 0) & (p <= 1)), "p must lie in [0, 1]")
         return unit_uniform(p, self.shape) < p.expand(self.shape)
     require(0 <= p <= 1, "p must lie in [0, 1], got {}", p)
@@ -225,7 +226,7 @@ def multinomial(
     return search(totals / totals[..., -1:], draws, right=True)
 
 
-@decomposition("aten.rrelu_with_noise_functional", dtypes=(*checks.FULL_FLOATS, torch.bfloat16))
+@decomposition("aten.rrelu_with_noise_functional", dtypes=(*checks.FULL_FLOATS, torch.bfloat16), cuda_dtypes=[torch.float16])
 def rrelu(
     self: Tensor,
     noise: Tensor,

@@ -6,8 +6,9 @@ from torch import Tensor
 from decomps.aten.random.draws import first_accepted, in_rounds, unit_normal, unit_uniform
 from decomps.blocks.extremes import peak_along
 from decomps.blocks.logarithms import log1p_excess
+from decomps.blocks.precision import upcast
 from decomps.core.registry import decomposition
-from metas.checks import FULL_FLOATS
+from metas.checks import FULL_FLOATS, HALVES
 
 REJECTION = 0.05
 """Most proposals are rejected at a concentration of 1: 4.8%."""
@@ -32,19 +33,20 @@ def _gamma(concentration: Tensor) -> tuple[Tensor, Tensor]:
     return draw, torch.where(is_small, (1 - unit_uniform(d)).log() / concentration, 0)
 
 
-@decomposition("aten._standard_gamma", dtypes=FULL_FLOATS)
+@decomposition("aten._standard_gamma", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, upcast=False)
 def standard_gamma(self: Tensor, generator: None = None) -> Tensor:
     """By rejection. As in the kernel, 0 and NaN become the smallest normal number."""
-    draw, exponent = _gamma(self)
+    draw, exponent = _gamma(upcast(self))
     draw, tiny = draw * exponent.exp(), torch.finfo(self.dtype).tiny
     return torch.where(draw > tiny, draw, tiny)
 
 
-@decomposition("aten._sample_dirichlet", dtypes=FULL_FLOATS)
+@decomposition("aten._sample_dirichlet", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, upcast=False)
 def sample_dirichlet(self: Tensor, generator: None = None) -> Tensor:
     """Gamma draws over their sum along the last dimension, kept strictly between 0 and 1."""
     limits = torch.finfo(self.dtype)
-    draw, exponent = _gamma(self)
-    exponent = torch.where(self > 0, exponent, limits.min).clamp(min=limits.min)
+    draw, exponent = _gamma(upcast(self))
+    lowest = torch.finfo(exponent.dtype).min
+    exponent = torch.where(self > 0, exponent, lowest).clamp(min=lowest)
     draw = torch.where(self > 0, draw, 1) * (exponent - peak_along(exponent, -1)).exp()
     return (draw / draw.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2)

@@ -14,7 +14,7 @@ from torch import Tensor
 from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.logarithms import log1p_excess
 from decomps.core.registry import decomposition
-from metas.checks import FULL_FLOATS
+from metas.checks import FULL_FLOATS, HALVES
 
 _GAMMA_FIT = (
     (
@@ -124,7 +124,7 @@ def _gamma_near_zero(a: Tensor, x: Tensor) -> Tensor:
     return x * x.exp() * (factor / a + total)
 
 
-@decomposition("aten._standard_gamma_grad", dtypes=FULL_FLOATS)
+@decomposition("aten._standard_gamma_grad", dtypes=FULL_FLOATS, cuda_dtypes=HALVES)
 def standard_gamma_grad(self: Tensor, output: Tensor) -> Tensor:
     """A series for x < 0.8, a saddle point for a > 8, and else a rational fit. 0 at x = 0."""
     a, x = torch.broadcast_tensors(self, output)

@@ -54,16 +54,23 @@ def full_like(self: Tensor, fill_value: float, **options: Any) -> Tensor:
 
 @decomposition("aten.linspace", replaces="does not truncate the ends for an integer dtype")
 def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
-    """Equal steps. For an integer dtype, the kernel truncates the ends first."""
+    """Equal steps. For an integer dtype, the kernel truncates the ends first.
+
+    It then steps in float64 on the CPU, and in float32 on CUDA.
+    """
     is_complex = any(torch.result_type(x, 1.0).is_complex for x in (start, end))
     dtype = _dtype(options)
     dtype = dtype.to_complex() if is_complex and dtype not in COMPLEXES else dtype
     if dtype == torch.bool:
         raise Declined("there is no decomposition for torch.bool")
-    wide = torch.float64 if dtype in INTEGERS else torch.promote_types(dtype, torch.float32)
     device = options.get("device")
+    if device is None and (ends := [x for x in (start, end) if isinstance(x, Tensor)]):
+        device = ends[0].device
+    is_for_cuda = device is not None and torch.device(device).type == "cuda"
+    in_float64 = dtype in INTEGERS and not is_for_cuda
+    wide = torch.float64 if in_float64 else torch.promote_types(dtype, torch.float32)
     first, last = (
-        x.to(device or x.device, wide)
+        x.to(device=device, dtype=wide)
         if isinstance(x, Tensor)
         else aten.full((), x, dtype=wide, device=device)
         for x in (start, end)

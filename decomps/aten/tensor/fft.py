@@ -10,7 +10,7 @@ from decomps.core.registry import decomposition
 from metas.checks import COMPLEXES
 
 
-@decomposition("aten._fft_c2c", dtypes=COMPLEXES)
+@decomposition("aten._fft_c2c", dtypes=COMPLEXES, cuda_dtypes=[torch.complex32])
 def fft_c2c(self: Tensor, dim: Sequence[int], normalization: int, forward: bool) -> Tensor:
     """F(a + i b) = F(a) + i F(b). The inverse is the same with the two parts swapped."""
     if not dim:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.factories import evenly_spaced
-from decomps.blocks.indexing import add_rows, count, or_spare, pad, scalar
+from decomps.blocks.indexing import add_rows, count, floor_div, or_spare, pad, scalar
 from decomps.blocks.sorting import search
 from decomps.blocks.values import raise_if_any, read_size
 from decomps.core.registry import decomposition
@@ -40,14 +40,20 @@ def _range(values: Tensor, given: Sequence[float] | None, margin: float) -> tupl
     return low - widening, high + widening
 
 
-@decomposition("aten.histc", dtypes=FLOATS)
+@decomposition("aten.histc", dtypes=FLOATS, cuda_dtypes=INTEGERS)
 def histc(self: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """x falls in bin floor((x - min) bins / (max - min)). If min = max, the data set the range."""
-    values = self.flatten()
+    """x falls in bin floor((x - min) bins / (max - min)). If min = max, the data set the range.
+
+    CUDA also counts integers, in int64 and between truncated bounds.
+    """
+    values, is_integral = self.flatten(), self.dtype in INTEGERS
+    if is_integral:
+        values, min, max = values.long(), int(min), int(max)
     is_automatic = min == max and not guard_or_false(values.numel() == 0)
     low, high = _range(values, None if is_automatic else (min, max), margin=1)
     is_inside = (values >= low) & (values <= high)
-    place = torch.where(is_inside, (values - low) * bins / (high - low), 0).long()
+    divide = floor_div if is_integral else torch.div
+    place = torch.where(is_inside, divide((values - low) * bins, high - low), 0).long()
     return count(bins, or_spare(place.clamp(max=bins - 1), is_inside, bins))
 
 
