@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from decomps.core import registry
 from decomps.core.entry import recording_declines
-from decomps.training import generator
+from decomps.blocks import generator
 from decomps.training.errors import TrainingError
 from decomps.verify.state import same_random_numbers
 from metas.checks import Size

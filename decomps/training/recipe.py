@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim import SparseAdam
 from torch.utils._pytree import tree_map_only
 
-from decomps.training import generator
+from decomps.blocks import generator
 from decomps.training.drawing import drawing_from
 from decomps.training.errors import TrainingError, some_of
 from decomps.training.objective import Objective

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from decomps.targets.isolation import in_a_child
-from decomps.training import generator
+from decomps.blocks import generator
 from decomps.training.drawing import drawing_from
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, Workload, eager_step, quieten

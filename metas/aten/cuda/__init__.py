@@ -1,0 +1,1 @@
+"""The ops that have a kernel on CUDA alone."""
