@@ -12,6 +12,7 @@ from decomps.targets.catalogue import find_target
 
 if TYPE_CHECKING:
     from decomps import rewrite, testing
+    from decomps.checking.loading import load
     from decomps.checking.model import check
     from decomps.checking.report import InputError, Report
     from decomps.frontends.export import LeftoverWarning, lower
@@ -32,6 +33,7 @@ __all__ = [
     "check",
     "find_target",
     "install",
+    "load",
     "lower",
     "register",
     "rewrite",
@@ -49,6 +51,7 @@ _LAZY = {
     "TrainingError": "decomps.training.errors",
     "TrainingStep": "decomps.training.step",
     "check": "decomps.checking.model",
+    "load": "decomps.checking.loading",
     "lower": "decomps.frontends.export",
     "training_step": "decomps.training.step",
 }

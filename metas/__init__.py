@@ -1,12 +1,29 @@
 """What an op returns, without data. Importing this package registers every meta with torch."""
 
-from metas import aten, fbgemm, quantized_decomposed, registry, torch_nn, torchvision, transformers
+from metas import (
+    aten,
+    fbgemm,
+    quantized_decomposed,
+    registry,
+    torch_attn,
+    torch_nn,
+    torchvision,
+    transformers,
+)
 from metas.registry import Status, install, register, status, uninstall
 
 __all__ = ["Status", "install", "register", "status", "uninstall"]
 
 registry.libraries += [
     package.LIBRARY
-    for package in (aten, fbgemm, quantized_decomposed, torch_nn, torchvision, transformers)
+    for package in (
+        aten,
+        fbgemm,
+        quantized_decomposed,
+        torch_attn,
+        torch_nn,
+        torchvision,
+        transformers,
+    )
 ]
 install()

@@ -42,4 +42,6 @@ def on_one_device(op: OpOverload, arguments: Arguments, any_device: Collection[s
     bound = _tensors(value for name, value in named.items() if name not in any_device)
     refuse_mixed_fakes(op, bound)
     device = accelerator(bound)
-    return arguments if device is None or op._schema.is_mutable else with_scalars_on(device, arguments)
+    return (
+        arguments if device is None or op._schema.is_mutable else with_scalars_on(device, arguments)
+    )

@@ -56,6 +56,10 @@ def maker_for(op, device, **variant):
     return Maker(device=device, **variant)
 
 
+def always_draws(op):
+    return is_random(op) and valid_calls(op, Maker())[0].draws
+
+
 def takes_a_total(op):
     names = r"total_L|num_dense_output_rows|\w+_lengths_sum"
     optional = [a.name for a in op._schema.arguments if a.has_default_value()]
@@ -94,7 +98,7 @@ def test_matches_eager(op, kind, device, exhaustive):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", [op for op in OPS if not is_random(op)], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS if not always_draws(op)], ids=str)
 def test_the_entry_itself_matches_the_kernel(op, device):
     """Autograd replaces a composite op before a table sees it; export does not."""
     entry = table_for(op)[op]

@@ -20,7 +20,7 @@ from decomps.core.entry import recording_declines
 from decomps.core.graphs import op_nodes
 from decomps.frontends.export import lower_with
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, is_random, tensors_in
+from decomps.verify.calls import Call, is_random, may_draw, tensors_in
 from decomps.verify.comparison import Results
 from decomps.verify.entries import Audit
 from decomps.verify.rounding import EAGER, Rounding
@@ -60,7 +60,7 @@ class Inquiry:
         if candidates and audit.random_entries:
             note = "Lowered random ops draw other numbers: their distributions were compared, and"
             self.report.notes.append(f"{note} the step ran with their kernels.")
-            certain = {op: entry for op, entry in self.table.items() if not is_random(op)}
+            certain = {op: entry for op, entry in self.table.items() if not may_draw(op)}
             candidates, _ = self._lowered(certain, program)
         if candidates:
             self._compare(candidates, eager, on_kernels)

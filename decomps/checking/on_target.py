@@ -19,9 +19,8 @@ from decomps.core.target import Runner
 from decomps.passes import signatures
 from decomps.targets.isolation import RuntimeFailure, RuntimeHang, in_a_child
 from decomps.verify import comparison
-from decomps.verify.calls import is_random, tensors_in
+from decomps.verify.calls import draws, tensors_in
 from decomps.verify.comparison import Results
-from metas.schemas import bind
 
 
 def outputs_of(results: Results) -> dict[str, Any]:
@@ -34,10 +33,7 @@ def precision_of(program: ExportedProgram) -> torch.dtype:
 
 
 def draws_random_numbers(program: ExportedProgram) -> bool:
-    return any(
-        is_random(op) and bind(op, node.args, node.kwargs).get("dropout_p") != 0
-        for op, node in op_nodes(program.graph_module)
-    )
+    return any(draws(op, node.args, node.kwargs) for op, node in op_nodes(program.graph_module))
 
 
 def _has_half_the_digits(got: Tensor, want: Tensor, precision: torch.dtype) -> bool:

@@ -56,7 +56,9 @@ def program(path: Path) -> ExportedProgram:
         if f"torch.ops.{library.namespace}." in text:
             library.load(is_asked_for=True)
     try:
-        return torch.export.load(path)
+        return decomps.load(path)
+    except decomps.LoweringError as error:
+        raise Misuse(f"cannot move {path} to the CPU: {error}") from error
     except Exception as error:
         cause = first_line(error)
     with contextlib.suppress(ValueError, AttributeError):

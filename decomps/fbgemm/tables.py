@@ -84,7 +84,9 @@ def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
         raise Declined("float8 tables and quantised results are not served")
     if not guard_or_false(call.uvm_weights.numel() == 0):
         raise Declined("tables in unified memory are not served")
-    home, name, alignment = (_HOST, "host", 1) if on_cpu(call.dev_weights) else (_DEVICE, "device", 16)
+    home, name, alignment = (
+        (_HOST, "host", 1) if on_cpu(call.dev_weights) else (_DEVICE, "device", 16)
+    )
     raise_if_any(call.weights_placements != home, f"weights_placements must be the {name}")
     kinds, size = call.weights_tys.long(), call.dev_weights.shape[0]
     raise_if_any(kinds > _INT2, "weights_tys must be float32, float16, int8, int4 or int2")

@@ -1,48 +1,18 @@
 """The function that `torch.compile(backend="decomps")` calls."""
 
-import functools
+import contextlib
+import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._inductor import lowering
-from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule
 
-from decomps.core.graphs import op_nodes
-from decomps.inductor import caching, hooks, nodes, policy, rows, table
-from decomps.inductor.scheduling import Scheduling
-from metas.compat.patching import patched
-
-aten = torch.ops.aten
-
-
-def _inductor_config(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Inductor's own backend checks the names and types, and spells out the mode."""
-    return torch._TorchCompileInductorWrapper(mode, dict(options), None).config
-
-
-def _scatters_alone() -> bool:
-    """Whether one thread without atomic operations beats all threads with them, at every size."""
-    measured = [row for row in policy.rows_for(aten.index_put.default) if row.device == "cpu"]
-    return {row.choice_with(torch.get_num_threads()) for row in measured} == {"ours"}
-
-
-def _compile_graph(
-    plan: table.Plan, tag: str, graph: GraphModule, inputs: Sequence[Any], **kwargs: Any
-) -> Any:
-    """The backward is compiled later than the forward, so the hooks are set for each graph."""
-    present = {op for op, _ in op_nodes(graph)}
-    kernels = present & (plan.request.keep | (plan.chosen - lowering.lowerings.keys()))
-    with (
-        caching.keyed_on(tag),
-        hooks.sizes_from_data(inputs),
-        hooks.kernel_calls(kernels),
-        patched(nodes, OURS=frozenset(map(str, plan.chosen))),
-        patched(Scheduling, scatters_alone=_scatters_alone()),
-        hooks.cpu_scheduling(Scheduling),
-    ):
-        return compile_fx_inner(graph, inputs, **kwargs)
+from decomps.frontends import aot
+from decomps.inductor import fit
+from metas.compat import versions
+from metas.registry import MisfitWarning
 
 
 def compile_graph(
@@ -54,17 +24,24 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`options` holds Inductor's, and `keep`, `lower` and `mode`."""
     others = dict(options or {})
-    plan = table.plan(others.pop("keep", ()), others.pop("lower", ()))
-    patches = _inductor_config(others.pop("mode", mode), others)
-    tag = caching.tag(plan)
-    with (
-        caching.keyed_on(tag),
-        hooks.fusing(recomputable=[rows.TAKE], fusible=[rows.COMBINE, aten._assert_async.msg]),
-    ):
-        return compile_fx(  # type: ignore[return-value]
-            graph,
-            example_inputs,
-            inner_compile=functools.partial(_compile_graph, plan, tag),
-            config_patches=patches,
-            decompositions=caching.KeyedTable(plan.table, tag),
-        )
+    keep, lower, mode = others.pop("keep", ()), others.pop("lower", ()), others.pop("mode", mode)
+    # Inductor's own backend checks the names and types, and spells out the mode.
+    stock = torch._TorchCompileInductorWrapper(mode, others, None)
+    aot.table(keep, lower)  # a misspelt op is the user's to mend, and no cause to fall back
+    is_untested = versions.RELEASE > fit.NEWEST_TESTED
+    if (cause := fit.moved_hook()) is None:
+        try:
+            # These import the private parts, so an import may fail.
+            from decomps.inductor import compilation, hooks, table
+
+            plan = table.plan(keep, lower)
+            with hooks.backward_at_once() if is_untested else contextlib.nullcontext():
+                own = copy.deepcopy(graph) if is_untested else graph  # Inductor rewrites it
+                return compilation.compile_with_hooks(own, example_inputs, plan, stock.config)
+        except Exception as error:
+            if not is_untested:
+                raise
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    text = f"the decomps backend does not fit torch {torch.__version__} ({cause})"
+    warnings.warn(f"{text}, so stock Inductor compiles this graph", MisfitWarning, stacklevel=2)
+    return stock(graph, example_inputs)

@@ -22,6 +22,11 @@ def sizes_from_data(inputs: Sequence[Any]) -> Scope:
     return allow_scalar_outputs(detect_fake_mode(inputs))
 
 
+def backward_at_once() -> Scope:
+    """Compiled at its first use, a backward that fails could no longer go to stock Inductor."""
+    return torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+
+
 def one_thread(is_wanted: bool = True) -> Scope:
     """Inductor emits no parallel region, and no atomic operation, for the loops made meanwhile."""
     return config.patch({"cpp.threads": 1, "cpp.dynamic_threads": False} if is_wanted else {})

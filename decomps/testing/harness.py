@@ -114,7 +114,7 @@ class Harness:
             inputs = _copies(call, wanted, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
                 got = _step(call, inputs)
-            judge.is_random = any(map(is_random, [call.op, *mode.executed]))
+            judge.is_random = call.draws or any(map(is_random, mode.executed))
             judge.step(got, "")
             is_sparse = any(g is not None and g.is_sparse for g in got.gradients)
             if not declined and not is_sparse:

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from decomps.blocks import generator
 from decomps.core import registry
 from decomps.core.entry import recording_declines
-from decomps.blocks import generator
 from decomps.training.errors import TrainingError
 from decomps.verify.state import same_random_numbers
 from metas.checks import Size

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, exact_copy, is_random, tensors_in
+from decomps.verify.calls import Call, exact_copy, tensors_in
 from decomps.verify.distributions import distribution_difference
 from decomps.verify.layouts import form_difference
 from decomps.verify.modes import OpMode
@@ -50,7 +50,10 @@ def fault(call: Call, entry: Entry, within: Any = None) -> str | None:
     def run_kernel(rounding: Rounding = EAGER) -> Any:
         return reference.run_kernel(_on_copies(call), rounding)
 
-    with torch.random.fork_rng(enabled=is_random(call.op)):
+    if call.draws and "backward" in str(call.op):
+        reference.doubt(f"{call.op} with dropout, as the kernel's mask is not the entry's")
+        return None
+    with torch.random.fork_rng(enabled=call.draws):
         try:
             want = run_kernel()
         except NotImplementedError:  # there is no kernel to compare with
@@ -63,7 +66,7 @@ def fault(call: Call, entry: Entry, within: Any = None) -> str | None:
         return None
     if problem := _form_fault(tree_leaves(got), tree_leaves(want)):
         return problem
-    if is_random(call.op):
+    if call.draws:
         return _dropout_fault(call, got) or distribution_difference(
             run_entry, run_kernel, _MOST_DRAWS
         )
@@ -155,7 +158,7 @@ class Audit(OpMode):
         assert isinstance(op, OpOverload)
         if op in self._open or op in self.faults:
             return
-        if is_random(op) and not dispatcher.is_composite(op):
+        if call.draws and not dispatcher.is_composite(op):
             self.random_entries.add(op)
         self._open.add(op)
         try:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.core.request import is_collective
-from decomps.verify.calls import Call, exact_copy, is_inexact, is_plain, is_random, storage_of
+from decomps.verify.calls import Call, exact_copy, is_inexact, is_plain, storage_of
 from metas.checks import HALVES
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -31,7 +31,7 @@ class Rounding:
         tensors = call.tensors
         if self == EAGER or op.is_view or is_collective(op) or not all(map(is_plain, tensors)):
             return kernel(call)
-        if op._schema.is_mutable or is_random(op):
+        if op._schema.is_mutable or call.draws:
             return kernel(call if self.is_exact else _with_jitter(call, self))
         if any(map(is_inexact, tensors)):
             return self._run_on_floats(call, kernel)

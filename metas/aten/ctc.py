@@ -14,7 +14,7 @@ from metas.outputs import unbacked_size
 from metas.registry import composite, meta
 
 Lengths: TypeAlias = Tensor | Sequence[int]
-_LENGTHS = ("input_lengths", "target_lengths")
+LENGTHS = ("input_lengths", "target_lengths")
 
 
 def as_tensor(lengths: Lengths, like: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def as_tensor(lengths: Lengths, like: Tensor) -> Tensor:
     return torch.cat([like.new_full((size,), value, dtype=torch.int64) for value, size in runs])
 
 
-def _check(
+def check_arguments(
     log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int
 ) -> None:
     require(log_probs.numel() > 0, "log_probs must not be empty")
@@ -51,7 +51,7 @@ def _check(
         checks.shape("targets", targets, (sum(target_lengths),))
 
 
-@meta("aten._ctc_loss.Tensor", any_device=_LENGTHS)
+@meta("aten._ctc_loss.Tensor", any_device=LENGTHS)
 @meta("aten._ctc_loss.default", replaces="fake tensors refuse it, and sizes are specialised")
 def ctc_loss(
     log_probs: Tensor,
@@ -61,7 +61,7 @@ def ctc_loss(
     blank: int = 0,
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    _check(log_probs, targets, input_lengths, target_lengths, blank)
+    check_arguments(log_probs, targets, input_lengths, target_lengths, blank)
     frames, batch, _ = log_probs.shape
     if isinstance(target_lengths, Tensor):
         # Only the backward reads log_alpha, so its bound will do where there are no symbols.
@@ -72,7 +72,7 @@ def ctc_loss(
     return log_probs.new_empty(batch), log_probs.new_empty((batch, frames, states))
 
 
-@meta("aten._ctc_loss_backward", any_device=_LENGTHS)
+@meta("aten._ctc_loss_backward", any_device=LENGTHS)
 def ctc_loss_backward(
     grad: Tensor,
     log_probs: Tensor,
@@ -84,7 +84,7 @@ def ctc_loss_backward(
     blank: int,
     zero_infinity: bool = False,
 ) -> Tensor:
-    _check(log_probs, targets, input_lengths, target_lengths, blank)
+    check_arguments(log_probs, targets, input_lengths, target_lengths, blank)
     checks.same_dtype(log_probs=log_probs, grad=grad, neg_log_likelihood=neg_log_likelihood)
     checks.shape("grad", grad, log_probs.shape[1:2])
     checks.shape("neg_log_likelihood", neg_log_likelihood, log_probs.shape[1:2])

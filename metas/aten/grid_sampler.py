@@ -62,7 +62,7 @@ def grid_sampler_backward(
     return input.new_empty(input.shape) if output_mask[0] else None, grid.new_empty(grid.shape)
 
 
-def _base_grid(like: Tensor, extents: Sequence[Size], align_corners: bool) -> Tensor:
+def base_grid(like: Tensor, extents: Sequence[Size], align_corners: bool) -> Tensor:
     """The homogeneous coordinates (x, y, [z,] 1) of every pixel, one pixel a row."""
     dtype = torch.promote_types(like.dtype, torch.float32)
     columns = [like.new_ones(extents, dtype=dtype)]
@@ -83,6 +83,6 @@ def _is_beyond_torch(theta: Tensor, size: Sequence[Size], align_corners: bool) -
     replaces="the backward cannot take a symbolic size",
 )
 def affine_grid_gradient(grad: Tensor, call: SimpleNamespace) -> dict[str, Tensor]:
-    base = _base_grid(grad, call.size[2:], call.align_corners)
+    base = base_grid(grad, call.size[2:], call.align_corners)
     with torch.autocast(grad.device.type, enabled=False):
         return {"theta": (grad.flatten(1, -2).mT.to(base.dtype) @ base).to(grad.dtype)}

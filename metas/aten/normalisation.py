@@ -1,5 +1,6 @@
 """Batch, group, layer and weight normalisation."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,10 @@ from metas import checks
 from metas.checks import Size, require
 from metas.compat.dispatcher import batch_norm_reserve
 from metas.outputs import format_on_the_cpu, on_cpu
-from metas.registry import meta
+from metas.registry import composite, meta
 
 Optional = Tensor | None
+UNANNOUNCED_WRITE = "writes to the running statistics, which its schema does not say"
 _FAULTS = "wrong strides, and wrong dtypes for the statistics of 16-bit inputs"
 
 
@@ -146,12 +148,23 @@ def layer_norm_backward(
     return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
 
 
-@meta("aten.batch_norm_update_stats")
+@composite("aten.batch_norm_update_stats", replaces=UNANNOUNCED_WRITE)
 def batch_norm_update_stats(
-    input: Tensor, running_mean: Tensor | None, *_: Any
+    input: Tensor, running_mean: Optional, running_var: Optional, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    dtype = (input if running_mean is None else running_mean).dtype
-    if not on_cpu(input):
-        dtype = torch.promote_types(input.dtype, torch.float32)
-    mean = input.new_empty(input.shape[1], dtype=dtype)
-    return mean, torch.empty_like(mean)
+    """Each channel's mean and biased variance. The running variance takes the unbiased one."""
+    require(input.ndim >= 2, "input must be at least 2-D")
+    checks.kernel_dtype("input", input)
+    wide = input.detach().to(torch.promote_types(input.dtype, torch.float32))
+    variance, mean = torch.var_mean(wide, [0, *range(2, input.ndim)], correction=0)
+    n = mean.new_full((), math.prod(input.shape[2:], start=input.shape[0]))
+    move_towards(running_mean, mean, momentum)
+    move_towards(running_var, variance * n / (n - 1), momentum)
+    dtype = (input if running_mean is None else running_mean).dtype if on_cpu(input) else wide.dtype
+    return mean.to(dtype), variance.to(dtype)
+
+
+def move_towards(running: Optional, new: Tensor, momentum: float) -> None:
+    if running is not None:
+        checks.shape("the running statistics", running, new.shape)
+        running.copy_((1 - momentum) * running + momentum * new)

@@ -58,7 +58,9 @@ class Packing:
 
 
 @meta(
-    "aten._pack_padded_sequence", replaces="wrong shapes, and gives batch_sizes the input's dtype", any_device=["lengths"]
+    "aten._pack_padded_sequence",
+    replaces="wrong shapes, and gives batch_sizes the input's dtype",
+    any_device=["lengths"],
 )
 def pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> Pair:
     require(input.ndim >= 2 and input.numel() > 0, "input must be at least 2-D, and not empty")

@@ -11,7 +11,6 @@ from decomps.verify.calls import Call, tensors_in
 from metas.compat import tracing
 from tests.cuda.fakes import fake_cuda, like_on_cuda
 
-
 aten = torch.ops.aten
 _READ_BY_THE_HOST = {
     (aten._foreach_addcdiv.Tensor, "scalars"),

@@ -63,7 +63,11 @@ _ROWS = [
         "shape",
         "_fused_moving_avg_obs_fq_helper_functional",
     ),
-    ("the kernels leave out weights that nobody asked for", "count", "_native_multi_head_attention"),
+    (
+        "the kernels leave out weights that nobody asked for",
+        "count",
+        "_native_multi_head_attention",
+    ),
     (
         "the number of packed rows depends on the lengths, and batch_sizes is int64",
         "shape dtype",

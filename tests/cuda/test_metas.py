@@ -1,4 +1,4 @@
-"""The metas on fake CUDA tensors: beside stock torch's, and against facts from the kernels' source."""
+"""The metas on fake CUDA tensors: beside stock torch's, and against the kernels' source."""
 
 import contextlib
 import dataclasses
@@ -180,8 +180,12 @@ def slow_convolution(op, *options):
 CONTIGUOUS = {
     "replication_pad2d": lambda: aten.replication_pad2d_backward(image(), image(), [0] * 4),
     "reflection_pad2d": lambda: aten.reflection_pad2d_backward(image(), image(), [0] * 4),
-    "replication_pad3d": lambda: aten.replication_pad3d_backward(*[image(2, 3, 4, 5, 6)] * 2, [0] * 6),
-    "reflection_pad3d": lambda: aten.reflection_pad3d_backward(*[image(2, 3, 4, 5, 6)] * 2, [0] * 6),
+    "replication_pad3d": lambda: aten.replication_pad3d_backward(
+        *[image(2, 3, 4, 5, 6)] * 2, [0] * 6
+    ),
+    "reflection_pad3d": lambda: aten.reflection_pad3d_backward(
+        *[image(2, 3, 4, 5, 6)] * 2, [0] * 6
+    ),
     "max_unpool2d": lambda: aten.max_unpool2d(image(), image(dtype=torch.int64), [10, 12]),
     "channel_shuffle": lambda: aten.channel_shuffle(image(), 2),
     "slow_conv2d": lambda: slow_convolution(aten._slow_conv2d_forward),

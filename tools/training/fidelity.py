@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from decomps.targets.isolation import in_a_child
 from decomps.blocks import generator
+from decomps.targets.isolation import in_a_child
 from decomps.training.drawing import drawing_from
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, Workload, eager_step, quieten

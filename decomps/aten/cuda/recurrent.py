@@ -106,7 +106,13 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     layers = _Layers(call, reserve)
     hy, cy = layers.split(torch.stack([run.output[-1] for run in layers.runs]))
     flat = input.new_zeros(flat_size(call)) if call.weight_buf is None else call.weight_buf
-    return layers.restored(layers.output), hy, cy.flatten() if call.cx is None else cy, reserve, flat
+    return (
+        layers.restored(layers.output),
+        hy,
+        cy.flatten() if call.cx is None else cy,
+        reserve,
+        flat,
+    )
 
 
 def _through_one_run(run: Call, grad: Tensor, grad_last: Tensor) -> tuple[Any, ...]:

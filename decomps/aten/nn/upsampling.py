@@ -80,8 +80,12 @@ def _in_fixed_point(pixels: Tensor, taps: Filter) -> Tensor:
     return floor_div(total.clamp(min=0), unit.long()).clamp(max=255)
 
 
-@decomposition("aten._upsample_bilinear2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 1})
-@decomposition("aten._upsample_bicubic2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 2})
+@decomposition(
+    "aten._upsample_bilinear2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 1}
+)
+@decomposition(
+    "aten._upsample_bicubic2d_aa.default", dtypes=_PIXELS, cuda_dtypes=HALVES, fixed={"radius": 2}
+)
 @decomposition("aten._upsample_lanczos2d_aa.default", dtypes=_PIXELS, fixed={"radius": 3})
 def antialiased(
     self: Tensor,
@@ -108,8 +112,18 @@ def antialiased(
     return _in_fixed_point(_in_fixed_point(self, filters[1]).mT, filters[0]).mT
 
 
-@decomposition("aten._upsample_bilinear2d_aa_backward", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"radius": 1})
-@decomposition("aten._upsample_bicubic2d_aa_backward", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"radius": 2})
+@decomposition(
+    "aten._upsample_bilinear2d_aa_backward",
+    dtypes=FULL_FLOATS,
+    cuda_dtypes=HALVES,
+    fixed={"radius": 1},
+)
+@decomposition(
+    "aten._upsample_bicubic2d_aa_backward",
+    dtypes=FULL_FLOATS,
+    cuda_dtypes=HALVES,
+    fixed={"radius": 2},
+)
 @decomposition("aten._upsample_lanczos2d_aa_backward", dtypes=FULL_FLOATS, fixed={"radius": 3})
 def antialiased_backward(
     grad_output: Tensor,

@@ -226,7 +226,11 @@ def multinomial(
     return search(totals / totals[..., -1:], draws, right=True)
 
 
-@decomposition("aten.rrelu_with_noise_functional", dtypes=(*checks.FULL_FLOATS, torch.bfloat16), cuda_dtypes=[torch.float16])
+@decomposition(
+    "aten.rrelu_with_noise_functional",
+    dtypes=(*checks.FULL_FLOATS, torch.bfloat16),
+    cuda_dtypes=[torch.float16],
+)
 def rrelu(
     self: Tensor,
     noise: Tensor,

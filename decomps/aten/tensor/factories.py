@@ -70,7 +70,7 @@ def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
     in_float64 = dtype in INTEGERS and not is_for_cuda
     wide = torch.float64 if in_float64 else torch.promote_types(dtype, torch.float32)
     first, last = (
-        x.to(device=device, dtype=wide)
+        aten._to_copy(x, device=device, dtype=wide)
         if isinstance(x, Tensor)
         else aten.full((), x, dtype=wide, device=device)
         for x in (start, end)

@@ -161,7 +161,7 @@ def fits_together(arguments: SimpleNamespace) -> None:
     call = AttentionCall.of(checks.current_op(), vars(arguments))
     if call.query.is_nested:
         return
-    require(call.query.is_floating_point(), "query must be floating, got {}", call.query.dtype)
+    checks.kernel_dtype("query", call.query)
     checks.same_dtype(query=call.query, key=call.key, value=call.value)
     rank = 3 if call.is_packed and call.kernel != "efficient" else 4
     checks.rank("query", call.query, rank)

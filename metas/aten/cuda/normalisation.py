@@ -10,7 +10,10 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from metas import checks
+from metas.aten.normalisation import UNANNOUNCED_WRITE, move_towards
 from metas.checks import require
+from metas.compat.tracing import uses_our_table
+from metas.outputs import on_cpu
 from metas.registry import composite, meta, validates
 
 Optional = Tensor | None
@@ -67,7 +70,7 @@ def gradient(grad_out: Tensor, input: Tensor, *_: Any) -> Tensor:
 @composite(
     "aten.batch_norm_gather_stats",
     "aten.batch_norm_gather_stats_with_counts",
-    replaces="writes to the running statistics, which its schema does not say",
+    replaces=UNANNOUNCED_WRITE,
 )
 def gathered_statistics(
     input: Tensor,
@@ -93,14 +96,29 @@ def gathered_statistics(
     centre = torch.where(counts > 0, mean * counts, 0).sum(0) / total
     spread = 1 / (invstd * invstd) - eps + (mean - centre) * (mean - centre)
     squares = torch.where(counts > 0, spread * counts, 0).sum(0)
-    for running, new in ((running_mean, centre), (running_var, squares / (total - 1))):
-        if running is not None:
-            checks.shape("the running statistics", running, centre.shape)
-            running.copy_((1 - momentum) * running + momentum * new)
+    move_towards(running_mean, centre, momentum)
+    move_towards(running_var, squares / (total - 1), momentum)
     return centre, (squares / total + eps).rsqrt()
 
 
-@validates("aten._fused_rms_norm", "aten._fused_rms_norm_backward")
+def _is_fused(input: Tensor, *_: Any) -> bool:
+    return uses_our_table() and not (on_cpu(input) or input.is_nested)
+
+
+@composite("aten._fused_rms_norm", when=_is_fused, replaces="adds eps in place")
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Optional, eps: float | None
+) -> tuple[Tensor, Tensor]:
+    """x / sqrt(mean(x^2) + eps) weight, in float32 at least, whose epsilon is the default."""
+    rows_fit(Call(input=input, normalized_shape=normalized_shape, weight=weight))
+    wide = input.to(_wide(input))
+    squares = (wide * wide).mean([*range(-len(normalized_shape), 0)], keepdim=True)
+    rstd = (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
+    output = wide * rstd if weight is None else wide * rstd * weight
+    return output.to(input.dtype).contiguous(), rstd
+
+
+@validates("aten._fused_rms_norm_backward")
 def rows_fit(call: Call) -> None:
     input, shape = call.input, call.normalized_shape
     checks.kernel_dtype("input", input, checks.INEXACT)

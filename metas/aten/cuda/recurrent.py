@@ -42,7 +42,7 @@ def _output(call: Call) -> Tensor:
 def layers_fit(call: Call) -> None:
     input, sizes = call.input, call.batch_sizes
     checks.one_of("mode", call.mode, range(len(MODES)))
-    checks.dtype("input", input, checks.FLOATS)
+    checks.kernel_dtype("input", input)
     checks.rank("input", input, 2 if sizes else 3)
     require(not sizes or sum(sizes) == input.shape[0], "batch_sizes must add up to the rows")
     require(sizes or input.shape[call.batch_first] > 0, "the sequence must not be empty")
@@ -57,7 +57,11 @@ def layers_fit(call: Call) -> None:
     for weight, shape in zip(call.weight, shapes, strict=True):
         checks.shape("weight", weight, shape)
         checks.same_dtype(input=input, weight=weight, hx=call.hx, cx=call.cx)
-    for name, like in {"grad_output": _output(call), "grad_hy": call.hx, "grad_cy": call.cx}.items():
+    for name, like in {
+        "grad_output": _output(call),
+        "grad_hy": call.hx,
+        "grad_cy": call.cx,
+    }.items():
         if (grad := getattr(call, name, None)) is not None and like is not None:
             checks.shape(name, grad, like.shape)
             checks.same_dtype(input=input, **{name: grad})
@@ -110,6 +114,11 @@ def cell_fits(call: Call, state: str, gates: int) -> None:
 def lstm_gradients_fit(call: Call) -> None:
     named = {name: getattr(call, name) for name in ("grad_hy", "grad_cy", "cy", "workspace")}
     _check_rows(call.cx, [1, 1, 1, 4], **named)
+
+
+@meta("aten._thnn_fused_lstm_cell", replaces="fails without biases")
+def lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cx: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return tuple(cx.new_empty(like.shape) for like in (cx, cx, input_gates))
 
 
 @meta("aten._thnn_fused_gru_cell")

@@ -1,0 +1,197 @@
+"""Moving a program that was traced for a GPU to the CPU.
+
+The graph relies on the dtypes and strides that the GPU's kernels gave: it has a `view` where they
+allowed one, and no casts where autocast made them. So each node must give what was recorded for
+it, and gets the casts and copies that this takes on the CPU.
+"""
+
+import contextlib
+import logging
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses import FakeTensor
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from decomps.core.losses import LoweringError, Obstacle
+from decomps.core.traits import are_alike
+from decomps.passes.programs import Draft, tensors_of
+from decomps.passes.splicing import infer, insert
+from metas import schemas
+from metas.checks import HALVES
+from metas.compat.dispatcher import has_kernel
+from metas.outputs import memory_order
+
+aten = torch.ops.aten
+_CPU = torch.device("cpu")
+_CASTABLE = (*HALVES, torch.float32)
+
+
+def _is_elsewhere(device: torch.device) -> bool:
+    return device.type not in ("cpu", "meta")
+
+
+def other_devices(module: GraphModule) -> set[torch.device]:
+    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+    devices = {t.device for graph in graphs for node in graph.nodes for t in tensors_of(node)}
+    return set(filter(_is_elsewhere, devices))
+
+
+def _on_the_cpu(tensor: Tensor) -> Tensor:
+    if not _is_elsewhere(tensor.device):
+        return tensor
+    if not isinstance(tensor, FakeTensor):
+        return tensor.cpu()
+    with tensor.fake_mode:
+        twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+    return twin.requires_grad_(tensor.requires_grad)
+
+
+def to_cpu(draft: Draft) -> None:
+    draft.convert_inputs(_on_the_cpu)
+    for node in draft.nodes():
+        _keep_a_copy(node)
+    for node in draft.nodes():
+        if "val" in node.meta:
+            node.meta["val"] = tree_map_only(Tensor, _on_the_cpu, node.meta["val"])
+        node.args, node.kwargs = map_aggregate(  # type: ignore[assignment,misc]
+            (node.args, node.kwargs),
+            lambda value: (
+                _CPU if isinstance(value, torch.device) and _is_elsewhere(value) else value
+            ),
+        )
+    _settle(draft, draft.module, is_cast=False)
+
+
+def _keep_a_copy(node: Node) -> None:
+    """A move between devices made a new tensor, which a later write may rely on."""
+    if getattr(node.target, "overloadpacket", None) is aten.to:
+        named = schemas.bind(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
+        if named["self"].meta["val"].device != node.meta["val"].device:
+            _set_argument(node, "copy", True)
+
+
+def _set_argument(node: Node, name: str, value: Any) -> None:
+    place = [argument.name for argument in node.target._schema.arguments].index(name)  # type: ignore[union-attr]
+    node.update_arg(place, value) if place < len(node.args) else node.update_kwarg(name, value)
+
+
+def _settle(draft: Draft, module: GraphModule, is_cast: bool) -> None:
+    """`is_cast` tells that CUDA's autocast was on. The CPU's would choose other ops."""
+    for node in list(module.graph.nodes):
+        inner = is_cast
+        if node.target is torch.ops.higher_order.wrap_with_autocast:
+            device, dtype, is_enabled, *rest = node.args
+            inner = is_cast if device == "cpu" else bool(is_enabled)
+            node.args = ("cpu", dtype, False, *rest)
+        if isinstance(node.target, OpOverload) and tensors_of(node):
+            _settle_node(draft, node, is_cast and has_kernel(node.target, "AutocastCUDA"))
+        for source in (each for each in node.all_input_nodes if each.op == "get_attr"):
+            if isinstance(body := getattr(module, str(source.target)), GraphModule):
+                _settle(draft, body, inner)
+
+
+def _result(draft: Draft, node: Node) -> list[Any] | None:
+    """What the CPU gives, or None if it refuses. Sizes that depend on data are passed over."""
+    shapes, level = draft.fake_mode.shape_env, logging.root.manager.disable
+    logging.disable(logging.ERROR)  # fake tensors log each refusal
+    try:
+        with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
+            return tree_leaves(infer(draft, node))
+    except Exception:
+        return None
+    finally:
+        logging.disable(level)
+
+
+def _outputs(node: Node) -> Iterator[tuple[int, Node]]:
+    if isinstance(node.meta["val"], Tensor):
+        yield 0, node
+    else:
+        yield from ((u.args[1], u) for u in list(node.users) if u.target is operator.getitem)  # type: ignore[misc]
+
+
+def _dtypes_differ(got: list[Any] | None, recorded: list[Any]) -> bool:
+    pairs = zip(got or (), recorded, strict=False)
+    tensors = [pair for pair in pairs if all(isinstance(t, Tensor) for t in pair)]
+    return got is None or any(a.dtype != b.dtype for a, b in tensors)
+
+
+def _cast_inputs(draft: Draft, node: Node, dtype: torch.dtype) -> None:
+    def cast(source: Node) -> Node:
+        value = source.meta.get("val")
+        is_other = isinstance(value, Tensor) and value.dtype in _CASTABLE and value.dtype != dtype
+        return (
+            insert(draft, node, aten._to_copy.default, source, dtype=dtype) if is_other else source
+        )
+
+    op: Any = node.target
+    written = {a.name for a in op._schema.arguments if a.is_write or a.name.startswith("running_")}
+    for name, value in schemas.bind(op, node.args, node.kwargs).items():
+        if name not in written and any(isinstance(leaf, Node) for leaf in tree_leaves(value)):
+            _set_argument(node, name, map_arg(value, cast))
+
+
+def _settle_node(draft: Draft, node: Node, is_cast: bool) -> None:
+    op: Any = node.target
+    if op.is_view and not has_kernel(op, "CompositeImplicitAutograd"):
+        return
+    recorded = tree_leaves(node.meta["val"])
+    widens = schemas.bind(op, node.args, node.kwargs).get("half_to_float")
+    if widens:
+        _set_argument(node, "half_to_float", False)
+    got = None if is_cast or widens else _result(draft, node)
+    floats = [t.dtype for t in tensors_of(node) if t.dtype in _CASTABLE]
+    if _dtypes_differ(got, recorded) and not op._schema.is_mutable:
+        # The CPU may lack a 16-bit kernel. Rounding the result is then the next best.
+        arguments = node.args, node.kwargs
+        for dtype in dict.fromkeys(
+            [max(floats, key=lambda d: d.itemsize, default=torch.float32), torch.float32]
+        ):
+            _cast_inputs(draft, node, dtype)
+            if (got := _result(draft, node)) is not None:
+                break
+            node.args, node.kwargs = arguments
+    if got is not None and not op._schema.is_mutable:
+        _restore(draft, node, got, recorded)
+
+
+def _restore(draft: Draft, node: Node, got: list[Any], recorded: list[Any]) -> None:
+    for place, output in _outputs(node):
+        now, then = got[place], recorded[place]
+        if not (isinstance(now, Tensor) and isinstance(then, Tensor) and output.users):
+            continue
+        if not are_alike(now.shape, then.shape):
+            if node.meta.get("unbacked_bindings"):
+                continue
+            reason = (
+                f"its result has the shape {list(now.shape)} on the CPU, not {list(then.shape)}"
+            )
+            raise LoweringError(Obstacle.at(node, reason, "Export the model on the CPU"))
+        order = memory_order(then)
+        if now.dtype == then.dtype and _steps(now) == _steps(then):
+            continue
+        users, after = list(output.users), output.next
+        output.meta["val"] = now
+        result = insert(draft, after, aten.permute.default, output, order)
+        options = {"dtype": then.dtype, "memory_format": torch.contiguous_format}
+        result = insert(draft, after, aten._to_copy.default, result, **options)
+        back = [order.index(dim) for dim in range(then.ndim)]
+        result = insert(draft, after, aten.permute.default, result, back)
+        for user in users:
+            user.replace_input_with(output, result)
+    if not isinstance(node.meta["val"], Tensor) and not node.meta.get("unbacked_bindings"):
+        node.meta["val"] = (
+            type(node.meta["val"])(got) if len(got) == len(node.meta["val"]) else node.meta["val"]
+        )
+
+
+def _steps(tensor: Tensor) -> list[int]:
+    """The order in memory of the dimensions that have more than one element."""
+    return [dim for dim in memory_order(tensor) if str(tensor.shape[dim]) != "1"]

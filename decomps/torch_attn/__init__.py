@@ -1,0 +1,1 @@
+"""Decompositions for the ops behind `varlen_attn`."""

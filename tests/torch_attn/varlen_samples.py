@@ -1,0 +1,8 @@
+from tests.aten.cuda.attention_samples import packed
+from tests.sampling import call, samples
+
+
+@samples("torch_attn._varlen_attn", reaches="torch_attn._varlen_attn_backward")
+def varlen(m):
+    yield call(*packed(m), False, None, [-1, -1])
+    yield call(*packed(m), True, 0.7, [2, 0])
