@@ -4,7 +4,6 @@ import os
 import pytest
 import torch
 
-from decomps.verify import cuda
 from metas.registry import libraries
 from tests import old_torch
 
@@ -13,7 +12,6 @@ torch.set_num_threads(1)
 # Their entries must be there, or not, before any test module lists the ops.
 for library in libraries:
     library.load(is_asked_for=True)
-cuda.install()
 
 
 def pytest_addoption(parser):

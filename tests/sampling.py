@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
+from decomps.verify import cuda
 from decomps.verify.calls import Call, exact_copy, gradients, is_inexact
 from decomps.verify.reference import Reference
 from metas import schemas
@@ -190,6 +191,7 @@ def _reached(op, outer, maker):
 
 @functools.cache
 def _import_samples():
+    cuda.install()
     root = Path(__file__).parent
     for file in sorted(root.rglob("*_samples.py")):
         importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))

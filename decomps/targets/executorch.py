@@ -63,6 +63,17 @@ def _copy_outputs_by_repeating(draft: Draft) -> None:
             node.args = (node.args[0], [1] * node.meta["val"].ndim)
 
 
+def _copy_after_attention(draft: Draft) -> None:
+    """The converter takes it apart, and its result then has other strides than a `view` expects."""
+    attention, rewired = aten.scaled_dot_product_attention.default, set[Node]()
+    for node in draft.module.graph.find_nodes(op="call_function", target=attention):
+        users, copy = list(node.users), strides.contiguous_copy(draft, node.next, node)
+        for user in users:
+            user.replace_input_with(node, copy)
+        rewired.update(users)
+    strides.restride(draft, rewired)
+
+
 def _forget_linear_origins(draft: Draft) -> None:
     """XNNPACK takes all that came from one linear layer for a plain product.
 
@@ -87,6 +98,7 @@ class ExecuTorch(Runtime):
 
     def adapt(self, draft: Draft) -> None:
         strides.make_inputs_contiguous(draft)
+        _copy_after_attention(draft)
         _multiply_before_adding(draft)
         _equalise_ranks(draft)
         _forget_linear_origins(draft)

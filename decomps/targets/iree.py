@@ -65,6 +65,16 @@ def _ask_for_nan_by_name(draft: Draft) -> None:
             substitute(node, result)
 
 
+def _sort_the_top(draft: Draft) -> None:
+    """The compiler has no `topk` that leaves the order open."""
+    for node in draft.nodes():
+        if node.target is aten.topk.default:
+            node.args, node.kwargs = (
+                node.args[:4],
+                {k: v for k, v in node.kwargs.items() if k != "sorted"},
+            )
+
+
 def _describe_scalars(draft: Draft) -> None:
     """The importer reads their dtype from a note that nodes lack which a pass has made."""
     for node in draft.nodes():
@@ -80,6 +90,7 @@ class Iree(Runtime):
 
     def adapt(self, draft: Draft) -> None:
         _ask_for_nan_by_name(draft)
+        _sort_the_top(draft)
         _scatter_into_copies(draft)
         _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.

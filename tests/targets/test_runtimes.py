@@ -72,6 +72,16 @@ def windows(x, weight):
     )
 
 
+def heads_joined(x):
+    """As in GPT-2, whose result needs no copy before its view."""
+    q = x.unflatten(2, (2, 4)).transpose(1, 2)
+    return F.scaled_dot_product_attention(q, q, q).transpose(1, 2).reshape(-1, 8).cos()
+
+
+def unsorted_top(x):
+    return x.topk(3, sorted=False).values.sum(1)
+
+
 def spectra(x):
     spectrum = torch.fft.rfft(x)
     return torch.fft.irfft(spectrum * spectrum.conj().exp().sgn()), spectrum.abs()
@@ -94,6 +104,8 @@ CASES = {
     guarded: lambda: (torch.tensor([0.0, 1, 2]),),
     attention: lambda: (randn(1, 2, 3, 4), torch.tensor([[1, 0, 1], [0, 0, 0], [1, 1, 0]]) > 0),
     windows: lambda: (randn(2, 4, 5, 6), randn(4, 3, 2, 2)),
+    heads_joined: lambda: (randn(2, 3, 8),),
+    unsorted_top: lambda: (randn(2, 7),),
     spectra: lambda: (randn(2, 12) / 4,),
     odd_outputs: lambda: (randn(3),),
 }

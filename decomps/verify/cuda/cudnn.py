@@ -64,7 +64,12 @@ def affine_grid_backward(call: Call) -> Tensor:
 def ctc_loss(call: Call) -> tuple[Tensor, Tensor]:
     if call.log_probs.dtype not in (torch.float32, torch.float64):
         raise NotImplementedError(f"cuDNN has no CTC loss for {call.log_probs.dtype}")
-    problem = (call.log_probs.log_softmax(2), call.targets, call.input_lengths, call.target_lengths)
+    problem = (
+        call.log_probs.log_softmax(2),
+        call.targets.contiguous(),
+        call.input_lengths,
+        call.target_lengths,
+    )
     loss, alpha = aten._ctc_loss(*problem)
     grad = aten._ctc_loss_backward(torch.ones_like(loss), *problem, loss, alpha, 0, True)
     return loss.masked_fill(loss.isposinf(), 0), grad.contiguous()

@@ -45,7 +45,7 @@ def layers_fit(call: Call) -> None:
     checks.kernel_dtype("input", input)
     checks.rank("input", input, 2 if sizes else 3)
     require(not sizes or sum(sizes) == input.shape[0], "batch_sizes must add up to the rows")
-    require(sizes or input.shape[call.batch_first] > 0, "the sequence must not be empty")
+    require(bool(sizes) or input.shape[call.batch_first] > 0, "the sequence must not be empty")
     require((call.cx is not None) == (MODES[call.mode] == "lstm"), "an LSTM alone takes cx")
     batch = sizes[0] if sizes else input.shape[1 - call.batch_first]
     leading = (call.num_layers * (1 + call.bidirectional), batch)
@@ -85,6 +85,8 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
 def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     call = running_call(*args, **kwargs)
     require(call.train, "the backward needs train=True")
+    checks.rank("reserve", call.reserve, 1)
+    checks.dtype("reserve", call.reserve, (torch.uint8,))
     input, is_transposed = call.input, call.batch_first and not call.batch_sizes
     grad = empty_in_order(input, input.shape, (1, 0, 2) if is_transposed else range(input.ndim))
     states = (None if t is None else t.new_empty(t.shape) for t in (call.hx, call.cx))

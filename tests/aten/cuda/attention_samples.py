@@ -1,4 +1,7 @@
-"""Without dropout, whose mask is not the kernel's: test_attention.py has that."""
+"""Finite and without dropout: the kernels' masks, and how far a NaN spreads, depend on their tiles.
+
+test_attention.py has both.
+"""
 
 import itertools
 
@@ -11,7 +14,7 @@ def heads_first(m, queries=None, keys=None, heads=(4, 4), width=None):
     """As a model makes them: with the heads inside."""
     lengths = (queries or max(m.b, 1), *[keys or max(m.d, 1)] * 2)
     sizes = zip(lengths, (*heads, heads[1]), (8, 8, width or 8), strict=True)
-    return [m(max(m.a, 1), *size, low=-1, high=1).transpose(1, 2) for size in sizes]
+    return [m(max(m.a, 1), *size, low=-1, high=1, finite=True).transpose(1, 2) for size in sizes]
 
 
 def heads_inside(m, **sizes):
@@ -25,7 +28,10 @@ def starts(m, lengths):
 def packed(m, queries=(3, 0, 5, 1), keys=(4, 2, 5, 3), heads=(4, 4)):
     """The three tensors, where their sequences start, and the longest lengths."""
     totals = (sum(queries), sum(keys), sum(keys))
-    tensors = [m(*size, 8, low=-1, high=1) for size in zip(totals, (*heads, heads[1]), strict=True)]
+    tensors = [
+        m(*size, 8, low=-1, high=1, finite=True)
+        for size in zip(totals, (*heads, heads[1]), strict=True)
+    ]
     return *tensors, starts(m, queries), starts(m, keys), max(queries), max(keys)
 
 

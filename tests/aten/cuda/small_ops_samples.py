@@ -60,7 +60,8 @@ def grid_sampler(m):
 
 @samples("aten.cudnn_affine_grid_generator", reaches="aten.cudnn_affine_grid_generator_backward")
 def affine_grid(m):
-    yield call(m(3, 2, 3), 3, 1, m.b + 2, m.c + 2)
+    # Finite: the middle of the grid is 0 only up to rounding, and would multiply an infinity.
+    yield call(m(3, 2, 3, finite=True), 3, 1, m.b + 2, m.c + 2)
 
 
 def ctc_problems(m):

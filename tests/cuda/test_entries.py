@@ -1,0 +1,78 @@
+"""Every entry, traced for CUDA. Its graph stays on that device, and gives the CPU's values."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from decomps.core import registry
+from decomps.core.graphs import op_nodes
+from decomps.core.request import is_core
+from decomps.verify.calls import Call, tensors_in
+from tests.cuda.calls import host_places, outputs_on_cuda, traced_for_cuda
+from tests.cuda.fakes import for_the_cpu
+from tests.graphs import default_table, table_for
+from tests.sampling import Maker, valid_calls
+
+pytestmark = pytest.mark.slow
+
+aten = torch.ops.aten
+OPS = sorted(registry.entries(), key=str)
+
+
+def devices_of(module):
+    values = [node.meta.get("val") for _, node in op_nodes(module)]
+    return {t.device.type for t in tensors_in(values) if t.ndim}
+
+
+def forms(values):
+    return [(t.device.type, t.dtype, t.ndim) for t in tensors_in(values)]
+
+
+def results_of(module):
+    return [node.meta["val"] for node in module.graph.output_node().all_input_nodes]
+
+
+@pytest.mark.parametrize("op", OPS, ids=str)
+def test_the_graph_stays_on_cuda(op):
+    """Also where every 0-D argument is left on the CPU."""
+    call = valid_calls(op, Maker())[0]
+    scalars = [i for i, t in enumerate(call.tensors) if not t.ndim]
+    for left in dict.fromkeys([(), tuple(scalars) if len(scalars) < len(call.tensors) else ()]):
+        if isinstance(wanted := outputs_on_cuda(call, left), Exception):
+            assert left, wanted
+            continue
+        module = traced_for_cuda(call, table_for(op), left)
+        assert all(is_core(each) for each, _ in op_nodes(module))
+        assert set(forms(results_of(module))) == set(forms(wanted))
+        if not host_places(call) and all(t.is_cuda for t in wanted):
+            assert devices_of(module) <= {"cuda"}
+
+
+def on_cuda(function, *tensors):
+    """What the graph for CUDA gives, when it runs on the CPU."""
+    module = traced_for_cuda(Call(function, tensors, {}), default_table())
+    assert all(is_core(op) for op, _ in op_nodes(module))
+    return for_the_cpu(module)(*tensors)
+
+
+m = Maker()
+ONLY_CUDA_HAS_16_BITS = {
+    "antialias": (
+        lambda x: F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
+        m(1, 2, 7, 9),
+    ),
+    "avg_pool3d": (lambda x: F.avg_pool3d(x, 2), m(1, 2, 4, 4, 4)),
+    "softmax": (lambda x: aten._softmax(x, 1, x.dtype == torch.half), m(3, 5)),
+    "log_softmax": (lambda x: aten._log_softmax(x, 1, x.dtype == torch.half), m(3, 5)),
+    "rms_norm": (lambda x: F.rms_norm(x, [5], x[0]), m(3, 5)),
+    "multi_margin": (lambda x: F.multi_margin_loss(x, x.argmin(1)), m(3, 5)),
+}
+
+
+@pytest.mark.parametrize("name", ONLY_CUDA_HAS_16_BITS)
+def test_16_bits_are_computed_in_float32_and_rounded_once(name):
+    function, x = ONLY_CUDA_HAS_16_BITS[name]
+    got = on_cuda(function, x.half())
+    assert got.dtype == (torch.float32 if "softmax" in name else torch.half)
+    assert_close(got, function(x.half().float()).to(got.dtype))
