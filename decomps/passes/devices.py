@@ -8,6 +8,7 @@ it, and gets the casts and copies that this takes on the CPU.
 import contextlib
 import logging
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only, tree_structure
 
 from decomps.core.losses import LoweringError, Obstacle
 from decomps.core.traits import are_alike
@@ -25,12 +26,14 @@ from decomps.passes.programs import Draft, tensors_of
 from decomps.passes.splicing import infer, insert
 from metas import schemas
 from metas.checks import HALVES
-from metas.compat.dispatcher import has_kernel
+from metas.compat.dispatcher import has_kernel, is_composite
 from metas.outputs import memory_order
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
 _CASTABLE = (*HALVES, torch.float32)
+# The CPU has no 16-bit kernels for these, though its fake tensors take them.
+_WIDE_ON_THE_CPU = re.compile(r"avg_pool3d|_upsample_\w+_aa|multi(label)?_margin_loss")
 
 
 def _is_elsewhere(device: torch.device) -> bool:
@@ -140,56 +143,63 @@ def _cast_inputs(draft: Draft, node: Node, dtype: torch.dtype) -> None:
 
 def _settle_node(draft: Draft, node: Node, is_cast: bool) -> None:
     op: Any = node.target
-    if op.is_view and not has_kernel(op, "CompositeImplicitAutograd"):
+    if op._schema.is_mutable or (op.is_view and not is_composite(op)):
         return
     recorded = tree_leaves(node.meta["val"])
-    widens = schemas.bind(op, node.args, node.kwargs).get("half_to_float")
-    if widens:
-        _set_argument(node, "half_to_float", False)
-    got = None if is_cast or widens else _result(draft, node)
     floats = [t.dtype for t in tensors_of(node) if t.dtype in _CASTABLE]
-    if _dtypes_differ(got, recorded) and not op._schema.is_mutable:
-        # The CPU may lack a 16-bit kernel. Rounding the result is then the next best.
-        arguments = node.args, node.kwargs
-        for dtype in dict.fromkeys(
-            [max(floats, key=lambda d: d.itemsize, default=torch.float32), torch.float32]
-        ):
-            _cast_inputs(draft, node, dtype)
-            if (got := _result(draft, node)) is not None:
-                break
-            node.args, node.kwargs = arguments
-    if got is not None and not op._schema.is_mutable:
-        _restore(draft, node, got, recorded)
+    if schemas.bind(op, node.args, node.kwargs).get("half_to_float"):
+        _set_argument(node, "half_to_float", False)
+    if _WIDE_ON_THE_CPU.match(op._opname):
+        got = _result_in(draft, node, [torch.float32])
+    elif is_cast or _dtypes_differ(got := _result(draft, node), recorded):
+        # Where the CPU lacks a 16-bit kernel, the result is rounded from float32.
+        own = [] if torch.float32 in floats else floats[:1]
+        got = _result_in(draft, node, [*own, torch.float32])
+    if got is not None:
+        for place, output in _outputs(node):
+            _restore(draft, node, output, got[place], recorded[place])
+        if isinstance(value := node.meta["val"], list | tuple) and not _has_new_sizes(node):
+            node.meta["val"] = tree_structure(value).unflatten(got)
 
 
-def _restore(draft: Draft, node: Node, got: list[Any], recorded: list[Any]) -> None:
-    for place, output in _outputs(node):
-        now, then = got[place], recorded[place]
-        if not (isinstance(now, Tensor) and isinstance(then, Tensor) and output.users):
-            continue
-        if not are_alike(now.shape, then.shape):
-            if node.meta.get("unbacked_bindings"):
-                continue
-            reason = (
-                f"its result has the shape {list(now.shape)} on the CPU, not {list(then.shape)}"
-            )
-            raise LoweringError(Obstacle.at(node, reason, "Export the model on the CPU"))
-        order = memory_order(then)
-        if now.dtype == then.dtype and _steps(now) == _steps(then):
-            continue
-        users, after = list(output.users), output.next
-        output.meta["val"] = now
+def _result_in(draft: Draft, node: Node, dtypes: list[torch.dtype]) -> list[Any] | None:
+    """Cast the node's inputs to the first of `dtypes` that the CPU takes."""
+    arguments = node.args, node.kwargs
+    for dtype in dtypes:
+        _cast_inputs(draft, node, dtype)
+        if (got := _result(draft, node)) is not None:
+            return got
+        node.args, node.kwargs = arguments
+    return None
+
+
+def _has_new_sizes(node: Node) -> bool:
+    return bool(node.meta.get("unbacked_bindings"))
+
+
+def _restore(draft: Draft, node: Node, output: Node, now: Any, then: Any) -> None:
+    """Give the users of one output of `node` the dtype and the strides that it had then."""
+    if not (isinstance(now, Tensor) and isinstance(then, Tensor) and output.users):
+        return
+    if not are_alike(now.shape, then.shape):
+        if _has_new_sizes(node):
+            return
+        reason = f"its result has the shape {list(now.shape)} on the CPU, not {list(then.shape)}"
+        raise LoweringError(Obstacle.at(node, reason, "Export the model on the CPU"))
+    if now.dtype == then.dtype and _steps(now) == _steps(then):
+        return
+    users, after, order = list(output.users), output.next, memory_order(then)
+    output.meta["val"] = now
+    if _steps(now) == _steps(then):
+        result = insert(draft, after, aten._to_copy.default, output, dtype=then.dtype)
+    else:
         result = insert(draft, after, aten.permute.default, output, order)
         options = {"dtype": then.dtype, "memory_format": torch.contiguous_format}
         result = insert(draft, after, aten._to_copy.default, result, **options)
         back = [order.index(dim) for dim in range(then.ndim)]
         result = insert(draft, after, aten.permute.default, result, back)
-        for user in users:
-            user.replace_input_with(output, result)
-    if not isinstance(node.meta["val"], Tensor) and not node.meta.get("unbacked_bindings"):
-        node.meta["val"] = (
-            type(node.meta["val"])(got) if len(got) == len(node.meta["val"]) else node.meta["val"]
-        )
+    for user in users:
+        user.replace_input_with(output, result)
 
 
 def _steps(tensor: Tensor) -> list[int]:

@@ -37,7 +37,7 @@ def convolution(call: Call) -> Tensor:
 
 @stands_in("cudnn_grid_sampler")
 def grid_sampler(call: Call) -> Tensor:
-    return F.grid_sample(*wide([call.self, call.grid]), align_corners=True).to(call.self.dtype)
+    return F.grid_sample(wide(call.self), wide(call.grid), align_corners=True).to(call.self.dtype)
 
 
 @stands_in("cudnn_grid_sampler_backward")

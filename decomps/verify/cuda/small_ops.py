@@ -1,5 +1,6 @@
-"""Products with `out_dtype`, and the older fused dropout."""
+"""Products with a wider result, and the older fused dropout."""
 
+import math
 from types import SimpleNamespace as Call
 
 import torch
@@ -17,6 +18,37 @@ def product(call: Call) -> Tensor:
         raise RuntimeError(f"out_dtype cannot be {call.out_dtype} for {dtype}")
     factors = {name: getattr(call, name) for name in ("beta", "alpha") if hasattr(call, name)}
     return getattr(torch, call.name)(*tensors, **factors).to(call.out_dtype)
+
+
+@stands_in("_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+def scaled_grouped_mm(call: Call) -> Tensor:
+    """With scales for rows and columns."""
+    if call.name.endswith("v2"):
+        call.scale_a, call.scale_b = call.scale_a[0], call.scale_b[0]
+    if {call.scale_a.dtype, call.scale_b.dtype} != {torch.float32} or call.self.itemsize != 1:
+        raise RuntimeError("the stand-in takes float8 matrices, with scales in float32")
+    a, b, ends = call.self.float(), call.mat2.float(), call.offs
+    count, rows, columns = len(a if ends is None else ends), a.shape[-2], b.shape[-1]
+    room = (*[count] * (a.ndim == b.ndim), rows, math.ceil(columns / 8) * 8)
+    result = torch.zeros(room, dtype=torch.bfloat16)[..., :columns]
+    for i in range(count):
+        part = slice(None) if ends is None else slice(ends[i - 1] if i else 0, ends[i])
+        if a.ndim == b.ndim == 2:
+            by_row, by_column = (
+                call.scale_a.view(count, rows)[i],
+                call.scale_b.view(count, columns)[i],
+            )
+            result[i] = a[:, part] @ b[part] * by_row[:, None] * by_column
+        elif a.ndim == 2:
+            result[part] = a[part] @ b[i] * call.scale_a[part, None] * call.scale_b[i]
+        else:
+            own, by_column = (
+                (b[i], call.scale_b[i]) if b.ndim == 3 else (b[:, part], call.scale_b[part])
+            )
+            (result[i] if b.ndim == 3 else result[:, part]).copy_(
+                a[i] @ own * call.scale_a[i, :, None] * by_column
+            )
+    return result
 
 
 def _scaled(result: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:

@@ -82,3 +82,24 @@ def ctc_with_tensors(m):
         yield call(
             scores, targets, *(m.ints(each, torch.int32) for each in lengths), 0, True, False
         )
+
+
+@samples("aten._scaled_grouped_mm")
+def scaled_grouped_mm(m):
+    def matrix(*shape):
+        return m(*shape, finite=True, dtype=torch.float32).to(torch.float8_e4m3fn)
+
+    def scale(*shape):
+        return m(*shape, low=0.5, finite=True, dtype=torch.float32)
+
+    ends, rows, columns = m.ints([16, 16, 48], torch.int32), m.a + 1, 16
+    yield call(matrix(48, 16), matrix(3, columns, 16).mT, scale(48), scale(3, columns), ends)
+    yield call(matrix(3, rows, 16), matrix(48, 16).mT, scale(3, rows), scale(48), ends)
+    yield call(matrix(rows, 48), matrix(columns, 48).mT, scale(3 * rows), scale(3 * columns), ends)
+    yield call(matrix(3, rows, 16), matrix(3, columns, 16).mT, scale(3, rows), scale(3, columns))
+
+
+@samples("aten._scaled_grouped_mm_v2")
+def scaled_grouped_mm_with_recipes(m):
+    for (left, right, by_row, by_column, *ends), _ in scaled_grouped_mm(m):
+        yield call(left, right, [by_row], [1], [0], [by_column], [1], [0], *ends)
