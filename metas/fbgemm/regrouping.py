@@ -98,6 +98,7 @@ def permute_multi_embedding(
 ) -> list[Tensor]:
     """With `reverse`, each block is added back to where it came from."""
     _check_pooled(pooled_embs)
+    checks.same_device(permutes=permutes, in_shapes=in_shapes, out_shapes=out_shapes)
     checks.dtype("permutes", permutes, (torch.int32,))
     checks.rank("permutes", permutes, 2)
     checks.shape("permutes", permutes, (permutes.shape[0], 6))

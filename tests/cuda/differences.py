@@ -11,7 +11,7 @@ _ROWS = [
         "one TensorIterator serves both devices, and orders the result by its operands in turn",
         "strides",
         """addr copysign.Tensor div.Tensor_mode elu_backward hardsigmoid_backward
-        hardswish_backward hardtanh_backward softplus_backward""",
+        hardswish_backward hardtanh_backward soft_margin_loss_backward softplus_backward""",
     ),
     (
         "one TensorIterator serves both devices, and promotes the dtypes",
@@ -33,7 +33,7 @@ _ROWS = [
     (
         "the CUDA kernel makes the result contiguous",
         "strides",
-        """_standard_gamma poisson glu_backward nll_loss2d_forward fbgemm.permute_pooled_embs
+        """_fused_rms_norm_backward _standard_gamma poisson glu_backward nll_loss2d_forward fbgemm.permute_pooled_embs
         fbgemm.permute_pooled_embs_auto_grad""",
     ),
     (
@@ -69,8 +69,8 @@ _ROWS = [
         "_native_multi_head_attention",
     ),
     (
-        "the number of packed rows depends on the lengths, and batch_sizes is int64",
-        "shape dtype",
+        "the number of packed rows depends on the lengths, and batch_sizes is int64 on the CPU",
+        "shape dtype device",
         "_pack_padded_sequence",
     ),
     (
@@ -90,6 +90,9 @@ _ROWS = [
         "accepts",
         "nll_loss_forward nll_loss_backward",
     ),
+    ("stock torch fails on a valid call", "accepts", "_thnn_fused_lstm_cell baddbmm.dtype"),
+    ("the kernel makes the buffer of all weights if it gets none", "count", "_cudnn_rnn"),
+    ("a bias that needs no gradient gets none", "count", "_efficient_attention_backward"),
     ("the CUDA kernel falls back on mm for float32 and float16", "accepts", "_grouped_mm"),
     (
         "stock torch runs a kernel that cannot take these fake tensors",
@@ -97,7 +100,7 @@ _ROWS = [
         "conv_tbc mkldnn_convolution _foreach_addcdiv.Tensor _foreach_addcmul.Tensor",
     ),
     ("the CUDA kernel has float32 and float64 alone", "refuses", "_cdist_forward _pdist_forward"),
-    ("the kernels want the scale in float32", "refuses", "_amp_update_scale"),
+    ("the kernels want the scale in float32", "refuses", "_amp_update_scale _amp_update_scale_"),
     ("cuBLAS wants matrices of one dtype", "refuses", "mm.default"),
     (
         "FBGEMM's kernels pad into a new, contiguous tensor",

@@ -42,7 +42,9 @@ FETCHED = {
     "_fused_adam": {"lr"},
     "_fused_adamw": {"lr"},
     "_fused_sgd": {"lr"},
+    "_cudnn_ctc_loss": {"targets", "input_lengths", "target_lengths"},
     "permute_pooled_embs": {"inv_permute_list"},
+    "permute_pooled_embs_auto_grad": {"inv_permute_list"},
     "int_nbit_split_embedding_codegen_lookup_function": {"uvm_weights"},
 }
 """The arguments that the CUDA kernels take from any device."""
@@ -152,8 +154,11 @@ def test_each_reason_is_for_an_op_of_ours():
 def test_a_tensor_left_on_the_cpu_is_reported(op, surveys):
     survey = surveys[op]
     for name, ours, stock in zip(survey.misplaced, *survey.answers_if_misplaced, strict=True):
-        if name in FETCHED.get(op._opname, ()):
+        fetched = FETCHED.get(op._opname, set())
+        if name in fetched:
             assert ours == answer(survey.misplaced[name][0]), name
+        elif set(survey.misplaced) == {name, *fetched}:
+            assert {each["device"] for each in ours} == {"cpu"}  # it alone decides the device
         elif (op, "meta") in records or (is_refusal(stock) and "device" in str(stock).lower()):
             assert is_refusal(ours), name
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from metas import checks, schemas
 from metas.aten.grouped import grouped_mm
 from metas.checks import require
+from metas.outputs import on_cpu
 from metas.registry import meta
 
 _BY_ROW = 1  # ScalingType.RowWise
@@ -50,6 +51,8 @@ def row_scales(named: dict[str, Any]) -> tuple[Tensor, Tensor] | None:
             return None
         require(len(scales[0]) == len(scales[1]) == 1, "each recipe takes one scale")
         scales = scales[0][0], scales[1][0]
+        for scale in scales:
+            checks.dtype("a scale for rows", scale, (torch.float32,))
     return scales if scales[0].dtype == scales[1].dtype == torch.float32 else None
 
 
@@ -70,7 +73,8 @@ def scaled_grouped_mm(*args: Any, **kwargs: Any) -> Tensor:
     return result
 
 
-@meta("aten._scaled_grouped_mm", wraps=True, replaces="its strides follow the build of torch")
+@meta("aten._scaled_grouped_mm", wraps=True, replaces="wants the layouts of CUDA on any device")
 def scaled_grouped_mm_or_torchs(torchs: Any, *args: Any, **kwargs: Any) -> Tensor:
-    is_ours = row_scales(schemas.bind(checks.current_op(), args, kwargs))
+    named = schemas.bind(checks.current_op(), args, kwargs)
+    is_ours = on_cpu(named["self"]) and row_scales(named)
     return (scaled_grouped_mm if is_ours else torchs)(*args, **kwargs)
