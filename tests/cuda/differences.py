@@ -33,8 +33,8 @@ _ROWS = [
     (
         "the CUDA kernel makes the result contiguous",
         "strides",
-        """_fused_rms_norm_backward _standard_gamma poisson glu_backward nll_loss2d_forward fbgemm.permute_pooled_embs
-        fbgemm.permute_pooled_embs_auto_grad""",
+        """_fused_rms_norm_backward _standard_gamma poisson glu_backward nll_loss2d_forward
+        fbgemm.permute_pooled_embs fbgemm.permute_pooled_embs_auto_grad""",
     ),
     (
         "the result is made like self, without its gaps",
@@ -92,7 +92,11 @@ _ROWS = [
     ),
     ("stock torch fails on a valid call", "accepts", "_thnn_fused_lstm_cell baddbmm.dtype"),
     ("the kernel makes the buffer of all weights if it gets none", "count", "_cudnn_rnn"),
-    ("a bias that needs no gradient gets none", "count", "_efficient_attention_backward"),
+    (
+        "the kernel makes contiguous gradients, and none unasked",
+        "count strides",
+        "_efficient_attention_backward",
+    ),
     ("the CUDA kernel falls back on mm for float32 and float16", "accepts", "_grouped_mm"),
     (
         "stock torch runs a kernel that cannot take these fake tensors",

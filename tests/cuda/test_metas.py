@@ -157,7 +157,7 @@ def test_a_tensor_left_on_the_cpu_is_reported(op, surveys):
         fetched = FETCHED.get(op._opname, set())
         if name in fetched:
             assert ours == answer(survey.misplaced[name][0]), name
-        elif set(survey.misplaced) == {name, *fetched}:
+        elif fetched and set(survey.misplaced) <= {name, *fetched}:
             assert {each["device"] for each in ours} == {"cpu"}  # it alone decides the device
         elif (op, "meta") in records or (is_refusal(stock) and "device" in str(stock).lower()):
             assert is_refusal(ours), name
