@@ -8,6 +8,8 @@ from metas.compat.versions import RELEASE
 
 FAULTS = {
     r"first_sample.*aten._unique2?\.default": "its fake kernel is missing, or gives float indices",
+    r"first_sample.*aten._convolution\.": "it has no fake kernel",
+    r"first_sample.*aten._scaled_mm_v2": "it has no CPU kernel",
     r"may_be_zero\[log_softmax": "its entry asserts that there is a row",
     r"what_remains_without_a_meta": "it lacks two metas that later releases have",
     r"our_table_alone\[effects": "it does not wrap the check in with_effects",

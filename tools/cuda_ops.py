@@ -23,14 +23,14 @@ REASONS = {
     r"_cudnn_rnn_flatten_weight": "it moves weights into one buffer, before any trace",
     r"_cudnn_init_dropout_state": "its result is cuDNN's own state, which our entry does not read",
     r"_cslt_.*|_(to_)?sparse_semi_structured.*": "2:4 sparsity, in a library's own packing",
-    r"_convert_weight_to_int4pack|_weight_int4pack_mm|_mixed_dtypes_linear": (
-        "the weights are packed for one GPU's tensor cores; quantise with torchao's plain layout"
+    r"_convert_weight_to_int4pack|_weight_int4pack_mm|_mixed_dtypes_linear|_quantize_tensor.*": (
+        "the values are packed for one GPU's tensor cores; quantise with torchao's plain layout"
     ),
     r"_philox_.*": "a private generator, whose stream cannot be compared without a GPU",
     r"_(scaled_dot_product_flash_attention|flash_attention_forward)\.quantized": (
         "FlashAttention 3 supplies the kernel, which rounds to float8 tile by tile"
     ),
-    r"_flash_attention_forward_no_dropout_inplace": "it has no functional form",
+    r"_(flash|cudnn)_attention_forward_no_dropout_inplace": "it has no functional form",
     r"_fill_mem_eff_dropout_mask_": "torch's tests use it to see the kernel's mask",
     r"_triton_.*": "a slot for a kernel that the user registers",
     r"record_stream": "it tells the allocator about a stream, and computes nothing",

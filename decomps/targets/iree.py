@@ -11,10 +11,12 @@ from torch.export import ExportedProgram
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from decomps.core.target import Runner
+from decomps.core.traits import are_alike
 from decomps.passes import dtypes
 from decomps.passes.programs import Draft
 from decomps.passes.splicing import insert, substitute
 from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
+from metas.checks import per_axis
 
 aten = torch.ops.aten
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
@@ -65,6 +67,25 @@ def _ask_for_nan_by_name(draft: Draft) -> None:
             substitute(node, result)
 
 
+def _crop_to_a_lone_window(draft: Draft) -> None:
+    """With one step along an axis, the compiler takes the input to be as long as the kernel."""
+    for node in draft.nodes():
+        if node.target is not aten.convolution.default or node.args[6]:
+            continue
+        image, weight, _, *options = cast(Any, node.args)
+        rank = node.meta["val"].ndim
+        stride, padding, dilation = (list(per_axis(each, rank - 2)) for each in options[:3])
+        for axis, dim in enumerate(range(2, rank)):
+            if are_alike([node.meta["val"].shape[dim]], [1]) and stride[axis] > 1:
+                if padding[axis]:
+                    margins = [0, 0] * (rank - 1 - dim) + [padding[axis]] * 2
+                    image = insert(draft, node, aten.constant_pad_nd.default, image, margins)
+                window = dilation[axis] * (weight.meta["val"].shape[dim] - 1) + 1
+                image = insert(draft, node, aten.slice.Tensor, image, dim, 0, window)
+                stride[axis], padding[axis] = 1, 0
+                node.args = (image, *node.args[1:3], list(stride), list(padding), *node.args[5:])
+
+
 def _sort_the_top(draft: Draft) -> None:
     """The compiler has no `topk` that leaves the order open."""
     for node in draft.nodes():
@@ -91,6 +112,7 @@ class Iree(Runtime):
     def adapt(self, draft: Draft) -> None:
         _ask_for_nan_by_name(draft)
         _sort_the_top(draft)
+        _crop_to_a_lone_window(draft)
         _scatter_into_copies(draft)
         _reshape_through_vectors(draft)
         # Turbine refuses constants of these dtypes, or reads them wrongly.

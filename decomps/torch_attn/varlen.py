@@ -1,42 +1,47 @@
-"""Attention on sequences that lie end to end, as flash attention."""
+"""Attention on sequences that lie end to end, by the kernel that torch has chosen."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas import checks, schemas
 
 aten = torch.ops.aten
-_FOR_THE_KERNEL_ALONE = ("enable_gqa", "num_splits")
+_RENAMED = {"cu_seq_q": "cum_seq_q", "cu_seq_k": "cum_seq_k", "lse": "logsumexp"}
+_IDLE = ("enable_gqa", "num_splits", "return_lse", "backend", "window_size", "rng_state")
 
 
-def _by_flash(op: Any, tensors: str, *args: Any, **kwargs: Any) -> Any:
+def _by_kernel(kernels: Any, *args: Any, **kwargs: Any) -> Any:
     """The releases of torch differ in the optional arguments, so all go by their names."""
     named = schemas.bind(checks.current_op(), args, kwargs)
-    given = [named.pop(name) for name in (*tensors.split(), "cu_seq_q", "cu_seq_k")]
-    given += [named.pop("max_q"), named.pop("max_k"), 0.0, named.pop("is_causal")]
-    given += [named.pop("rng_state")] * 2 if "rng_state" in named else [False]
-    named["window_size_left"], named["window_size_right"] = named.pop("window_size") or (-1, -1)
-    options = {n: v for n, v in named.items() if v is not None and n not in _FOR_THE_KERNEL_ALONE}
-    for name in options.keys() - {argument.name for argument in op._schema.arguments}:
-        if isinstance(options[name], Tensor) or options[name]:
+    op = kernels[named.get("backend") == int(SDPBackend.CUDNN_ATTENTION)]
+    left, right = named["window_size"] or (-1, -1)
+    values = {_RENAMED.get(name, name): v for name, v in named.items() if name not in _IDLE}
+    takes = {argument.name for argument in op._schema.arguments}
+    for name in values.keys() - takes:
+        if isinstance(values[name], Tensor) or values[name]:
             raise Declined(f"its argument {name} is newer than this library")
-        del options[name]
-    return op(*given, **options)
+    values |= {"window_size_left": left, "window_size_right": right, "dropout_p": 0.0}
+    values |= {"attn_bias": None, "compute_log_sumexp": True, "return_debug_mask": False}
+    seeds = ("rng_state", "unused", "philox_seed", "philox_offset")
+    values |= dict.fromkeys(seeds, named.get("rng_state"))
+    return op(**{name: value for name, value in values.items() if name in takes})
 
 
 @decomposition("torch_attn._varlen_attn", upcast=False)
 def attention(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`_flash_attention_forward`, without dropout."""
-    results = _by_flash(aten._flash_attention_forward.default, "query key value", *args, **kwargs)
-    return *results[:2], torch.zeros_like(results[2])
+    """Flash or cuDNN attention, without dropout."""
+    kernels = aten._flash_attention_forward.default, aten._cudnn_attention_forward.default
+    output, logsumexp, *_ = _by_kernel(kernels, *args, **kwargs)
+    return output, logsumexp, output.new_zeros(2, dtype=torch.int64)
 
 
 @decomposition("torch_attn._varlen_attn_backward", upcast=False)
 def attention_backward(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`_flash_attention_backward`, without dropout."""
-    tensors = "grad_out query key value out lse"
-    return _by_flash(aten._flash_attention_backward.default, tensors, *args, **kwargs)
+    """The backward of the same kernel."""
+    kernels = aten._flash_attention_backward.default, aten._cudnn_attention_backward.default
+    return _by_kernel(kernels, *args, **kwargs)

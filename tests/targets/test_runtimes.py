@@ -78,6 +78,12 @@ def heads_joined(x):
     return F.scaled_dot_product_attention(q, q, q).transpose(1, 2).reshape(-1, 8).cos()
 
 
+def lone_windows(x, weight):
+    """As in the last stage of a network on small images."""
+    wide = F.conv2d(x.repeat(1, 1, 2, 3), weight, stride=3, dilation=(1, 2))
+    return F.conv2d(x, weight, stride=2, padding=1), wide
+
+
 def unsorted_top(x):
     return x.topk(3, sorted=False).values.sum(1)
 
@@ -105,6 +111,7 @@ CASES = {
     attention: lambda: (randn(1, 2, 3, 4), torch.tensor([[1, 0, 1], [0, 0, 0], [1, 1, 0]]) > 0),
     windows: lambda: (randn(2, 4, 5, 6), randn(4, 3, 2, 2)),
     heads_joined: lambda: (randn(2, 3, 8),),
+    lone_windows: lambda: (randn(2, 4, 2, 2), randn(5, 4, 3, 3)),
     unsorted_top: lambda: (randn(2, 7),),
     spectra: lambda: (randn(2, 12) / 4,),
     odd_outputs: lambda: (randn(3),),
