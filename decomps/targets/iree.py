@@ -17,8 +17,12 @@ from decomps.passes.programs import Draft
 from decomps.passes.splicing import insert, substitute
 from decomps.targets.runtime import Runtime, Wiring, has_fixed_parts
 from metas.checks import per_axis
+from metas.schemas import bind
 
 aten = torch.ops.aten
+_CONVOLUTIONS = [
+    getattr(aten, name).default for name in ("convolution", "conv1d", "conv2d", "conv3d")
+]
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 
 
@@ -70,20 +74,25 @@ def _ask_for_nan_by_name(draft: Draft) -> None:
 def _crop_to_a_lone_window(draft: Draft) -> None:
     """With one step along an axis, the compiler takes the input to be as long as the kernel."""
     for node in draft.nodes():
-        if node.target is not aten.convolution.default or node.args[6]:
+        if node.target not in _CONVOLUTIONS:
             continue
-        image, weight, _, *options = cast(Any, node.args)
+        named = bind(cast(Any, node.target), node.args, node.kwargs)
+        if named.get("transposed"):
+            continue
+        image, weight, bias, *options = named.values()
         rank = node.meta["val"].ndim
-        stride, padding, dilation = (list(per_axis(each, rank - 2)) for each in options[:3])
-        for axis, dim in enumerate(range(2, rank)):
+        axes = weight.meta["val"].ndim - 2
+        stride, padding, dilation = (list(per_axis(each, axes)) for each in options[:3])
+        for axis, dim in enumerate(range(rank - axes, rank)):
             if are_alike([node.meta["val"].shape[dim]], [1]) and stride[axis] > 1:
                 if padding[axis]:
                     margins = [0, 0] * (rank - 1 - dim) + [padding[axis]] * 2
                     image = insert(draft, node, aten.constant_pad_nd.default, image, margins)
-                window = dilation[axis] * (weight.meta["val"].shape[dim] - 1) + 1
+                window = dilation[axis] * (weight.meta["val"].shape[2 + axis] - 1) + 1
                 image = insert(draft, node, aten.slice.Tensor, image, dim, 0, window)
                 stride[axis], padding[axis] = 1, 0
-                node.args = (image, *node.args[1:3], list(stride), list(padding), *node.args[5:])
+                node.args = (image, weight, bias, [*stride], [*padding], *options[2:])
+                node.kwargs = {}
 
 
 def _sort_the_top(draft: Draft) -> None:
