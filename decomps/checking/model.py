@@ -5,8 +5,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from torch import Tensor
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
+from decomps.checking import loading
 from decomps.checking.inquiry import Inquiry
 from decomps.checking.report import InputError, Report
 from decomps.checking.running import Step
@@ -14,7 +17,9 @@ from decomps.checking.targeted import TargetInquiry
 from decomps.checking.text import first_line
 from decomps.checking.training import TrainingInquiry, batches_for
 from decomps.frontends import aot
+from decomps.passes import devices
 from decomps.targets.catalogue import TargetLike, find_target
+from decomps.targets.runtime import Runtime
 from decomps.training.step import TrainingStep
 from decomps.verify import reference
 from decomps.verify.comparison import Results
@@ -61,13 +66,20 @@ def check(
         raise ValueError("steps is for what `training_step` returns")
     backward = target is None if backward is None else backward
     program = model if isinstance(model, ExportedProgram) else None
-    model = program.module() if program else model
+    report = Report()
+    if program is not None:
+        is_for_a_runtime = target is not None and isinstance(find_target(target), Runtime)
+        if is_for_a_runtime or loading.lacks_its_device(program):
+            program = devices.on_the_cpu(program)
+            inputs, kwargs = tree_map_only(Tensor, Tensor.cpu, (inputs, kwargs))
+        if names := loading.provide_stand_ins(program):
+            report.notes.append(f"Only CUDA has {', '.join(names)}: a stand-in stood for eager.")
+        model = program.module()
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
     aot.apply_patches()
     step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None)
-    report = Report()
     eager = _run_eager(step, report)
 
     with reference.recording_doubts() as doubts:

@@ -128,9 +128,7 @@ def _without_sparse(draft: Draft, request: Request) -> ExportedProgram:
 
 
 def _prepared(program: ExportedProgram, request: Request, max_size: int | None) -> ExportedProgram:
-    if isinstance(request.target, Runtime) and devices.other_devices(program.graph_module):
-        devices.to_cpu(draft := Draft(program))
-        program = draft.finish()
+    program = devices.on_the_cpu(program) if isinstance(request.target, Runtime) else program
     program = program if max_size is None else bounds.with_own_symbols(program)
     draft = Draft(program)
     if sparse_pairs.has_sparse_within(draft):

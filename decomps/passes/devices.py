@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only, tree_structure
@@ -40,13 +41,13 @@ def _is_elsewhere(device: torch.device) -> bool:
     return device.type not in ("cpu", "meta")
 
 
-def other_devices(module: GraphModule) -> set[torch.device]:
-    graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+def other_devices(program: ExportedProgram) -> set[torch.device]:
+    graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
     devices = {t.device for graph in graphs for node in graph.nodes for t in tensors_of(node)}
     return set(filter(_is_elsewhere, devices))
 
 
-def _on_the_cpu(tensor: Tensor) -> Tensor:
+def _moved(tensor: Tensor) -> Tensor:
     if not _is_elsewhere(tensor.device):
         return tensor
     if not isinstance(tensor, FakeTensor):
@@ -56,13 +57,17 @@ def _on_the_cpu(tensor: Tensor) -> Tensor:
     return twin.requires_grad_(tensor.requires_grad)
 
 
-def to_cpu(draft: Draft) -> None:
-    draft.convert_inputs(_on_the_cpu)
+def on_the_cpu(program: ExportedProgram) -> ExportedProgram:
+    """The program itself, if it is there already."""
+    if not other_devices(program):
+        return program
+    draft = Draft(program)
+    draft.convert_inputs(_moved)
     for node in draft.nodes():
         _keep_a_copy(node)
     for node in draft.nodes():
         if "val" in node.meta:
-            node.meta["val"] = tree_map_only(Tensor, _on_the_cpu, node.meta["val"])
+            node.meta["val"] = tree_map_only(Tensor, _moved, node.meta["val"])
         node.args, node.kwargs = map_aggregate(  # type: ignore[assignment,misc]
             (node.args, node.kwargs),
             lambda value: (
@@ -70,6 +75,7 @@ def to_cpu(draft: Draft) -> None:
             ),
         )
     _settle(draft, draft.module, is_cast=False)
+    return draft.finish()
 
 
 def _keep_a_copy(node: Node) -> None:

@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from decomps.core.losses import note_loss
 from decomps.core.target import Runner
-from decomps.passes import near_identities
+from decomps.passes import near_identities, reshaped_products
 from decomps.passes.programs import Draft
 from decomps.targets import quantised
 from decomps.targets.runtime import Runtime, Wiring
@@ -35,6 +35,7 @@ class OnnxRuntime(Runtime):
 
     def adapt(self, draft: Draft) -> None:
         near_identities.disguise(draft)
+        reshaped_products.disguise(draft)
         specs = draft.signature.output_specs
         if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
             note_loss(f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}")

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import decomps
 from decomps.cli import cli
 from tests.cuda.archives import exported_for_cuda, save_as_on_a_gpu
+from tests.helpers import run_python
 from tests.targets.test_runtimes import every_runtime
 
 pytestmark = pytest.mark.slow
@@ -152,3 +153,20 @@ def test_lowering_for_a_runtime_moves_a_program_to_the_cpu():
     model, x = Block(on_strides), torch.randn(3, 5, 8)
     lowered = decomps.lower(exported_for_cuda(model, (x,)), target="onnxruntime")
     assert_close(lowered.module()(x), on_strides(model, x))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the program is checked there")
+def test_check_moves_a_program_and_tells_of_stand_ins():
+    model, x = Block(CASES["flash"][0]), torch.randn(3, 5, 8)
+    report = decomps.check(exported_for_cuda(model, (x,)), x)
+    assert report.ok, report
+    assert not report.leftovers
+    assert any("flash_attention.default: a stand-in" in note for note in report.notes)
+
+
+def test_a_new_process_needs_no_preparation(tmp_path):
+    path = saved(CASES["efficient"][0], tmp_path)[0]
+    run_python(f"""
+        import decomps, torch
+        assert decomps.load({str(path)!r}).module()(torch.ones(3, 5, 8)).allclose(torch.ones(()))
+    """)

@@ -84,6 +84,11 @@ def lone_windows(x, weight):
     return F.conv2d(x, weight, stride=2, padding=1), wide
 
 
+def reshaped_product(x, y):
+    """Without the reshapes, the shapes would still fit, and the batch of y would meet the heads."""
+    return torch.bmm(x.view(2, 6, 4), y).view(2, 2, 3, 5), F.pad(y, (1, 0), value=-math.inf)
+
+
 def unsorted_top(x):
     return x.topk(3, sorted=False).values.sum(1)
 
@@ -112,6 +117,7 @@ CASES = {
     windows: lambda: (randn(2, 4, 5, 6), randn(4, 3, 2, 2)),
     heads_joined: lambda: (randn(2, 3, 8),),
     lone_windows: lambda: (randn(2, 4, 2, 2), randn(5, 4, 3, 3)),
+    reshaped_product: lambda: (randn(2, 2, 3, 4), randn(2, 4, 5)),
     unsorted_top: lambda: (randn(2, 7),),
     spectra: lambda: (randn(2, 12) / 4,),
     odd_outputs: lambda: (randn(3),),
@@ -164,6 +170,14 @@ def test_executorch_keeps_addmm_only_for_the_weights_that_its_delegate_takes():
     lowered = decomps.lower(torch.export.export(model, inputs), target="executorch")
     assert [node.target for node in lowered.graph.nodes].count(torch.ops.aten.addmm.default) == 1
     assert_close(lowered.module()(*inputs), model(*inputs))
+
+
+def test_an_ordinary_product_needs_no_disguise():
+    program = exported(
+        lambda x, y, w: (x @ y, x @ w), randn(2, 2, 3, 4), randn(2, 2, 4, 5), randn(4, 5)
+    )
+    lowered = decomps.lower(program, target="onnxruntime")
+    assert torch.ops.aten.neg.default not in [node.target for node in lowered.graph.nodes]
 
 
 @needs("onnxruntime")

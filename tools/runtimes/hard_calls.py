@@ -42,6 +42,7 @@ def _pointwise() -> Iterator[Call]:
         yield _call(getattr(aten, name).default, torch.rand(3, 4) + 0.5)
         yield _call(getattr(aten, name).default, infinite)
         yield _call(getattr(aten, name).default, torch.logspace(-7, 1.5, 20))
+    yield _call(aten.constant_pad_nd.default, _values(3, 4), [1, 2], math.inf)
     yield _call(aten.isnan.default, torch.tensor([1.0, math.nan, math.inf]))
     divisors = torch.tensor([-3.0, -2.0, 2.0, 5.0])
     for op in (aten.remainder.Tensor, aten.fmod.Tensor, aten.div.Tensor, aten.atan2.default):

@@ -76,7 +76,7 @@ def _per_channel(
     scale, zero_point = (along(each.float(), axis, x.ndim) for each in (scale, zero_point))
     if is_fractional:
         level, mask = _clipped(_level_of_the_sum(x, scale, zero_point), low, high)
-        return (_wide(level) - zero_point) * scale, mask
+        return ((_wide(level) - zero_point) * scale).to(x.dtype), mask  # 16 bits go by float32
     level, mask = _clipped(_level(x, scale, zero_point), low, high)
     return (level - zero_point) * scale, mask
 

@@ -36,7 +36,16 @@ def test_ties_and_singular_matrices(dtype):
 
 def test_info_names_a_nan():
     a = torch.tensor([[math.nan, 1, 2], [1, 0, 3], [2, 3, 0]])
-    assert_factors_as_lapack(torch.stack([a, a.flip(0), a.nan_to_num()]))
+    batch = torch.stack([a, a.flip(0), a.nan_to_num()])
+    got, want = (
+        lowered(lambda a: tuple(linalg.ldl_factor_ex(a)), batch),
+        linalg.ldl_factor_ex(batch),
+    )
+    assert_close(got[2], want.info)
+    # After a failure, the factors differ between the builds of LAPACK.
+    assert_close(
+        [t[want.info == 0] for t in got], [t[want.info == 0] for t in want], equal_nan=True
+    )
 
 
 def test_the_upper_triangle_is_not_read():
