@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from metas.registry import libraries
-from tests import old_torch
+from tests import releases
 
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
@@ -51,7 +51,7 @@ def families_of(item):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        old_torch.mark(item)
+        releases.mark(item)
     wanted = set(config.getoption("--family"))
     if wanted:
         families = {item: families_of(item) for item in items}

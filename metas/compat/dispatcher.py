@@ -102,5 +102,7 @@ def set_version_counter(tensor: torch.Tensor, version: int) -> None:
 
 
 def batch_norm_reserve(*arguments: Any) -> torch.Tensor:
-    """Only cuDNN has a reserve, of a size that torch alone can tell."""
+    """Only cuDNN has a reserve, of a size that torch alone can tell, by asking the GPU."""
+    if not torch.cuda.is_available():
+        return arguments[0].new_empty(0, dtype=torch.uint8)
     return torch._decomp.decompositions._get_batch_norm_reserve_tensor(*arguments)

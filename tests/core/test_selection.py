@@ -99,7 +99,7 @@ def test_a_scan_of_symbolic_length_is_one_loop():
     ids=["dict", "method", "copy", "deepcopy", "or", "reversed or"],
 )
 def test_every_copy_of_a_table_remembers_what_was_asked(duplicate):
-    table = decomps.table("silu", "addmm", supported=["add.Tensor"], unroll=3)
+    table = decomps.table("silu", "addmm.default", supported=["add.Tensor"], unroll=3)
     request = selection.request_of(duplicate(table))
     assert aten.silu.default in request.keep
     assert (request.lower, request.supported) == ({aten.addmm.default}, {aten.add.Tensor})
