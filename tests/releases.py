@@ -10,6 +10,11 @@ IN_2_11 = {
     r"first_sample.*aten._unique2?\.default": "its fake kernel is missing, or gives float indices",
     r"first_sample.*aten._convolution\.": "it has no fake kernel",
     r"first_sample.*aten._scaled_mm_v2": "it has no CPU kernel",
+    r"they_compile_to_core_aten": "Dynamo cannot trace the fused Adagrad",
+    r"a_write_to_the_view_reaches": "its symbolic sizes fail on a view of another dtype",
+    r"with_their_kernels\[nn.functional.(logsigmoid|multilabel_soft)": (
+        "its entry ignores the kernel's buffer, which 16 bits have rounded"
+    ),
     r"may_be_zero\[log_softmax": "its entry asserts that there is a row",
     r"what_remains_without_a_meta": "it lacks two metas that later releases have",
     r"our_table_alone\[effects": "it does not wrap the check in with_effects",

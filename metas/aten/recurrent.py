@@ -36,8 +36,8 @@ def _stays_symbolic(length: checks.Size) -> bool:
     """Not under a foreign table, which would leave our ops in its graph, if there is a choice."""
     if isinstance(length, int) or length.node.expr.is_number:
         return False
-    # make_fx adds this entry to every table.
-    is_foreign = any(op is not torch.ops.aten.sym_numel.default for op in tracing.active_table())
+    added_by_make_fx = (torch.ops.aten.sym_numel.default, torch.ops.aten.detach.default)
+    is_foreign = any(op not in added_by_make_fx for op in tracing.active_table())
     is_understood = (_will_be_lowered() or not is_foreign) and not dispatcher.is_transforming()
     return is_understood or not length.node.has_hint()
 

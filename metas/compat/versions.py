@@ -7,8 +7,8 @@ RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What the kernels of 2.16 do, and those of 2.14 do not.
 SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN = RELEASE > (2, 14)
 
-# The fake kernels of 2.11 give indices the dtype of the input.
-UNIQUE_HAS_A_META = RELEASE > (2, 11)
+# The fake kernels of 2.11 give indices and counts the dtype of the input.
+UNIQUE_HAS_A_META = BINCOUNT_HAS_ITS_DTYPE = RELEASE > (2, 11)
 
 _LANCZOS = ["aten._upsample_lanczos2d_aa.default", "aten._upsample_lanczos2d_aa_backward"]
 MISSING_OPS = {
