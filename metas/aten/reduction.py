@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
-from metas.registry import meta
+from metas.compat import versions
+from metas.registry import meta, validates
 
 
 def reduced_dims(self: Tensor, dim: Sequence[int] | None) -> list[int]:
@@ -55,3 +57,12 @@ def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor
     require(len(dim) > 0 or self.ndim == 0, "dim must name a dimension")
     sizes = reduced_shape(self, reduced_dims(self, dim), keepdim)
     return self.new_empty(sizes, dtype=torch.result_type(self, 1.0))
+
+
+if versions.MEAN_OF_INTEGERS_RAISES is not RuntimeError:  # which torch's meta raises
+
+    @validates("aten.mean.default", "aten.mean.dim")
+    def mean_is_inexact(call: SimpleNamespace) -> None:
+        dtype, error = call.dtype or call.self.dtype, versions.MEAN_OF_INTEGERS_RAISES
+        is_inexact = dtype.is_floating_point or dtype.is_complex
+        require(is_inexact, "the dtype must be floating or complex, got {}", dtype, error=error)

@@ -26,7 +26,17 @@ def gelu(self: Tensor, *, approximate: str = "none") -> Tensor:
 @decomposition("aten.hardshrink_backward", "aten.softshrink_backward", dtypes=FLOATS)
 def shrink_backward(grad: Tensor, self: Tensor, lambd: float) -> Tensor:
     """The gradient passes where |x| > lambda."""
+    if versions.NAN_GETS_NO_CLIPPED_GRADIENT:
+        return torch.where(self.abs() > lambd, grad, 0)
     return torch.where(self.abs() <= lambd, 0, grad)
+
+
+@decomposition("aten.hardtanh_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
+def hardtanh_backward(grad_output: Tensor, self: Tensor, min_val: float, max_val: float) -> Tensor:
+    """The gradient passes between the limits."""
+    if versions.NAN_GETS_NO_CLIPPED_GRADIENT:
+        return torch.where((self > min_val) & (self < max_val), grad_output, 0)
+    return by_torchs_entry(grad_output, self, min_val, max_val)
 
 
 @decomposition(
@@ -71,7 +81,6 @@ def elu_backward(
 @decomposition("aten.hardsigmoid_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.hardswish.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.hardswish_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
-@decomposition("aten.hardtanh_backward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.log_sigmoid_forward", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.mish.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.softplus", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)

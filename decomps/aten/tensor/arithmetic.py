@@ -10,6 +10,7 @@ from torch import Tensor
 from decomps.blocks.precision import as_float, promoted
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, INEXACT, NON_COMPLEX, REALS, require
+from metas.compat import versions
 
 aten = torch.ops.aten
 Operand = Tensor | float
@@ -128,7 +129,11 @@ def hardtanh(self: Tensor, min_val: float = -1, max_val: float = 1) -> Tensor:
     """`clamp`. For integers, the kernel truncates the limits."""
     if not self.is_floating_point():
         min_val, max_val = int(min_val), int(max_val)
-        require(self.dtype.is_signed or min_val >= 0, "an unsigned tensor needs limits from 0 up")
+        if versions.HARDTANH_SATURATES_LIMITS:
+            limits = torch.iinfo(self.dtype)
+            min_val, max_val = max(min_val, limits.min), min(max_val, limits.max)
+        is_in_range = self.dtype.is_signed or min(min_val, max_val) >= 0
+        require(is_in_range, "an unsigned tensor needs limits from 0 up")
     return self.clamp(min_val, max_val)
 
 

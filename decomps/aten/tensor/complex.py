@@ -9,6 +9,7 @@ from decomps.blocks.precision import as_float
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import FULL_FLOATS
+from metas.compat import versions
 
 
 def parts(self: Tensor) -> tuple[Tensor, ...]:
@@ -22,7 +23,7 @@ def from_parts(real: Tensor, imag: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack(torch.broadcast_tensors(real, imag), -1))
 
 
-@decomposition("aten.polar", dtypes=FULL_FLOATS)
+@decomposition("aten.polar", dtypes=(*FULL_FLOATS, *[torch.float16] * versions.POLAR_TAKES_HALF))
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """abs (cos angle + i sin angle)."""
     return from_parts(abs * angle.cos(), abs * angle.sin())

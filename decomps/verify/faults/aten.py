@@ -174,8 +174,9 @@ def _aligned(matrix: Tensor) -> Tensor:
 
 @corrects("aten::_grouped_mm")
 def _grouped_mm(kernel: Kernel, **a: Any) -> Tensor:
-    """The kernel takes only aligned rows, and writes nothing after the last group."""
+    """The kernel takes only aligned rows and dense offsets, and writes nothing after the last group."""
     left, right, ends = a["self"], a["mat2"], a["offs"]
+    a["offs"] = None if ends is None else ends.contiguous()
     result = kernel(**a | {name: _aligned(a[name]) for name in ("self", "mat2") if a[name].ndim})
     if left.ndim != right.ndim:
         (result if left.ndim == 2 else result.t())[int(ends[-1]) if len(ends) else 0 :] = 0
