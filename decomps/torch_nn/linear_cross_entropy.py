@@ -12,12 +12,14 @@ from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas import checks, schemas
 from metas.checks import FLOATS
-from metas.torch_nn.linear_cross_entropy import classes_and_weights, losses_and_gradients
+from metas.torch_nn.linear_cross_entropy import classes_and_weights, is_soft, losses_and_gradients
 
 
 def _checked(args: tuple[Any, ...]) -> tuple[Call, Tensor, Tensor]:
     """The arguments by name, and each row's class and weight."""
     call = Call(**schemas.bind(checks.current_op(), args, {}))
+    if is_soft(call.target):
+        return call, *classes_and_weights(call, call.input.dtype)
     if call.target.dtype != torch.int64:
         raise Declined("there is no decomposition for targets that are not classes")
     is_outside = outside(call.target, call.linear_weight.shape[0])

@@ -7,6 +7,7 @@ RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 # What the kernels of 2.16 do, and those of 2.14 do not.
 SAMPLES_VOLUMES_BICUBICALLY = HUBER_BACKWARD_PROMOTES = ELU_BACKWARD_KEEPS_NAN = RELEASE > (2, 14)
 HARDTANH_SATURATES_LIMITS = NAN_GETS_NO_CLIPPED_GRADIENT = POLAR_TAKES_HALF = RELEASE > (2, 14)
+CHUNKED_LOSS_TAKES_PROBABILITIES = RELEASE > (2, 14)
 MEAN_OF_INTEGERS_RAISES = NotImplementedError if RELEASE > (2, 14) else RuntimeError
 
 # The fake kernels of 2.11 give indices and counts the dtype of the input.

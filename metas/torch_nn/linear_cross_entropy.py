@@ -10,11 +10,16 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
+from metas.compat import versions
 from metas.compat.tracing import uses_our_table
 from metas.registry import derivative, validates
 
 _MOST_CHUNKS = 8
 """Each chunk adds its own nodes to the graph."""
+
+
+def is_soft(target: Tensor) -> bool:
+    return versions.CHUNKED_LOSS_TAKES_PROBABILITIES and target.is_floating_point()
 
 
 @validates("torch_nn._linear_cross_entropy_batch_chunked")
@@ -28,6 +33,9 @@ def operands(call: Call) -> None:
     checks.shape("linear_weight", call.linear_weight, (classes, features))
     if call.target.dtype == torch.int64:
         checks.shape("target", call.target, (rows,))
+    elif is_soft(call.target):
+        checks.shape("target", call.target, (rows, classes))
+        checks.same_dtype(input=call.input, target=call.target)
     for name in ("linear_bias", "weight"):
         if (tensor := getattr(call, name)) is not None:
             checks.shape(name, tensor, (classes,))
@@ -39,7 +47,12 @@ def operands(call: Call) -> None:
 
 
 def classes_and_weights(call: Call, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """An ignored row has the class 0 and the weight 0."""
+    """An ignored row has the class 0 and the weight 0. Probabilities hold the classes' weights."""
+    if is_soft(call.target):
+        masses = (
+            call.target.to(dtype) if call.weight is None else call.target * call.weight.to(dtype)
+        )
+        return masses, masses.new_ones(masses.shape[0])
     is_counted = call.target != call.ignore_index
     classes = torch.where(is_counted, call.target, 0)
     if call.weight is None:
@@ -56,6 +69,13 @@ def _chunks(size: Size, *per_row: Tensor) -> Iterable[tuple[Tensor, ...]]:
     return zip(*(each.split(size) for each in per_row), strict=True)
 
 
+def _by_logits(log_probs: Tensor, wanted: Tensor) -> Tensor:
+    if is_soft(wanted):
+        return log_probs.exp() * wanted.sum(1, keepdim=True) - wanted
+    one_hot = wanted == torch.arange(log_probs.shape[1], device=wanted.device)
+    return log_probs.exp() - one_hot.to(log_probs.dtype)
+
+
 def losses_and_gradients(
     call: Call, classes: Tensor, shares: Tensor, with_gradients: bool
 ) -> tuple[Tensor, list[Tensor]]:
@@ -64,31 +84,32 @@ def losses_and_gradients(
     The gradient by the logits is share (softmax - one-hot). All is in the dtype of `shares`.
     """
     input, weight = call.input.to(shares.dtype), call.linear_weight.to(shares.dtype)
-    losses, by_rows, by_layer = [], [], list[Tensor]()
+    losses, by_rows, by_layer, soft = [], [], list[Tensor](), is_soft(classes)
     for rows, wanted, share in _chunks(
-        call.batch_chunk_size, input, classes[:, None], shares[:, None]
+        call.batch_chunk_size, input, classes if soft else classes[:, None], shares[:, None]
     ):
         logits = rows @ weight.T
         logits = logits if call.linear_bias is None else logits + call.linear_bias.to(rows.dtype)
         log_probs = logits.log_softmax(1)
-        losses.append(-log_probs.gather(1, wanted) * share)
+        picked = (log_probs * wanted).sum(1, keepdim=True) if soft else log_probs.gather(1, wanted)
+        losses.append(-picked * share)
         if with_gradients:
-            one_hot = wanted == torch.arange(weight.shape[0], device=weight.device)
-            grad = (log_probs.exp() - one_hot.to(rows.dtype)) * share
+            grad = _by_logits(log_probs, wanted) * share
             by_rows.append(grad @ weight)
             parts = [grad.T @ rows, grad.sum(0)]
             by_layer = list(map(torch.add, by_layer, parts)) if by_layer else parts
     return torch.cat(losses).squeeze(1), [torch.cat(by_rows), *by_layer] if with_gradients else []
 
 
-def _has_classes(input: Tensor, linear_weight: Tensor, target: Tensor, *_: Any) -> bool:
-    return uses_our_table() and target.dtype == torch.int64
+def _has_constant_targets(input: Tensor, linear_weight: Tensor, target: Tensor, *_: Any) -> bool:
+    is_constant = target.dtype == torch.int64 or (is_soft(target) and not target.requires_grad)
+    return uses_our_table() and is_constant
 
 
 @derivative(
     "torch_nn._linear_cross_entropy_batch_chunked_no_reduction",
     saves=["input", "linear_weight", "target", "linear_bias", "weight"],
-    when=_has_classes,
+    when=_has_constant_targets,
     replaces="fixes the number of rows, and traces every chunk",
 )
 def gradients_of_each_loss(grad: Tensor, call: Call) -> dict[str, Tensor]:

@@ -174,7 +174,7 @@ def _aligned(matrix: Tensor) -> Tensor:
 
 @corrects("aten::_grouped_mm")
 def _grouped_mm(kernel: Kernel, **a: Any) -> Tensor:
-    """The kernel takes only aligned rows and dense offsets, and writes nothing after the last group."""
+    """The kernel wants aligned rows and dense offsets, and writes nothing after the last group."""
     left, right, ends = a["self"], a["mat2"], a["offs"]
     a["offs"] = None if ends is None else ends.contiguous()
     result = kernel(**a | {name: _aligned(a[name]) for name in ("self", "mat2") if a[name].ndim})
