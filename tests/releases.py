@@ -21,6 +21,7 @@ IN_2_11 = {
 }
 CRASHES_2_11 = {r"refused_with_the_cause\[aten._embedding_bag": "its kernel crashes on bad input"}
 IN_2_16 = {
+    r"each_transform.*_cdist_backward": "its vmap rule batches the gradient alone; we refuse that",
     r"non_finite-aten.hardshrink.default": "every trace gives a NaN a gradient, before any table",
     r"dtypes-aten._fused_moving_avg": "it refuses complex numbers with a TypeError",
     r"way_round\[validate_args=False-minimal": "it exports the validation, so nothing stops",
