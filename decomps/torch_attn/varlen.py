@@ -18,7 +18,7 @@ _IDLE = ("enable_gqa", "num_splits", "return_lse", "backend", "window_size", "rn
 def _by_kernel(kernels: Any, *args: Any, **kwargs: Any) -> Any:
     """The releases of torch differ in the optional arguments, so all go by their names."""
     named = schemas.bind(checks.current_op(), args, kwargs)
-    op = kernels[named.get("backend") == int(SDPBackend.CUDNN_ATTENTION)]
+    op = kernels[named.get("backend") == SDPBackend.CUDNN_ATTENTION.value]
     left, right = named["window_size"] or (-1, -1)
     values = {_RENAMED.get(name, name): v for name, v in named.items() if name not in _IDLE}
     takes = {argument.name for argument in op._schema.arguments}
