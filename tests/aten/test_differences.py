@@ -95,3 +95,10 @@ def test_ctc_reads_joined_targets_by_their_stride():
 def test_the_matrix_exponential_in_16_bits():
     result = torch.matrix_exp(2 * torch.eye(5, dtype=torch.bfloat16).expand(3, 5, 5))
     assert result.diagonal(0, 1, 2).flatten().tolist() == pytest.approx([math.e**2] * 15, rel=4e-3)
+
+
+@pytest.mark.family("quantised_matmul", "linalg")
+def test_a_scaled_product_overflows_as_a_cast_does():
+    a, one = torch.full((2, 2), 64.0).to(torch.float8_e4m3fn), torch.tensor(1.0)
+    want = torch.full((2, 2), 8192.0).to(a.dtype).float()
+    torch.testing.assert_close(torch._scaled_mm(a, a.T, one, one).float(), want, equal_nan=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.verify.faults.aten import Kernel, dense
-from decomps.verify.reference import corrects
+from decomps.verify.reference import canonicalises, corrects
 
 
 def _zero_beyond(values: Tensor, offsets: Tensor, limit: int) -> Tensor:
@@ -21,6 +21,12 @@ def _zero_beyond(values: Tensor, offsets: Tensor, limit: int) -> Tensor:
 @corrects("fbgemm::jagged_softmax_forward", "fbgemm::jagged_softmax_backward")
 def _softmax(kernel: Kernel, **a: Any) -> Tensor:
     return _zero_beyond(kernel(**a), a["x_offsets"], a["max_L"])
+
+
+@canonicalises("fbgemm::jagged_softmax")
+def _softmax_outputs(outputs: Any, **a: Any) -> Any:
+    """Called outside a dispatch mode, the wrapper reaches the kernel without its correction."""
+    return _zero_beyond(outputs[0], a["x_offsets"], a["max_L"]), *outputs[1:]
 
 
 @corrects("fbgemm::pack_segments_backward")

@@ -48,3 +48,10 @@ def _int8_weights(kernel: Kernel, **a: Any) -> Any:
 @corrects("aten::_weight_int4pack_mm_for_cpu")
 def _int4_weights(kernel: Kernel, **a: Any) -> Any:
     return kernel(**a | {"qScaleAndZeros": a["qScaleAndZeros"].contiguous()})
+
+
+@corrects("aten::_scaled_mm", "aten::_scaled_mm_v2")
+def _scaled_product(kernel: Kernel, **a: Any) -> Any:
+    """Processors with AMX go through oneDNN, where e4m3fn overflows to NaN and not as a cast."""
+    with torch.backends.mkldnn.flags(False, allow_tf32=None):
+        return kernel(**a)
