@@ -8,6 +8,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from decomps.blocks.blockwise_attention import only_for_training
 from decomps.blocks.storage import reading_bases_only
 from decomps.core import selection
 from decomps.core.entry import Reasons, recording_declines
@@ -89,7 +90,7 @@ def lower_with(
 ) -> tuple[ExportedProgram, dict[OpOverload, str]]:
     """The lowered program, and why each op stayed that the table did not mean to keep."""
     request = selection.request_of(table)
-    with recording_declines() as declined, reading_bases_only():
+    with recording_declines() as declined, reading_bases_only(), only_for_training(_ops(program)):
         lowered = _prepared(program, request, max_size).run_decompositions(dict(table))
         if request.target is not None:
             return _for_target(Draft(lowered), table, request, declined, max_size), {}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from decomps.blocks import replayed_dropout
 from decomps.blocks.attention import Attention
+from decomps.blocks.blockwise_attention import BlockwiseAttention, pays
 from decomps.blocks.indexing import arange, pad
 from decomps.blocks.packed_sequences import Sequences
 from decomps.blocks.segments import lengths_of
@@ -73,12 +74,19 @@ def _window(call: AttentionCall) -> tuple[int | None, int | None, bool]:
     return left, right, is_cache or call.custom_mask_type == FROM_THE_END
 
 
-def _prepared(call: AttentionCall, key: Tensor | None) -> tuple[Attention, _Rows, _Rows]:
+def _prepared(
+    call: AttentionCall, key: Tensor | None
+) -> tuple[Attention | BlockwiseAttention, _Rows, _Rows]:
     queries, keys = (
         _Rows(call, *pair) for pair in zip((call.query, call.key), _sequences(call), strict=True)
     )
     q, k, v = queries.padded(call.query), keys.padded(call.key), keys.padded(call.value)
     (left, right, from_the_end), bias, hidden = _window(call), call.bias, []
+    is_plain = all(each is None for each in (left, bias, call.alibi_slopes, key))
+    if is_plain and not call.is_packed and pays(q, k):
+        shift = k.shape[2] - q.shape[2] if from_the_end else 0
+        reach = None if right is None else right + shift
+        return BlockwiseAttention(q, k, v, call.scale, None, reach), queries, keys
     if (left, right) != (None, None) or call.alibi_slopes is not None:
         place = arange(k.shape[2], k)
         ahead = place - arange(q.shape[2], q)[:, None]
@@ -201,7 +209,7 @@ def _backward(call: AttentionCall) -> tuple[Tensor, ...]:
     if call.kernel == "cudnn":
         logsumexp = torch.where(logsumexp == -math.inf, 0, logsumexp)
     grads = attention.backward(queries.padded(call.grad_out), queries.padded(call.out), logsumexp)
-    return queries.restored(grads[0]), keys.restored(grads[1]), keys.restored(grads[2]), grads[3]
+    return queries.restored(grads[0]), keys.restored(grads[1]), keys.restored(grads[2]), *grads[3:]
 
 
 @decomposition("aten._scaled_dot_product_flash_attention_backward", dtypes=FLOATS)
@@ -216,7 +224,7 @@ def attention_backward(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
 @decomposition("aten._efficient_attention_backward", dtypes=FLOATS)
 def efficient_attention_backward(*args: Any, **kwargs: Any) -> tuple[Tensor | None, ...]:
     """As the other kernels', and the bias gets dS."""
-    *grads, grad_scores = _backward(call := _call(*args, **kwargs))
+    grads = _backward(call := _call(*args, **kwargs))
     if call.bias is None or not (call.bias_requires_grad and call.grad_input_mask[3]):
-        return *grads, None
-    return *grads, grad_scores.sum_to_size(call.bias.shape)
+        return *grads[:3], None
+    return *grads[:3], grads[3].sum_to_size(call.bias.shape)

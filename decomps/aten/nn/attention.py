@@ -3,13 +3,26 @@
 from torch import Tensor
 
 from decomps.blocks.attention import Attention
+from decomps.blocks.blockwise_attention import BlockwiseAttention, pays
 from decomps.blocks.indexing import arange
 from decomps.core.registry import decomposition
 from metas import checks
 
 
-def _ahead(query: Tensor, key: Tensor, is_causal: bool) -> Tensor | None:
-    return arange(key.shape[2], key) > arange(query.shape[2], query)[:, None] if is_causal else None
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float | None,
+    mask: Tensor | None,
+    is_causal: bool,
+) -> Attention | BlockwiseAttention:
+    if pays(query, key):
+        return BlockwiseAttention(query, key, value, scale, mask, 0 if is_causal else None)
+    if not is_causal:
+        return Attention(query, key, value, scale, mask)
+    ahead = arange(key.shape[2], key) > arange(query.shape[2], query)[:, None]
+    return Attention(query, key, value, scale, mask, ahead)
 
 
 @decomposition(
@@ -27,7 +40,7 @@ def flash_attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """softmax(scale Q K^T + mask) V, and each row's log-sum-exp; both 0 for a fully masked row."""
-    return Attention(query, key, value, scale, attn_mask, _ahead(query, key, is_causal)).forward()
+    return _attention(query, key, value, scale, attn_mask, is_causal).forward()
 
 
 @decomposition("aten._scaled_dot_product_flash_attention_for_cpu_backward")
@@ -45,7 +58,7 @@ def flash_attention_backward(
     scale: float | None = None,
 ) -> tuple[Tensor, ...]:
     """With P = exp(S - logsumexp): dV = P^T dO, and dS = P (dO V^T - rowsum(dO O))."""
-    attention = Attention(query, key, value, scale, attn_mask, _ahead(query, key, is_causal))
+    attention = _attention(query, key, value, scale, attn_mask, is_causal)
     if logsumexp.ndim == 4:  # a joint graph that torch's own table made has the weights here
         logsumexp = attention.forward()[1]
     checks.shape("logsumexp", logsumexp, query.shape[:3])
