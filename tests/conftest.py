@@ -9,6 +9,8 @@ from tests import releases
 
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
+# What `decomps tune` found on this machine must not decide what is tested.
+os.environ["DECOMPS_POLICY"] = ""
 # Their entries must be there, or not, before any test module lists the ops.
 for library in libraries:
     library.load(is_asked_for=True)

@@ -3,7 +3,7 @@
 import click
 
 import decomps
-from decomps.cli import audit, check, explain, lower, ship
+from decomps.cli import audit, check, explain, lower, ship, tune
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,7 +15,9 @@ def cli() -> None:
     """
 
 
-for _command in (check.check, lower.lower, ship.ship, explain.explain, explain.ops, audit.audit):
+for _command in (check.check, lower.lower, ship.ship, tune.tune):
+    cli.add_command(_command)
+for _command in (explain.explain, explain.ops, audit.audit):
     cli.add_command(_command)
 
 

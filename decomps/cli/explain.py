@@ -31,7 +31,7 @@ def _print_policy(rows: list[dict[str, Any]]) -> None:
     if not rows:
         click.echo(f"{heading} not measured, so the backend does as stock Inductor does")
         return
-    click.echo(f"{heading} the nearest row decides; other devices and dtypes run as in stock")
+    click.echo(f"{heading} the nearest row decides, a local one first; bfloat16 goes as float32")
     columns = [name for name in rows[0] if name not in ("ops", "scales")]
     cells = [
         ["-" if row[name] in (None, "") else str(row[name]) for name in columns] for row in rows

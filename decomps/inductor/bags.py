@@ -59,8 +59,9 @@ def _sums_by_weight(
     keys = realized(or_spare(indices.long(), is_used, num_weights))
     order, starts = _sorted_by_key(keys, num_weights)
     if by_frequency:
-        counts = take_rows(lengths_of(starts), keys, fill=1).to(grad.dtype)
-        shares = 1 / counts if shares is None else shares / counts
+        counts = take_rows(lengths_of(starts), keys, fill=1)
+        counts = counts.to(torch.promote_types(grad.dtype, torch.float32))
+        shares = (1 / counts if shares is None else shares / counts).to(grad.dtype)
     return torch.ops.aten._embedding_bag_forward_only(
         grad.contiguous(),
         take_rows(row, order).clamp(max=grad.shape[0] - 1),

@@ -17,12 +17,6 @@ from metas.compat.patching import patched
 aten = torch.ops.aten
 
 
-def _scatters_alone() -> bool:
-    """Whether one thread without atomic operations beats all threads with them, at every size."""
-    measured = [row for row in policy.rows_for(aten.index_put.default) if row.device == "cpu"]
-    return {row.choice_with(torch.get_num_threads()) for row in measured} == {"ours"}
-
-
 def _compile_graph(
     plan: table.Plan, tag: str, graph: GraphModule, inputs: Sequence[Any], **kwargs: Any
 ) -> Any:
@@ -34,7 +28,7 @@ def _compile_graph(
         hooks.sizes_from_data(inputs),
         hooks.kernel_calls(kernels),
         patched(nodes, OURS=frozenset(map(str, plan.chosen))),
-        patched(Scheduling, scatters_alone=_scatters_alone()),
+        patched(Scheduling, scatters_alone=policy.scatters_alone()),
         hooks.cpu_scheduling(Scheduling),
     ):
         return compile_fx_inner(graph, inputs, **kwargs)

@@ -6,7 +6,6 @@ lowerings keep them in registers.
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,23 +23,26 @@ from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import ByBatch, scatter_into
 from metas.aten.grid_sampler import BILINEAR, ZEROS
 
-# `pixels` is (batch, pixels, channels), `grad` is (batch, points, channels), and there is one
-# (batch, points) tensor of `positions` for each of `sizes`.
-_POINTS = "Tensor[] positions, SymInt[] sizes"
+# `pixels` is (batch, *sizes, channels), `grad` is (batch, *points, channels), and there is one
+# (batch, *points) tensor of `positions` for each axis. Flattened, symbolic axes would cost a
+# division for every element.
 _interpolate = define(
-    f"interpolate(Tensor pixels, {_POINTS}, bool skips) -> Tensor",
-    lambda pixels, positions, *_: (*positions[0].shape, pixels.shape[2]),
+    "interpolate(Tensor pixels, Tensor[] positions, bool skips) -> Tensor",
+    lambda pixels, positions, _: (*positions[0].shape, pixels.shape[-1]),
 )
-_spread = define(f"spread(Tensor target, Tensor grad, {_POINTS}) -> Tensor", lambda t, *_: t.shape)
+_spread = define(
+    "spread(Tensor target, Tensor grad, Tensor[] positions) -> Tensor", lambda t, *_: t.shape
+)
 _slope = define(
-    f"slope(Tensor pixels, Tensor grad, {_POINTS}, bool skips, int axis) -> Tensor",
-    lambda _, grad, *__: grad.shape[:2],
+    "slope(Tensor pixels, Tensor grad, Tensor[] positions, bool skips, int axis) -> Tensor",
+    lambda _, grad, *__: grad.shape[:-1],
 )
 _FEW_CHANNELS = 8
 
 
 class _Tap(NamedTuple):
-    pixel: Any
+    pixel: list[Any]
+    """The batch, and the place on each axis."""
     exists: Any
     weights: list[Any]
     """One factor for each axis."""
@@ -51,9 +53,9 @@ def _product(factors: Sequence[Any]) -> Any:
     return functools.reduce(ops.mul, factors)
 
 
-def _taps(positions: Sequence[Any], sizes: Sequence[Any], point: Sequence[Any]) -> Iterator[_Tap]:
+def _taps(positions: Sequence[Any], image: Any, point: Sequence[Any]) -> Iterator[_Tap]:
     """The corners around one point. A missing one stands at pixel 0 of its axis."""
-    dtype = positions[0].get_dtype()
+    dtype, sizes = positions[0].get_dtype(), image.get_size()[1:-1]
     zero, one = ops.constant(0, dtype), ops.constant(1, dtype)
     axes = []
     for tensor, size in zip(positions, sizes, strict=True):
@@ -69,7 +71,7 @@ def _taps(positions: Sequence[Any], sizes: Sequence[Any], point: Sequence[Any]) 
         axes.append(sides)
     for steps in itertools.product((0, 1), repeat=len(sizes)):
         places, exist, weights = zip(*map(list.__getitem__, axes, steps), strict=True)
-        pixel = sum(place * math.prod(sizes[axis + 1 :]) for axis, place in enumerate(places))
+        pixel = [point[0], *places]
         yield _Tap(pixel, functools.reduce(ops.logical_and, exist), list(weights), steps)
 
 
@@ -82,17 +84,17 @@ def _weighted(tap: _Tap, value: Any, weight: Any, skips: bool, dtype: torch.dtyp
 
 
 @register_lowering(_interpolate, type_promotion_kind=None)
-def _lower_interpolate(pixels: Any, positions: list[Any], sizes: list[Any], skips: bool) -> Any:
+def _lower_interpolate(pixels: Any, positions: list[Any], skips: bool) -> Any:
     load, dtype = pixels.make_loader(), pixels.get_dtype()
 
     def element(at: Sequence[Any]) -> Any:
         terms = (
-            _weighted(tap, load([at[0], tap.pixel, at[2]]), _product(tap.weights), skips, dtype)
-            for tap in _taps(positions, sizes, at[:2])
+            _weighted(tap, load([*tap.pixel, at[-1]]), _product(tap.weights), skips, dtype)
+            for tap in _taps(positions, pixels, at[:-1])
         )
         return functools.reduce(ops.add, terms)
 
-    ranges = [*positions[0].get_size(), pixels.get_size()[2]]
+    ranges = [*positions[0].get_size(), pixels.get_size()[-1]]
     device = pixels.get_device()
     return lower_realized(
         ir.Pointwise.create(device=device, dtype=dtype, inner_fn=element, ranges=ranges)
@@ -100,7 +102,7 @@ def _lower_interpolate(pixels: Any, positions: list[Any], sizes: list[Any], skip
 
 
 @register_lowering(_spread, type_promotion_kind=None)
-def _lower_spread(target: Any, grad: Any, positions: list[Any], sizes: list[Any]) -> Any:
+def _lower_spread(target: Any, grad: Any, positions: list[Any]) -> Any:
     load, dtype = grad.make_loader(), grad.get_dtype()
 
     *points, channels = grad.get_size()
@@ -108,11 +110,11 @@ def _lower_spread(target: Any, grad: Any, positions: list[Any], sizes: list[Any]
     is_narrow = channels.is_number and channels < _FEW_CHANNELS
 
     def additions(at: Sequence[Any]) -> list[tuple[Any, Any]]:
-        added = []
-        for tap in _taps(positions, sizes, at[:2]):
-            for channel in map(sympy.Integer, range(channels)) if is_narrow else at[2:]:
-                share = _weighted(tap, load([*at[:2], channel]), _product(tap.weights), True, dtype)
-                added.append(([at[0], tap.pixel, channel], share))
+        added, point = [], at[: len(points)]
+        for tap in _taps(positions, target, point):
+            for channel in map(sympy.Integer, range(channels)) if is_narrow else at[-1:]:
+                share = _weighted(tap, load([*point, channel]), _product(tap.weights), True, dtype)
+                added.append(([*tap.pixel, channel], share))
         return added
 
     ranges = points if is_narrow else grad.get_size()
@@ -120,17 +122,15 @@ def _lower_spread(target: Any, grad: Any, positions: list[Any], sizes: list[Any]
 
 
 @register_lowering(_slope, type_promotion_kind=None)
-def _lower_slope(
-    pixels: Any, grad: Any, positions: list[Any], sizes: list[Any], skips: bool, axis: int
-) -> Any:
+def _lower_slope(pixels: Any, grad: Any, positions: list[Any], skips: bool, axis: int) -> Any:
     load, load_grad, dtype = pixels.make_loader(), grad.make_loader(), grad.get_dtype()
 
     def element(point: Sequence[Any], channel: Sequence[Any]) -> Any:
         terms = []
-        for tap in _taps(positions, sizes, point):
+        for tap in _taps(positions, pixels, point):
             sign = ops.constant(2 * tap.steps[axis] - 1, dtype)
             slope = _product([*tap.weights[:axis], sign, *tap.weights[axis + 1 :]])
-            value, pull = load([point[0], tap.pixel, *channel]), load_grad([*point, *channel])
+            value, pull = load([*tap.pixel, *channel]), load_grad([*point, *channel])
             terms.append(_weighted(tap, value, slope * pull, skips, dtype))
         return functools.reduce(ops.add, terms)
 
@@ -140,8 +140,8 @@ def _lower_slope(
             dst_dtype=dtype,
             src_dtype=dtype,
             inner_fn=element,
-            ranges=grad.get_size()[:2],
-            reduction_ranges=grad.get_size()[2:],
+            ranges=grad.get_size()[:-1],
+            reduction_ranges=grad.get_size()[-1:],
             reduction_type="sum",
         )
     total.realize()
@@ -149,7 +149,7 @@ def _lower_slope(
 
 
 def _channels_last(image: Tensor, after: Tensor | None = None) -> Tensor:
-    return realized(image.flatten(2).mT, after)
+    return realized(image.movedim(1, -1), after)
 
 
 def _positions(
@@ -161,7 +161,7 @@ def _positions(
     positions, stretches = [], []
     for axis, size in enumerate(input.shape[2:]):
         nan_at = nan_border(input, size) if place_nan else None
-        coordinate = grid.flatten(1, -2)[..., -1 - axis]
+        coordinate = grid[..., -1 - axis]
         x, stretch = position(coordinate, size, mode, padding, align_corners, nan_at)
         positions.append(x if padding == ZEROS else realized(x))
         stretches.append(stretch)
@@ -174,8 +174,7 @@ def grid_sampler(
     """The weighted sum of the pixels around each point, for all channels at once."""
     positions, _ = _positions(input, grid, interpolation_mode, padding_mode, align_corners, True)
     skips = not is_vectorised(input)
-    output = _interpolate(_channels_last(input), positions, input.shape[2:], skips)
-    return output.mT.reshape(*input.shape[:2], *grid.shape[1:-1])
+    return _interpolate(_channels_last(input), positions, skips).movedim(-1, 1)
 
 
 def grid_sampler_backward(
@@ -191,13 +190,13 @@ def grid_sampler_backward(
     modes, skips = (interpolation_mode, padding_mode, align_corners), not is_vectorised(input)
     positions, stretches = _positions(input, grid, *modes, place_nan=not skips)
     grad = _channels_last(grad_output)
-    pixels, sizes = _channels_last(input, after=grad), input.shape[2:]
+    pixels = _channels_last(input, after=grad)
     components = [
-        _slope(pixels, grad, positions, sizes, skips, axis) * stretch
+        _slope(pixels, grad, positions, skips, axis) * stretch
         for axis, stretch in enumerate(stretches)
     ]
-    grad_grid = torch.stack(components[::-1], -1).view(grid.shape)
+    grad_grid = torch.stack(components[::-1], -1)
     if not output_mask[0]:
         return None, grad_grid
-    spread = _spread(input.new_zeros(pixels.shape), grad, positions, sizes)
-    return spread.mT.reshape(input.shape), grad_grid
+    spread = _spread(input.new_zeros(pixels.shape), grad, positions)
+    return spread.movedim(-1, 1), grad_grid

@@ -11,6 +11,7 @@ from torch._inductor.virtualized import V
 from decomps.inductor.scatters import ByBatch, InOrder
 
 _CACHED_ELEMENTS = 1 << 22
+_ROW_DTYPES = (torch.float32, torch.bfloat16)
 OURS: frozenset[str] = frozenset()
 """While a graph is compiled: the ops that may have been lowered by our decompositions."""
 
@@ -66,7 +67,7 @@ def is_about_indices(node: Any) -> bool:
 
 
 def walks_along_rows(body: Any, loop: int) -> bool:
-    """Whether that loop touches nothing but consecutive float32s."""
+    """Whether that loop touches nothing but consecutive float32s or bfloat16s."""
     if loop >= len(body.var_ranges):
         return False
     column = [*body.var_ranges][loop]
@@ -75,7 +76,7 @@ def walks_along_rows(body: Any, loop: int) -> bool:
         if column in index.free_symbols and (
             column in (index - column).free_symbols
             or entry.buffer_name is None
-            or V.graph.get_dtype(entry.buffer_name) != torch.float32
+            or V.graph.get_dtype(entry.buffer_name) not in _ROW_DTYPES
         ):
             return False
     return True

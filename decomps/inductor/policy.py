@@ -1,75 +1,31 @@
-"""When to decompose and when to run the kernel, read from the measurements in `policy.csv`.
+"""When to decompose and when to run the kernel, by `policy.csv` and by what `decomps tune` found.
 
 This module does not import Inductor, so that `decomps explain` can show the policy.
 """
 
 import csv
-import dataclasses
 import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
+from decomps.inductor import local_policy
+from decomps.inductor.measured import Choice, Row, ratio
 from metas import schemas
 from metas.checks import Size
 
-Choice = Literal["ours", "kernel", "inductor"]
-
 FILE = Path(__file__).with_name("policy.csv")
-MARGIN = 1.05
-"""A kernel must be this much faster than what Inductor does, which can fuse with other ops."""
-MOST_MEMORY = 1.25
+SCATTER = "aten.index_put"
+"""Its rows speak for every scatter."""
 _SIZE_FROM_DATA = 1 << 12
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    """A training step of some ops, timed in the three ways that the backend can run them."""
-
-    ops: tuple[str, ...]
-    when: str
-    """An argument and the values that it must have, as in `mode=0|1`; or nothing."""
-    device: str
-    dtype: str
-    threads: int
-    scales: bool
-    """Whether ours can use more threads as well as the kernel can."""
-    width: int
-    size: int
-    kernel_ms: float | None
-    inductor_ms: float | None
-    """None where stock Inductor calls the kernel."""
-    ours_ms: float | None
-    memory: float | None
-    """The peak memory of ours, over eager's."""
-
-    @property
-    def choice(self) -> Choice:
-        return self.choice_with(self.threads)
-
-    def choice_with(self, threads: int) -> Choice:
-        """Unless ours scales, the others are taken to gain in full from more threads."""
-        kernel, inductor, ours = (
-            ms or math.inf for ms in (self.kernel_ms, self.inductor_ms, self.ours_ms)
-        )
-        handicap = 1 if self.scales else max(1, threads / self.threads)
-        is_faster = ours * handicap < min(kernel, inductor)
-        if is_faster and (self.memory or 0) <= MOST_MEMORY:
-            return "ours"
-        return "inductor" if inductor <= kernel * MARGIN else "kernel"
-
-    def applies(self, arguments: Mapping[str, Any]) -> bool:
-        name, _, values = self.when.partition("=")
-        value = arguments.get(name)
-        return not name or (
-            f"{value:g}" if isinstance(value, float) else str(value)
-        ) in values.split("|")
+_MEASURED_AS = {"bfloat16": "float32"}
+"""Our loops compute bfloat16 in float32, and the kernels are no faster in it."""
 
 
 def _parse(line: Mapping[str, str]) -> Row:
@@ -80,10 +36,14 @@ def _parse(line: Mapping[str, str]) -> Row:
     return Row(tuple(line["ops"].split()), scales=line["scales"] == "True", **values)
 
 
+def default_rows() -> list[Row]:
+    with FILE.open(newline="", encoding="utf-8") as file:
+        return [_parse(line) for line in csv.DictReader(file)]
+
+
 @functools.cache
 def rows() -> tuple[Row, ...]:
-    with FILE.open(newline="", encoding="utf-8") as file:
-        return tuple(map(_parse, csv.DictReader(file)))
+    return (*local_policy.rows(), *default_rows())
 
 
 def rows_for(op: OpOverload) -> list[Row]:
@@ -111,25 +71,41 @@ def width_and_size(op: OpOverload, inputs: Any, outputs: Any) -> tuple[int, int]
 
 
 def nearest(candidates: list[Row], width: int, size: int) -> Row:
-    def ratio(a: int, b: int) -> float:
-        return abs(math.log(max(a, 1) / b))
-
     return min(candidates, key=lambda row: (ratio(width, row.width), ratio(size, row.size)))
 
 
+def device_and_dtype(inputs: Any) -> tuple[str, str] | None:
+    """Those of the first tensor of floats."""
+    floats = (t for t in tree_leaves(inputs) if isinstance(t, Tensor) and t.is_floating_point())
+    return next(((t.device.type, str(t.dtype).removeprefix("torch.")) for t in floats), None)
+
+
+def _serves(row: Row, device: str, dtype: str) -> bool:
+    if row.is_local:
+        return (row.device, row.dtype, row.threads) == (device, dtype, torch.get_num_threads())
+    return row.device == device and row.dtype in (dtype, _MEASURED_AS.get(dtype))
+
+
 def matching(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Row]:
-    """The rows that were measured with this call's device, dtype and options."""
-    tensors = (t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor))
-    first = next((t for t in tensors if t.is_floating_point()), None)
-    if first is None:
+    """The rows that speak for this call's device, dtype and options."""
+    if (kind := device_and_dtype((args, kwargs))) is None:
         return []
-    arguments, kind = schemas.bind(op, args, kwargs), (first.device.type, str(first.dtype))
-    return [
-        row
-        for row in rows_for(op)
-        if (row.device, f"torch.{row.dtype}") == kind and row.applies(arguments)
-    ]
+    arguments = schemas.bind(op, args, kwargs)
+    return [row for row in rows_for(op) if _serves(row, *kind) and row.applies(arguments)]
 
 
 def choose(candidates: list[Row], width: int, size: int) -> Choice:
-    return nearest(candidates, width, size).choice_with(torch.get_num_threads())
+    """A local row decides the calls that are near it, and the default rows all others."""
+    near = [row for row in candidates if row.is_local and row.is_near(width, size)]
+    if deciding := near or [row for row in candidates if not row.is_local]:
+        return nearest(deciding, width, size).choice_with(torch.get_num_threads())
+    return "inductor"
+
+
+def scatters_alone() -> bool:
+    """Whether one thread without atomic operations beats all threads with them, at every size."""
+    threads = torch.get_num_threads()
+    measured = [row for row in rows() if SCATTER in row.ops and row.device == "cpu"]
+    local = [row for row in measured if row.is_local and row.threads == threads]
+    deciding = local or [row for row in measured if not row.is_local]
+    return {row.choice_with(threads) for row in deciding} == {"ours"}

@@ -15,6 +15,7 @@ from decomps.core import registry, selection
 from decomps.core.request import Request
 from decomps.frontends import aot
 from decomps.inductor import policy, rows, tuned
+from decomps.inductor.measured import Choice
 from metas import schemas
 from metas.compat.tracing import OwnEntry
 from metas.outputs import infer_outputs
@@ -43,7 +44,7 @@ class _Chooser(OwnEntry):
     def __post_init__(self) -> None:
         object.__setattr__(self, "__name__", self.op.__name__)
 
-    def _choice(self, args: Any, kwargs: Any) -> policy.Choice:
+    def _choice(self, args: Any, kwargs: Any) -> Choice:
         if self.forced:
             return "ours"
         candidates = policy.matching(self.op, args, kwargs)

@@ -66,6 +66,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "fbgemm.jagged_dense_bmm_forward": jagged_dense_bmm,
     "fbgemm.jagged_jagged_bmm_forward": jagged_jagged_bmm,
 }
+_SUM_IN_FLOAT32 = (bags.embedding_bag_backward, bags.embedding_dense_backward)
+"""Their kernel does so whatever it reads, so a wide copy of the gradient would only cost time."""
 
 
 def serves(tensors: Sequence[Tensor]) -> bool:
@@ -80,4 +82,5 @@ def entry(op: OpOverload) -> Entry | None:
     portable = registry.entries()[op].function
     if not isinstance(portable, Formula):  # it does not fit this torch, so neither does this one
         return None
-    return Entry(op, dataclasses.replace(portable, func=formula))
+    upcast = portable.upcast and formula not in _SUM_IN_FLOAT32
+    return Entry(op, dataclasses.replace(portable, func=formula, upcast=upcast))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._inductor.codegen import cpp
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa
+from torch._inductor.virtualized import V
 
 from decomps.inductor import hooks
 from decomps.inductor.nodes import (
@@ -19,6 +20,7 @@ from decomps.inductor.nodes import (
 
 _LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
+_WIDE_DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 # Inductor compiles these for any number of vectors at once.
 _WIDE_OPS = {
     *("load", "store", "store_reduction", "reduction", "constant", "index_expr", "masked", "where"),
@@ -37,9 +39,16 @@ def _can_widen(body: Any) -> bool:
                 return False
             if node.target == "reduction" and node.args[3] != "sum":
                 return False
-            if node.target == "to_dtype" and node.args[2] not in (torch.float32, torch.int64):
+            if node.target == "to_dtype" and node.args[2] not in _WIDE_DTYPES:
                 return False
     return True
+
+
+def _most_vectors(bodies: Any) -> int:
+    """ATen converts at most two vectors of floats to bfloat16, or back, without a scalar loop."""
+    entries = (entry for body in bodies for each in body.memory_usage.values() for entry in each)
+    dtypes = {V.graph.get_dtype(entry.buffer_name) for entry in entries if entry.buffer_name}
+    return 2 if torch.bfloat16 in dtypes else _MOST_VECTORS
 
 
 def _tiling(nodes: Any) -> type[Any]:
@@ -53,10 +62,11 @@ def _tiling(nodes: Any) -> type[Any]:
             candidates = [loop for loop in (len(ranges) - 1, len(kept) - 1) if loop > 0]
             along = [i for i in candidates if all(walks_along_rows(body, i) for body in bodies)]
             if along:
-                lanes, width = pick_vec_isa().nelements(torch.float32), ranges[along[0]]
-                if width.is_number and width % lanes == 0 and all(map(_can_widen, bodies)):
-                    # A row's indices are read again in every step, so few steps are faster.
-                    lanes *= math.gcd(_MOST_VECTORS, int(width) // lanes)
+                lanes, width = pick_vec_isa().nelements(torch.float32), size_hint(ranges[along[0]])
+                if width and width % lanes == 0 and all(map(_can_widen, bodies)):
+                    # A row's indices are read again in every step, so few steps are faster. A
+                    # symbolic width seldom changes, and one that does ends in a masked step.
+                    lanes *= math.gcd(_most_vectors(bodies), width // lanes)
                 return [lanes], along[:1], *(type(each)() for each in statistics)
             if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
                 return factors, loops, *statistics

@@ -5,10 +5,11 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.utils import run_and_get_code
 
+from decomps.tuning.steps import fbgemm, leaf, ragged
 from tests.helpers import assert_same_step, run_python
-from tools.speed.steps import fbgemm, leaf, ragged
 
 
 def pooled(x, lengths):
@@ -117,3 +118,18 @@ def test_the_gradient_of_an_average_that_overhangs(counts_padding):
         return torch.cat([pool.flatten() for pool in pools])
 
     assert_same_step(torch.compile(step, backend="decomps"), step, [leaf(2, 4, 6, 8)])
+
+
+@pytest.mark.slow
+def test_autocast_gets_fused_loops_with_vectors():
+    def step(x, weight, lengths):
+        with torch.autocast("cpu"):
+            return pooled(F.linear(x, weight), lengths)
+
+    x, lengths = segments()
+    inputs = (x, torch.eye(64), lengths)
+    result, (code,) = run_and_get_code(torch.compile(step, backend="decomps"), *inputs)
+    want = pooled(x.bfloat16().float(), lengths)
+    torch.testing.assert_close(result, want.bfloat16(), rtol=2e-2, atol=2e-2)
+    assert "= torch.ops.aten.segment_reduce" not in code
+    assert "at::vec::Vectorized<at::BFloat16>::loadu" in code or not pick_vec_isa()

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from decomps.inductor import policy
+from decomps.tuning import stopwatch
+from decomps.tuning.cases import CASES
+from decomps.tuning.trial import forcing, placed
 from decomps.verify.reference import corrected
-from tools.speed import stopwatch
-from tools.speed.policy import CASES, forcing
 
 pytestmark = pytest.mark.slow
 
@@ -35,8 +36,9 @@ def assert_right(case, run, step):
 
 @every_case
 def test_symbolic_widths(case):
+    """The first width chooses loops of several vectors, which the others do not fill."""
     run = torch.compile(case.step(300, 7).loss, backend="decomps", fullgraph=True, dynamic=True)
-    for rows, width in [(700, 7), (700, 5), (700, 8), (9001, 17), (9001, 33)]:
+    for rows, width in [(700, 64), (700, 5), (700, 8), (9001, 17), (9001, 33), (700, 83)]:
         torch.manual_seed(0)
         assert_right(case, run, step := case.step(rows, width))
     with torch.profiler.profile() as profile, forcing(case, "ours"):
@@ -54,3 +56,22 @@ def test_static_widths(case, exhaustive):
         step = case.step(5000, max(width, 2 if "ctc" in case.ops else 1))
         run = torch.compile(step.loss, backend="decomps", fullgraph=True, dynamic=False)
         assert_right(case, run, step)
+
+
+@every_case
+def test_bfloat16(case, exhaustive):
+    """Beside float32, since the kernels add in 16 bits."""
+    if any(name in case.ops for name in ("ctc", "dist", "grid_sampler", "elementwise_mul")):
+        pytest.skip("eager has no kernel in bfloat16, or 16 bits cannot hold the positions")
+    for width in [1, 5, 16, 32, 33, 64, 96] if exhaustive else [64]:
+        torch._dynamo.reset()
+        torch.manual_seed(0)
+        loss, inputs = case.step(2000, width)
+        inputs = placed(inputs, "cpu", "bfloat16")
+        with corrected():
+            expected = stopwatch.train(loss, placed(inputs, "cpu", "float32"))
+        with forcing(case, "ours"):
+            run = torch.compile(loss, backend="decomps", fullgraph=True, dynamic=False)
+            results = stopwatch.train(run, inputs)
+        assert {t.dtype for t in results} == {torch.bfloat16}
+        stopwatch.assert_agree([t.float() for t in results], expected, share=3e-2)

@@ -11,11 +11,12 @@ from torch._inductor.decomposition import select_decomp_table
 import decomps
 from decomps.core import graphs
 from decomps.inductor import policy, table
+from decomps.inductor.measured import Row
+from decomps.tuning.cases import CASES
 from tests.helpers import ops_in
-from tools.speed.policy import CASES
 
 aten = torch.ops.aten
-ROW = policy.Row(("aten.x",), "", "cpu", "float32", 2, True, 8, 1000, 2.0, None, 1.0, 1.0)
+ROW = Row(("aten.x",), "", "cpu", "float32", 2, True, 8, 1000, 2.0, None, 1.0, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,13 @@ def test_the_script_measures_every_row():
 
 
 @pytest.mark.parametrize(
-    ("options", "stays"), [({}, False), ({"device": "meta"}, True), ({"dtype": torch.half}, True)]
+    ("options", "stays"),
+    [
+        ({}, False),
+        ({"dtype": torch.bfloat16}, False),
+        ({"device": "meta"}, True),
+        ({"dtype": torch.half}, True),
+    ],
 )
 def test_what_was_not_measured_keeps_its_kernel(options, stays):
     def step(x, lengths):

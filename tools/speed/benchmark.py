@@ -17,8 +17,9 @@ import click
 import torch
 from torch._inductor.utils import fresh_cache
 
-from tools.speed import chart, models, steps, stopwatch
-from tools.speed.steps import Step
+from decomps.tuning import steps, stopwatch
+from decomps.tuning.steps import Step
+from tools.speed import chart, models
 
 ROWS = 1 << 14
 BACKENDS = ("inductor", "decomps")

@@ -1,0 +1,1 @@
+"""Measuring what the Inductor backend's policy is read from."""
