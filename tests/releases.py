@@ -7,19 +7,34 @@ import pytest
 from metas.compat.versions import RELEASE
 
 IN_2_11 = {
-    r"first_sample.*aten._unique2?\.default": "its fake kernel is missing, or gives float indices",
-    r"first_sample.*aten._convolution\.": "it has no fake kernel",
-    r"first_sample.*aten._scaled_mm_v2": "it has no CPU kernel",
+    r"(matches_eager|symbolic_sizes|drawn_sizes|spoiled).*aten._scaled_mm_v2": (
+        "it has no CPU kernel"
+    ),
+    r"symbolic_sizes.*aten.(convolution|_slow_conv2d)_backward": (
+        "its second derivative of a convolution cannot take symbolic sizes"
+    ),
+    r"refused_with_the_cause\[aten._scaled_mm.default": "its kernel fails an assert of its own",
+    r"spoiled.*aten.(addmv|binary_cross_entropy_with_logits|(hardtanh|mse_loss)_backward).def": (
+        "its kernel and its meta treat mixed dtypes otherwise than later releases"
+    ),
+    r"spoiled.*aten.log_sigmoid_backward": "its kernel misreads an input that is broadcast",
+    r"drawn_sizes.*aten.addr": "its derivative calls mv with mixed dtypes",
+    r"loads_runs_lowers_and_checks\[flash": "it cannot save the op's uint64 output",
+    r"any_order_of_imports\[(import (metas, )?fbgemm_gpu|order4)": (
+        "FBGEMM 1.6 logs a warning when the user imports it"
+    ),
+    r"dense_tables_train": "Dynamo cannot trace the buffer that FBGEMM 1.6 assigns in its forward",
     r"they_compile_to_core_aten": "Dynamo cannot trace the fused Adagrad",
     r"a_write_to_the_view_reaches": "its symbolic sizes fail on a view of another dtype",
     r"with_their_kernels\[nn.functional.(logsigmoid|multilabel_soft)": (
         "its entry ignores the kernel's buffer, which 16 bits have rounded"
     ),
     r"may_be_zero\[log_softmax": "its entry asserts that there is a row",
-    r"what_remains_without_a_meta": "it lacks two metas that later releases have",
     r"our_table_alone\[effects": "it does not wrap the check in with_effects",
 }
-CRASHES_2_11 = {r"refused_with_the_cause\[aten._embedding_bag": "its kernel crashes on bad input"}
+CRASHES_2_11 = {
+    r"refused_with_the_cause\[aten.(_embedding_bag|linalg_ldl_solve)": "its kernel crashes on them"
+}
 IN_2_16 = {
     r"each_transform.*_cdist_backward": "its vmap rule batches the gradient alone; we refuse that",
     r"non_finite-aten.hardshrink.default": "every trace gives a NaN a gradient, before any table",

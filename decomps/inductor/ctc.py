@@ -78,7 +78,8 @@ def _paths(log_probs: Tensor, frame: Tensor, classes: Tensor, waits: Tensor, fir
     state = arange(classes.shape[1] + 2, classes) - 2
     emitted = _emitted(log_probs, frame, pad(classes, 1, 2, 0))
     history = torch.where(waits | (state < 0), _certainly(state == first, emitted), emitted)
-    return _advance(history, realized(_certainly(ctc.may_skip(classes), emitted)))[..., 2:]
+    history = _advance(history, realized(_certainly(ctc.may_skip(classes), emitted)))
+    return history[..., 2 : history.shape[2]]  # torch 2.11 needs the end of a size from data
 
 
 def _alpha(log_probs: Tensor, classes: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from decomps.frontends import aot
 from decomps.inductor import policy, rows, tuned
 from decomps.inductor.measured import Choice
 from metas import schemas
+from metas.compat import versions
 from metas.compat.tracing import OwnEntry
 from metas.outputs import infer_outputs
 from metas.schemas import Ops
@@ -100,6 +101,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     asked = aot.table(keep, lower)
     request = selection.request_of(asked)
     table = dict(select_decomp_table())
+    if not versions.INDUCTOR_CHECKS_EMBEDDINGS:
+        table[aten.embedding.default] = registry.entries()[aten.embedding.default]
     names = {name for row in policy.rows() for name in row.ops}
     measured = {
         op for name in filter(_is_defined, names) for op in schemas.functional_overloads(name)

@@ -45,6 +45,12 @@ def addend(call: Call) -> None:
     checks.expands_to("self", call.self, product)
 
 
+@validates("aten.index_copy.default", "aten.index_copy_.default")
+def copied_slices(call: Call) -> None:
+    if call.self.ndim and call.source.ndim:
+        checks.rank("source", call.source, call.self.ndim)
+
+
 @validates("aten.binary_cross_entropy", "aten.binary_cross_entropy_backward")
 def probabilities(call: Call) -> None:
     checks.shape("target", call.target, call.self.shape)

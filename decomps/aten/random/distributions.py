@@ -30,7 +30,7 @@ def randn(size: Sequence[Size], **options: Any) -> Tensor:
     """sqrt(-2 log u) cos(2 pi v) (Box and Muller). Complex parts have variance 1/2 each."""
     dtype = options.get("dtype") or torch.get_default_dtype()
     wide = torch.promote_types(dtype.to_real(), torch.float32)
-    u, v = (aten.rand(size, dtype=wide, device=options.get("device")) for _ in range(2))
+    u, v = (aten.rand.default(size, dtype=wide, device=options.get("device")) for _ in range(2))
     radius, angle = (-(1 - u).log()).sqrt(), 2 * math.pi * v
     return torch.polar(radius, angle) if dtype.is_complex else math.sqrt(2) * radius * angle.cos()
 
@@ -39,7 +39,7 @@ def randn(size: Sequence[Size], **options: Any) -> Tensor:
 def randperm(n: Size, **options: Any) -> Tensor:
     """The order of random keys, of 46 bits so that they hardly ever tie."""
     high, low = (
-        (aten.rand([n], dtype=torch.float32, device=options.get("device")) * 2**23).long()
+        (aten.rand.default([n], dtype=torch.float32, device=options.get("device")) * 2**23).long()
         for _ in range(2)
     )
     return aten.sort.default(high * 2**23 + low)[1]
@@ -88,7 +88,7 @@ def _integers(
     span = high - low
     if isinstance(span, int) and span > 2**48 and (span & (span - 1) or span > 2**63):
         raise Declined("63 bits would not cover so wide a range evenly")
-    parts = (aten.rand([3, *shape], dtype=torch.float32, device=device) * 2**21).long()
+    parts = (aten.rand.default([3, *shape], dtype=torch.float32, device=device) * 2**21).long()
     bits = (parts[0] * 2**21 + parts[1]) * 2**21 + parts[2]
     return (bits if isinstance(span, int) and span == 2**63 else bits.fmod(span)) + low
 
@@ -176,7 +176,7 @@ def normal(mean: Tensor | float, std: Tensor | float = 1.0, *, generator: None =
 def normal_of_size(mean: float, std: float, size: Sequence[Size], **options: Any) -> Tensor:
     """mean + std z."""
     dtype = options.get("dtype") or torch.get_default_dtype()
-    base = aten.empty(
+    base = aten.empty.memory_format(
         [0], dtype=torch.float32 if dtype in HALVES else dtype, device=options.get("device")
     )
     return _shifted_normal(base, size, mean, std)

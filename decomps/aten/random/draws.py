@@ -16,11 +16,15 @@ FAILURE = 2.0**-24
 def unit_uniform(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
     """In [0, 1), with at least 24 bits."""
     dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return aten.rand(like.shape if shape is None else shape, dtype=dtype, device=like.device)
+    return aten.rand.default(
+        like.shape if shape is None else shape, dtype=dtype, device=like.device
+    )
 
 
 def unit_normal(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
-    return aten.randn(like.shape if shape is None else shape, dtype=like.dtype, device=like.device)
+    return aten.randn.default(
+        like.shape if shape is None else shape, dtype=like.dtype, device=like.device
+    )
 
 
 def in_rounds(like: Tensor, rejection: float) -> list[Size]:

@@ -29,14 +29,14 @@ def new_empty_strided(
 
 @decomposition("aten._efficientzerotensor", use_meta=False)
 def zeros(size: Sequence[Size], **options: Any) -> Tensor:
-    return aten.zeros(size, **options)
+    return aten.zeros.default(size, **options)
 
 
 @decomposition("aten.empty.memory_format")
 @decomposition("aten.empty_strided.default")
 def empty(size: Sequence[Size], *stride: Any, **options: Any) -> Tensor:
     """Zeros are as good as anything."""
-    return aten.full(size, 0, dtype=_dtype(options), device=options.get("device"))
+    return aten.full.default(size, 0, dtype=_dtype(options), device=options.get("device"))
 
 
 @decomposition("aten.scalar_tensor.default")
@@ -49,7 +49,7 @@ def scalar_tensor(s: float, **options: Any) -> Tensor:
 @decomposition("aten.full_like.default", upcast=False)
 def full_like(self: Tensor, fill_value: float, **options: Any) -> Tensor:
     dtype, device = options.get("dtype") or self.dtype, options.get("device") or self.device
-    return aten.full(self.shape, fill_value, dtype=dtype, device=device)
+    return aten.full.default(self.shape, fill_value, dtype=dtype, device=device)
 
 
 @decomposition("aten.linspace", replaces="does not truncate the ends for an integer dtype")

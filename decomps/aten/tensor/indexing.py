@@ -135,7 +135,7 @@ def select_scatter(self: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
     """`src` at `index`, `self` elsewhere."""
     size = self.shape[dim]
     # IREE has no remainder of dynamic sizes.
-    place = index + size * (index < 0) if isinstance(index, int) else index % size
+    place = (index + size if index < 0 else index) if isinstance(index, int) else index % size
     is_there = along(arange(size, self) == place, dim, self.ndim)
     return torch.where(is_there, src.to(self.dtype).unsqueeze(dim), self)
 

@@ -10,7 +10,6 @@ from decomps.blocks.sorting import stable_order, starts_run
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
 from metas.checks import NON_COMPLEX, guard_or_false
-from metas.compat.versions import UNIQUE_HAS_A_META
 from metas.outputs import on_cpu
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -63,7 +62,7 @@ def _unique_slices(
     return self.index_select(dim, firsts), next(extras), next(extras)
 
 
-@decomposition("aten._unique2", upcast=False, use_meta=UNIQUE_HAS_A_META, dtypes=NON_COMPLEX)
+@decomposition("aten._unique2", upcast=False, dtypes=NON_COMPLEX)
 def unique2(
     self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Triple:
@@ -71,7 +70,7 @@ def unique2(
     return _unique_elements(self, False, return_inverse, return_counts)
 
 
-@decomposition("aten._unique", upcast=False, use_meta=UNIQUE_HAS_A_META, dtypes=NON_COMPLEX)
+@decomposition("aten._unique", upcast=False, dtypes=NON_COMPLEX)
 def unique1(
     self: Tensor, sorted: bool = True, return_inverse: bool = False
 ) -> tuple[Tensor, Tensor]:

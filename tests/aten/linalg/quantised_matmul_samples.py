@@ -1,5 +1,6 @@
 import torch
 
+from metas.compat.versions import RELEASE
 from tests.sampling import call, refused, samples
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -15,7 +16,8 @@ def integers(m):
         yield call(int8(m, 24, 16).contiguous(), int8(m, 8, 16).contiguous().T)
         return
     yield call(int8(m, m.a, m.b), int8(m, m.b, m.c))
-    yield call(int8(m, m.a, 40).to(torch.uint8), int8(m, 40, m.c))
+    if RELEASE > (2, 11):  # whose kernel takes no uint8
+        yield call(int8(m, m.a, 40).to(torch.uint8), int8(m, 40, m.c))
 
 
 @samples("aten._weight_int8pack_mm")
@@ -73,7 +75,8 @@ def scaled(m):
     yield call(*operands(m, E5M2), scale(m), scale(m), bias, None, torch.bfloat16)
     yield call(a, b, scale(m), scale(m), None, scale(m))
     yield call(a, b, scale(m), scale(m), None, scale(m), E5M2)
-    yield call(a, b, *row_scales(m, a, b), bias, None, torch.bfloat16)
+    if RELEASE > (2, 11) or m.device != "cpu":  # whose CPU kernel takes no scales by row
+        yield call(a, b, *row_scales(m, a, b), bias, None, torch.bfloat16)
 
 
 @refused("aten._scaled_mm")
