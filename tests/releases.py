@@ -23,7 +23,6 @@ IN_2_11 = {
     r"any_order_of_imports\[(import (metas, )?fbgemm_gpu|order4)": (
         "FBGEMM 1.6 logs a warning when the user imports it"
     ),
-    r"dense_tables_train": "Dynamo cannot trace the buffer that FBGEMM 1.6 assigns in its forward",
     r"they_compile_to_core_aten": "Dynamo cannot trace the fused Adagrad",
     r"a_write_to_the_view_reaches": "its symbolic sizes fail on a view of another dtype",
     r"with_their_kernels\[nn.functional.(logsigmoid|multilabel_soft)": (
@@ -36,6 +35,7 @@ CRASHES_2_11 = {
     r"refused_with_the_cause\[aten.(_embedding_bag|linalg_ldl_solve)": "its kernel crashes on them"
 }
 IN_2_16 = {
+    r"info_names_a_nan": "its LAPACK reports a NaN at an earlier step",
     r"each_transform.*_cdist_backward": "its vmap rule batches the gradient alone; we refuse that",
     r"non_finite-aten.hardshrink.default": "every trace gives a NaN a gradient, before any table",
     r"dtypes-aten._fused_moving_avg": "it refuses complex numbers with a TypeError",

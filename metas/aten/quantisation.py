@@ -174,6 +174,7 @@ def _int8_weights(call: SimpleNamespace) -> None:
     if _is_for_the_cpu(call.self):
         checks.same_dtype(self=call.self, scales=call.scales)
         checks.shape("mat2", call.mat2, (*call.mat2.shape[:1], *call.self.shape[1:]))
+        checks.shape("scales", call.scales, call.mat2.shape[:1])
 
 
 @validates("aten._convert_weight_to_int4pack_for_cpu")

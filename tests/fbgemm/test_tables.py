@@ -1,5 +1,7 @@
 """FBGEMM's modules of table-batched embeddings."""
 
+from collections import OrderedDict
+
 import pytest
 import torch
 from torch import nn
@@ -45,7 +47,9 @@ class Dense(nn.Module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pooling", ["SUM", "MEAN"])
-def test_dense_tables_train(pooling):
+def test_dense_tables_train(pooling, monkeypatch):
+    # The module assigns a buffer, and a failed export of torch 2.11 leaves its hook behind.
+    monkeypatch.setattr(nn.modules.module, "_global_buffer_registration_hooks", OrderedDict())
     assert_trains_as_eager(Dense(pooling), [batch(), batch(7)], dynamic_shapes=SHAPES)
     model = Dense(pooling)
     run, graphs = compiled(model, dynamic=True)
