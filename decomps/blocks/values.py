@@ -28,5 +28,7 @@ def read_size(count: Tensor, most: Size | None = None) -> Size:
         size = torch.ops.aten._local_scalar_dense(count)
     checks.require(size >= 0, "a size must not be negative, got {}", size)
     if most is not None and (bound := checks.upper_bound(most)) is not None:
+        if bound == 1 and isinstance(size, torch.SymInt):
+            tracing.treat_as_size(size)
         checks.require(size <= bound, "a size must be at most {}, got {}", bound, size)
     return size

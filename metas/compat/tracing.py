@@ -77,6 +77,12 @@ def new_unbacked_size() -> torch.SymInt | None:
     return size
 
 
+def treat_as_size(size: torch.SymInt) -> None:
+    """Torch widens a size's bound of 1 to 2, and cannot join it with a symbol that is not."""
+    if size.node.expr.is_Symbol:
+        torch.fx.experimental.symbolic_shapes._constrain_range_for_size(size)
+
+
 def allow_scalar_outputs(mode: FakeTensorMode | None) -> contextlib.AbstractContextManager[Any]:
     """Let a decomposition read a size from a tensor, or loop, whatever the front end's settings."""
     if mode is None:
