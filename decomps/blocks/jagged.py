@@ -4,12 +4,13 @@ Both directions are gathers, and each map is as large as the result that it serv
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, or_spare, select_rows, take_rows
-from decomps.blocks.segments import lengths_of, require_offsets, segment_of_rows
+from decomps.blocks.segments import lengths_of, offsets_of, require_offsets, segment_of_rows
 from decomps.blocks.values import read_size
 from metas.checks import Size
 
@@ -87,3 +88,32 @@ def segments_within(offsets: Tensor, rows: Size, limit: Size) -> tuple[Tensor, T
     batch = offsets.shape[0] - 1
     segment, position = segment_and_position(offsets.long(), rows)
     return or_spare(segment, position < limit, batch), position, batch
+
+
+class Tiling(NamedTuple):
+    """Rows cut into tiles of equal height, for products.
+
+    Only a row's last tile is padded, so the work follows the values and not the longest row.
+    """
+
+    owner: Tensor
+    """The row that each tile belongs to."""
+    members: Tensor
+    """The values in each tile."""
+    first: Tensor
+    """The first tile of each row."""
+
+
+def tiling_of(offsets: Tensor, rows: Size, limit: Size, height: int) -> Tiling:
+    require_offsets("offsets", offsets, rows)
+    offsets = offsets.long()
+    lengths = truncated(offsets, torch.sym_max(limit, 0))
+    first = offsets_of(torch.div(lengths + (height - 1), height, rounding_mode="floor"))
+    # Enough for any lengths, and never 0 or 1, for which torch would compile again.
+    tiles = rows // height + lengths.shape[0] + 2
+    owner, tile = segment_and_position(first, tiles)
+    position = tile[:, None] * height + arange(height, offsets)
+    members = take_rows(offsets[:-1], owner)[:, None] + position
+    return Tiling(
+        owner, or_spare(members, position < take_rows(lengths, owner)[:, None], rows), first
+    )

@@ -4,22 +4,14 @@ Only the first `max_L` values of a row take part; the results for the others are
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import add_rows, arange, or_spare, reduce_into, select_rows, take_rows
-from decomps.blocks.jagged import (
-    segment_and_position,
-    segments_within,
-    to_jagged,
-    to_padded,
-    truncated,
-)
-from decomps.blocks.segments import offsets_of, require_offsets
+from decomps.blocks.indexing import add_rows, or_spare, reduce_into, select_rows, take_rows
+from decomps.blocks.jagged import segments_within, tiling_of, to_jagged, to_padded
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, Size
+from metas.checks import FLOATS
 from metas.fbgemm.jagged import head_count
 
 _TILE = 16
@@ -43,39 +35,10 @@ def softmax_backward(grad_output: Tensor, output: Tensor, x_offsets: Tensor, max
     return torch.where((segment < batch)[:, None], (grad_output - mean) * output, 0)
 
 
-class Tiling(NamedTuple):
-    """Rows cut into tiles of equal height, which `bmm` can multiply.
-
-    Only a row's last tile is padded, so the work follows the values and not the longest row.
-    """
-
-    owner: Tensor
-    """The row that each tile belongs to."""
-    members: Tensor
-    """The values in each tile."""
-    first: Tensor
-    """The first tile of each row."""
-
-
-def _tiling(offsets: Tensor, rows: Size, limit: int) -> Tiling:
-    require_offsets("offsets", offsets, rows)
-    offsets = offsets.long()
-    lengths = truncated(offsets, max(limit, 0))
-    first = offsets_of(torch.div(lengths + (_TILE - 1), _TILE, rounding_mode="floor"))
-    # Enough for any lengths, and never 0 or 1, for which torch would compile again.
-    tiles = rows // _TILE + lengths.shape[0] + 2
-    owner, tile = segment_and_position(first, tiles)
-    position = tile[:, None] * _TILE + arange(_TILE, offsets)
-    members = take_rows(offsets[:-1], owner)[:, None] + position
-    return Tiling(
-        owner, or_spare(members, position < take_rows(lengths, owner)[:, None], rows), first
-    )
-
-
 @decomposition("fbgemm.jagged_dense_bmm_forward", dtypes=FLOATS)
 def dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int) -> Tensor:
     """x_b y_b for each row b."""
-    tiling = _tiling(x_offsets, x_values.shape[0], max_L)
+    tiling = tiling_of(x_offsets, x_values.shape[0], max_L, _TILE)
     products = torch.bmm(take_rows(x_values, tiling.members), take_rows(y, tiling.owner))
     products = products.flatten(0, 1)
     segment, position, batch = segments_within(x_offsets, x_values.shape[0], max_L)
@@ -86,7 +49,7 @@ def dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int) -> Ten
 @decomposition("fbgemm.jagged_jagged_bmm_forward", dtypes=FLOATS)
 def jagged_bmm(x_values: Tensor, y_values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """x_b^T y_b for each row b."""
-    tiling = _tiling(x_offsets, x_values.shape[0], max_L)
+    tiling = tiling_of(x_offsets, x_values.shape[0], max_L, _TILE)
     products = torch.bmm(
         take_rows(x_values, tiling.members).mT, take_rows(y_values, tiling.members)
     )

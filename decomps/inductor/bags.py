@@ -1,7 +1,8 @@
 """The backward of a bag is a bag: each weight sums the gradients of the bags that hold it.
 
 So a counting sort turns the scatter into a gather, which the forward kernel runs on all threads,
-and which writes the gradient once, from start to end.
+and which writes the gradient once, from start to end. Short rows are added directly, as that takes
+one thread no longer than the sort would.
 """
 
 from collections.abc import Sequence
@@ -13,15 +14,17 @@ from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 
 from decomps.aten.nn.embedding import recover_bags
-from decomps.blocks.indexing import arange, count, or_spare, pad, take_rows
-from decomps.blocks.segments import lengths_of, offsets_of
+from decomps.blocks.indexing import add_rows, count, or_spare, pad, take_rows
+from decomps.blocks.segments import offsets_of
 from decomps.blocks.values import outside, require_in_range
 from decomps.core.entry import Declined
+from decomps.inductor.policy import hint
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import InOrder, scatter_into
 from metas.aten.embedding import MAX, MEAN
-from metas.checks import Size, guard_or_false
+from metas.checks import FULL_FLOATS, Size, guard_or_false
 
+_SHORT_ROW = 32
 _deal = define("deal(Tensor slots, Tensor keys) -> Tensor", lambda slots, _: slots.shape)
 
 
@@ -47,24 +50,33 @@ def _sorted_by_key(keys: Tensor, size: Size) -> tuple[Tensor, Tensor]:
 
 def _sums_by_weight(
     grad: Tensor,
-    row: Tensor,
+    row: Tensor | None,
     indices: Tensor,
     shares: Tensor | None,
     num_weights: Size,
     padding_idx: int,
     by_frequency: bool,
 ) -> Tensor:
-    """For each weight, the sum of `shares[i] grad[row[i]]` over the places i that hold it."""
-    is_used = ~outside(indices, num_weights) & (indices != padding_idx) & (row < grad.shape[0])
+    """For each weight, the sum of `shares[i] grad[row[i]]` over the places i that hold it.
+
+    Without `row`, each place has its own.
+    """
+    is_used = ~outside(indices, num_weights) & (indices != padding_idx)
+    is_used = is_used if row is None else is_used & (row < grad.shape[0])
     keys = realized(or_spare(indices.long(), is_used, num_weights))
-    order, starts = _sorted_by_key(keys, num_weights)
     if by_frequency:
-        counts = take_rows(lengths_of(starts), keys, fill=1)
+        counts = take_rows(realized(count(num_weights, keys)), keys, fill=1)
         counts = counts.to(torch.promote_types(grad.dtype, torch.float32))
         shares = (1 / counts if shares is None else shares / counts).to(grad.dtype)
+    if grad.dtype in FULL_FLOATS and hint(grad.shape[1]) <= _SHORT_ROW:
+        rows = grad if row is None else take_rows(grad, row)
+        return add_rows(
+            num_weights, keys, rows if shares is None else rows * realized(shares)[:, None]
+        )
+    order, starts = _sorted_by_key(keys, num_weights)
     return torch.ops.aten._embedding_bag_forward_only(
         grad.contiguous(),
-        take_rows(row, order).clamp(max=grad.shape[0] - 1),
+        (order if row is None else take_rows(row, order)).clamp(max=grad.shape[0] - 1),
         starts,
         per_sample_weights=None if shares is None else take_rows(shares, order),
     )[0][:num_weights]
@@ -86,7 +98,7 @@ def embedding_dense_backward(
     _require_floats(grad_output)
     grad = grad_output.reshape(indices.numel(), grad_output.shape[-1])
     options = (num_weights, padding_idx, scale_grad_by_freq)
-    return _sums_by_weight(grad, arange(indices.numel(), grad), indices.flatten(), None, *options)
+    return _sums_by_weight(grad, None, indices.flatten(), None, *options)
 
 
 def embedding_bag_backward(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import metas
-from decomps.inductor import hooks, policy
+from decomps.inductor import hooks, matmul, policy
 from decomps.inductor.table import Plan, users_entries
 from metas import registry as meta_registry
 
@@ -29,7 +29,8 @@ def tag(plan: Plan) -> str:
     choices = [
         sorted(map(str, ops)) for ops in (plan.request.keep, plan.request.lower, plan.chosen)
     ]
-    parts = (_source_digest(), policy.rows(), choices, metas.status(), torch.get_num_threads())
+    machine = (torch.get_num_threads(), matmul.is_wanted())
+    parts = (_source_digest(), policy.rows(), choices, metas.status(), machine)
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
     return f"{torch.compiler.config.cache_key_tag}decomps-{digest}"
 

@@ -10,8 +10,9 @@ from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule
 
 from decomps.core.graphs import op_nodes
-from decomps.inductor import caching, hooks, nodes, policy, rows, table
+from decomps.inductor import caching, hooks, matmul, nodes, policy, rows, table
 from decomps.inductor.scheduling import Scheduling
+from decomps.inductor.unpadding.rewriting import skip_padded_rows
 from metas.compat.patching import patched
 
 aten = torch.ops.aten
@@ -26,7 +27,7 @@ def _compile_graph(
     with (
         caching.keyed_on(tag),
         hooks.sizes_from_data(inputs),
-        hooks.kernel_calls(kernels),
+        hooks.kernel_calls(kernels, matmul.lowerings(plan.request.keep)),
         patched(nodes, OURS=frozenset(map(str, plan.chosen))),
         patched(Scheduling, scatters_alone=policy.scatters_alone()),
         hooks.cpu_scheduling(Scheduling),
@@ -38,6 +39,8 @@ def compile_with_hooks(
     graph: GraphModule, example_inputs: Sequence[Any], plan: table.Plan, patches: dict[str, Any]
 ) -> Callable[..., Any]:
     tag = caching.tag(plan)
+    if not any("dense_to_jagged" in op.name() for op in plan.request.keep):
+        skip_padded_rows(graph)
     with (
         caching.keyed_on(tag),
         hooks.fusing(recomputable=[rows.TAKE], fusible=[rows.COMBINE, aten._assert_async.msg]),

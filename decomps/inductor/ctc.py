@@ -1,8 +1,14 @@
-"""CTC with its recurrence in one compiled loop, where `while_loop` would go through Python."""
+"""CTC with its recurrence in one compiled loop, where `while_loop` would go through Python.
+
+Blanks and labels are kept apart, as the two rows of (batch, frames, 2, labels + 2): blanks need no
+gather. Blank i is in column i, between the labels in columns i and i + 1. The first and the last
+column hold no label.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch import Tensor
 from torch._inductor.lowering import register_lowering
@@ -10,43 +16,49 @@ from torch._inductor.virtualized import ops
 
 from decomps.aten.nn import ctc
 from decomps.aten.nn.ctc import NEVER
-from decomps.blocks.indexing import arange, pad
+from decomps.blocks.indexing import arange, floor_div, pad
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import ByBatch, InOrderByBatch, scatter_into
+from decomps.inductor.series import log_add_exp
 from metas.aten.ctc import Lengths
+from metas.checks import Size
 
-_advance = define("advance(Tensor history, Tensor skipping) -> Tensor", lambda h, _: h.shape)
+_BLANKS, _LABELS = sympy.S.Zero, sympy.S.One
+_advance = define(
+    "advance(Tensor history, Tensor skipping, bool backwards) -> Tensor", lambda h, *_: h.shape
+)
 _collect = define(
     "collect(Tensor target, Tensor classes, Tensor shares) -> Tensor", lambda t, *_: t.shape
 )
 
 
 @register_lowering(_advance, type_promotion_kind=None)
-def _lower_advance(history: Any, skipping: Any) -> Any:
-    """Add to each frame of (batch, 1 + frames, 2 + states) the paths from the frame before.
+def _lower_advance(history: Any, skipping: Any, backwards: bool) -> Any:
+    """Add to each frame the paths from the one before it.
 
-    Every step reads places that are no later in any dimension, so any nesting of the loops will do.
+    Those that reach a blank, from itself or from the label behind it, are also those that reach
+    the label ahead, if they may skip. So a step takes two sums of two terms.
     """
     history, dtype = lower_realized(history), history.get_dtype()
     load, load_skipping = history.make_loader(), skipping.make_loader()
 
     def additions(at: Sequence[Any]) -> list[tuple[Any, Any]]:
-        b, t, s = at
-        terms = load([b, t, s + 2]), load([b, t, s + 1]), load([b, t, s]) + load_skipping([b, s])
-        low, high = ops.minimum(terms[0], terms[1]), ops.maximum(terms[0], terms[1])
-        middle, peak = ops.minimum(high, terms[2]), ops.maximum(high, terms[2])
-        zero, one, never = (ops.constant(value, dtype) for value in (0, 1, NEVER))
-        shift = ops.where(ops.eq(peak, never), zero, peak)
-        total = one + ops.exp(low - shift) + ops.exp(middle - shift)
-        return [([b, t + 1, s + 2], ops.log(total) + peak)]
+        b, t, i = at
+        behind, ahead = (i + 1, i) if backwards else (i, i + 1)
+        blank = load([b, t, _BLANKS, i])
+        to_blank = log_add_exp(blank, load([b, t, _LABELS, behind]), dtype)
+        may_skip = ops.gt(load_skipping([b, i]), ops.constant(0, dtype))
+        entering = ops.where(may_skip, to_blank, blank)
+        to_label = log_add_exp(load([b, t, _LABELS, ahead]), entering, dtype)
+        return [([b, t + 1, _BLANKS, i], to_blank), ([b, t + 1, _LABELS, ahead], to_label)]
 
-    batch, frames, states = history.get_size()
-    return scatter_into(history, [batch, frames - 1, states - 2], additions, InOrderByBatch)
+    batch, frames, _, columns = history.get_size()
+    return scatter_into(history, [batch, frames - 1, columns - 1], additions, InOrderByBatch)
 
 
 @register_lowering(_collect, type_promotion_kind=None)
 def _lower_collect(target: Any, classes: Any, shares: Any) -> Any:
-    """Add the (batch, frames, states) `shares` to the classes of their states."""
+    """Add the (batch, frames, columns) `shares` to the classes of their labels."""
     count, load_class, load = target.get_size()[2], classes.make_loader(), shares.make_loader()
 
     def additions(at: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -57,34 +69,49 @@ def _lower_collect(target: Any, classes: Any, shares: Any) -> Any:
     return scatter_into(lower_realized(target), shares.get_size(), additions, ByBatch)
 
 
-def _emitted(log_probs: Tensor, frame: Tensor, classes: Tensor) -> Tensor:
-    """The log-probability of each state's class, as (batch, frames, states)."""
+class _Emitted(NamedTuple):
+    labels: Tensor
+    """(batch, columns): the class in each column, or the spare one."""
+    spoken: Tensor
+    """(batch, frames, columns): the log-probability of that class."""
+    silent: Tensor
+    """(batch, frames, 1): that of the blank."""
+
+
+def _emitted(log_probs: Tensor, classes: Tensor, blank: int) -> _Emitted:
     frames, batch, count = log_probs.shape
-    frame, item = frame.clamp(0, frames - 1)[:, None], arange(batch, classes)[:, None, None]
-    place = realized(classes.clamp(0, count - 1))[:, None]
-    return torch.ops.aten._unsafe_index(log_probs, [frame, item, place])
+    labels = realized(pad(classes[:, 1::2].clamp(0, count) - count, 1, 1, 1) + count)
+    frame, item = arange(frames, labels)[:, None], arange(batch, labels)[:, None, None]
+    place = realized(labels.clamp(max=count - 1))[:, None]
+    spoken = torch.ops.aten._unsafe_index(log_probs, [frame, item, place])
+    spoken = realized(torch.where(labels[:, None] < count, spoken, NEVER))
+    return _Emitted(labels, spoken, realized(log_probs[..., blank].T)[..., None])
 
 
-def _certainly(holds: Tensor, like: Tensor) -> Tensor:
-    return like.new_full((), NEVER).masked_fill(holds, 0)
+def _paths(emitted: _Emitted, waits: Tensor, first: Tensor, backwards: bool) -> Tensor:
+    """The history of all paths, from a frame before the first. While `waits`, they are in the blank
+    `first`."""
+    labels, spoken, silent = emitted
+    if backwards:
+        spoken, silent = spoken.flip(1), silent.flip(1)
+    start = realized(torch.where(arange(labels.shape[1], labels) == first, 0, NEVER).to(spoken))
+    earlier = (arange(spoken.shape[1] + 1, labels) - 1).clamp(min=0)
+    spoken, silent = (torch.ops.aten._unsafe_index(t, [None, earlier]) for t in (spoken, silent))
+    rows = torch.where(waits, start[:, None], silent), torch.where(waits, NEVER, spoken)
+    is_blank = (arange(2, labels) == 0)[:, None]
+    history = torch.where(is_blank, rows[0][:, :, None], rows[1][:, :, None])
+    return _advance(history, realized((labels[:, 1:] != labels[:, :-1]).to(spoken)), backwards)
 
 
-def _paths(log_probs: Tensor, frame: Tensor, classes: Tensor, waits: Tensor, first: Any) -> Tensor:
-    """The history of all paths, which stay in the state `first` while `waits`.
-
-    `frame` orders the frames, after one in which every path waits. A state past a target's end
-    holds a value without meaning, which reaches no state that exists.
-    """
-    state = arange(classes.shape[1] + 2, classes) - 2
-    emitted = _emitted(log_probs, frame, pad(classes, 1, 2, 0))
-    history = torch.where(waits | (state < 0), _certainly(state == first, emitted), emitted)
-    history = _advance(history, realized(_certainly(ctc.may_skip(classes), emitted)))
-    return history[..., 2 : history.shape[2]]  # torch 2.11 needs the end of a size from data
+def _alpha(emitted: _Emitted) -> Tensor:
+    frame = arange(emitted.spoken.shape[1] + 1, emitted.labels)
+    return _paths(emitted, (frame == 0)[:, None], torch.zeros_like(emitted.labels[:, :1]), False)
 
 
-def _alpha(log_probs: Tensor, classes: Tensor) -> Tensor:
-    frame = arange(log_probs.shape[0] + 1, classes) - 1
-    return _paths(log_probs, frame, classes, (frame < 0)[:, None], 0)
+def _by_state(history: Tensor, states: Size) -> Tensor:
+    state = arange(states, history)
+    row, column = state % 2, floor_div(state + 1, 2)
+    return torch.ops.aten._unsafe_index(history, [None, None, row, column])
 
 
 def ctc_loss(
@@ -98,7 +125,7 @@ def ctc_loss(
     """-log of the probability of ending in one of the last two states."""
     lengths = (input_lengths, target_lengths)
     classes, frames, states = ctc.states_of(log_probs, targets, *lengths, blank)
-    alpha = _alpha(log_probs, classes)
+    alpha = _by_state(_alpha(_emitted(log_probs, classes, blank)), classes.shape[1])
     last = frames.clamp(0, log_probs.shape[0])[:, None, None].expand(-1, 1, classes.shape[1])
     loss = ctc.loss_of(alpha.gather(1, last)[:, 0], states.clamp(1, classes.shape[1]))
     return loss, ctc.used_states(alpha[:, 1:], states, target_lengths)
@@ -118,14 +145,15 @@ def ctc_loss_backward(
     """As the portable formula. Its alpha is the forward's, which the partitioner computes once."""
     lengths = (input_lengths, target_lengths)
     classes, frames, states = ctc.states_of(log_probs, targets, *lengths, blank)
-    length, batch, count = log_probs.shape
-    alpha = _alpha(log_probs, classes)[:, 1:]
-    # Read backwards, a path waits in its last state until its frames begin.
-    frame = length - arange(length + 1, classes)
-    waits, first = frame[:, None] >= frames[:, None, None], classes.shape[1] - states[:, None, None]
-    beta = _paths(log_probs, frame, classes.flip(1), waits, first)[:, 1:].flip(1, 2)
-    emitted = _emitted(log_probs, arange(length, classes), classes)
-    shares = (alpha + beta + neg_log_likelihood[:, None, None] - emitted).exp()
-    zeros = log_probs.new_zeros((batch, length, count + 1))
-    posterior = _collect(zeros, realized(classes.clamp(0, count)), shares)[..., :-1].transpose(0, 1)
+    length, _, count = log_probs.shape
+    emitted = _emitted(log_probs, classes, blank)
+    # Read backwards, a path waits in its last blank until its frames begin.
+    waits = (length - arange(length + 1, classes))[:, None] >= frames[:, None, None]
+    beta = _paths(emitted, waits, floor_div(states, 2)[:, None], True)[:, 1:].flip(1)
+    paths = _alpha(emitted)[:, 1:] + beta + neg_log_likelihood[:, None, None, None]
+    silence = (paths[:, :, 0, :-1] - emitted.silent).exp().sum(-1, keepdim=True)
+    speech = realized((paths[:, :, 1] - emitted.spoken).exp())
+    is_blank = realized((arange(count + 1, classes) == blank).to(silence)) > 0
+    posterior = _collect(torch.where(is_blank, silence, 0), emitted.labels, speech)
+    posterior = posterior[..., :-1].transpose(0, 1)
     return ctc.gradient_of(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)

@@ -1,7 +1,7 @@
 """The backend's writes to Inductor's private state. Each lasts for one compilation only."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -62,11 +62,15 @@ def cpu_scheduling(scheduling: Callable[..., Any]) -> Scope:
 
 
 @contextlib.contextmanager
-def kernel_calls(ops: Collection[OpOverload]) -> Iterator[None]:
-    """Lower `ops` to calls of their kernels, on arguments with the strides that eager has."""
+def kernel_calls(
+    ops: Collection[OpOverload], others: Mapping[OpOverload, Callable[..., Any]]
+) -> Iterator[None]:
+    """Lower `ops` to calls of their kernels, on arguments with the strides that eager has, and
+    `others` by the given functions."""
     tables: list[Any] = [lowering.lowerings, lowering._maybe_layout_constraints, lowering.fallbacks]
     saved = [type(table)(table) for table in tables]
     try:
+        lowering.lowerings.update(others)
         for op in ops:
             strides = lowering.constrain_to_fx_strides
             lowering.make_fallback(op, strides, warn=False, override_decomp=True)

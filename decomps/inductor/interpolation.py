@@ -1,180 +1,101 @@
-"""Linear grid sampling as three loops over points, with the channels innermost.
-
-In tensor ops, Inductor would store an index and a weight for every tap of every point. These
-lowerings keep them in registers.
-"""
+"""Linear grid sampling: each point's place is found with vectors, and `taps` visits its pixels."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import sympy
 import torch
 from torch import Tensor
-from torch._inductor import ir
-from torch._inductor.lowering import register_lowering
-from torch._inductor.virtualized import ops
 
 from decomps.aten.nn.grid_sampler import is_vectorised, nan_border, position
+from decomps.blocks.indexing import pad
 from decomps.core.entry import Declined
-from decomps.inductor import hooks
-from decomps.inductor.rows import define, lower_realized, realized
-from decomps.inductor.scatters import ByBatch, scatter_into
-from metas.aten.grid_sampler import BILINEAR, ZEROS
+from decomps.inductor import taps
+from decomps.inductor.policy import hint
+from decomps.inductor.rows import realized
+from metas.aten.grid_sampler import BILINEAR
+from metas.checks import Size, guard_or_false
 
-# `pixels` is (batch, *sizes, channels), `grad` is (batch, *points, channels), and there is one
-# (batch, *points) tensor of `positions` for each axis. Flattened, symbolic axes would cost a
-# division for every element.
-_interpolate = define(
-    "interpolate(Tensor pixels, Tensor[] positions, bool skips) -> Tensor",
-    lambda pixels, positions, _: (*positions[0].shape, pixels.shape[-1]),
-)
-_spread = define(
-    "spread(Tensor target, Tensor grad, Tensor[] positions) -> Tensor", lambda t, *_: t.shape
-)
-_slope = define(
-    "slope(Tensor pixels, Tensor grad, Tensor[] positions, bool skips, int axis) -> Tensor",
-    lambda _, grad, *__: grad.shape[:-1],
-)
-_FEW_CHANNELS = 8
+_LANES = (1, 2, 4, 8)
 
 
-class _Tap(NamedTuple):
-    pixel: list[Any]
-    """The batch, and the place on each axis."""
-    exists: Any
-    weights: list[Any]
-    """One factor for each axis."""
-    steps: tuple[int, ...]
+class _Points(NamedTuple):
+    corner: Tensor
+    fractions: list[Tensor]
+    stretches: list[Tensor]
+    """The derivative of each axis's position in pixels."""
+    touches: Tensor
+    """Whether any of the point's pixels exists."""
 
 
-def _product(factors: Sequence[Any]) -> Any:
-    return functools.reduce(ops.mul, factors)
+def _grouped(image: Tensor) -> tuple[Tensor, Size]:
+    """As (batch, groups, *sizes, channels of a group), and the lanes that those are stored in.
+
+    Few channels need a constant number of lanes. If theirs is symbolic, it may outgrow one group.
+    """
+    channels = image.shape[1]
+    lanes = next((lanes for lanes in _LANES if hint(channels) <= lanes), channels)
+    if isinstance(channels, int) or lanes is channels:
+        return image[:, None].movedim(2, -1), lanes
+    groups = (channels + lanes - 1) // lanes
+    whole = pad(image, 1, 0, groups * lanes - channels)
+    return whole.unflatten(1, (groups, lanes)).movedim(2, -1), lanes
 
 
-def _taps(positions: Sequence[Any], image: Any, point: Sequence[Any]) -> Iterator[_Tap]:
-    """The corners around one point. A missing one stands at pixel 0 of its axis."""
-    dtype, sizes = positions[0].get_dtype(), image.get_size()[1:-1]
-    zero, one = ops.constant(0, dtype), ops.constant(1, dtype)
-    axes = []
-    for tensor, size in zip(positions, sizes, strict=True):
-        x = tensor.make_loader()(point)
-        left, sides = ops.floor(x), []
-        for pixel, weight in ((left, one - (x - left)), (left + one, x - left)):
-            exists = ops.logical_and(
-                ops.ge(pixel, zero), ops.lt(pixel, ops.index_expr(size, dtype))
-            )
-            index = ops.to_dtype(ops.where(exists, pixel, zero), torch.int64)
-            place = ops.indirect_indexing(index, size, check=False, wrap_neg=False)
-            sides.append((place, exists, weight))
-        axes.append(sides)
-    for steps in itertools.product((0, 1), repeat=len(sizes)):
-        places, exist, weights = zip(*map(list.__getitem__, axes, steps), strict=True)
-        pixel = [point[0], *places]
-        yield _Tap(pixel, functools.reduce(ops.logical_and, exist), list(weights), steps)
+def _ungrouped(image: Tensor, channels: Size) -> Tensor:
+    return image.movedim(-1, 2).flatten(1, 2)[:, :channels]
 
 
-def _weighted(tap: _Tap, value: Any, weight: Any, skips: bool, dtype: torch.dtype) -> Any:
-    """A missing pixel is skipped, or else counts as a 0 that a NaN weight still spoils."""
-    zero = ops.constant(0, dtype)
-    if skips:
-        return ops.where(tap.exists, value * weight, zero)
-    return ops.where(tap.exists, value, zero) * weight
+def _with_frame(sizes: Sequence[Size]) -> list[Size]:
+    """One pixel all around, and a second at the end of the first axis, for points far outside."""
+    return [sizes[0] + 3, *(size + 2 for size in sizes[1:])]
 
 
-@register_lowering(_interpolate, type_promotion_kind=None)
-def _lower_interpolate(pixels: Any, positions: list[Any], skips: bool) -> Any:
-    load, dtype = pixels.make_loader(), pixels.get_dtype()
-
-    def element(at: Sequence[Any]) -> Any:
-        terms = (
-            _weighted(tap, load([*tap.pixel, at[-1]]), _product(tap.weights), skips, dtype)
-            for tap in _taps(positions, pixels, at[:-1])
-        )
-        return functools.reduce(ops.add, terms)
-
-    ranges = [*positions[0].get_size(), pixels.get_size()[-1]]
-    device = pixels.get_device()
-    return lower_realized(
-        ir.Pointwise.create(device=device, dtype=dtype, inner_fn=element, ranges=ranges)
-    )
+def _framed(image: Tensor, after: Tensor | None = None) -> Tensor:
+    grouped, lanes = _grouped(image)
+    return taps.inset(grouped, [*grouped.shape[:2], *_with_frame(image.shape[2:]), lanes], 1, after)
 
 
-@register_lowering(_spread, type_promotion_kind=None)
-def _lower_spread(target: Any, grad: Any, positions: list[Any]) -> Any:
-    load, dtype = grad.make_loader(), grad.get_dtype()
-
-    *points, channels = grad.get_size()
-    # A masked store of a part of a vector is slower than its few elements one by one.
-    is_narrow = channels.is_number and channels < _FEW_CHANNELS
-
-    def additions(at: Sequence[Any]) -> list[tuple[Any, Any]]:
-        added, point = [], at[: len(points)]
-        for tap in _taps(positions, target, point):
-            for channel in map(sympy.Integer, range(channels)) if is_narrow else at[-1:]:
-                share = _weighted(tap, load([*point, channel]), _product(tap.weights), True, dtype)
-                added.append(([*tap.pixel, channel], share))
-        return added
-
-    ranges = points if is_narrow else grad.get_size()
-    return scatter_into(lower_realized(target), ranges, additions, ByBatch)
+def _in_lanes(image: Tensor) -> Tensor:
+    grouped, lanes = _grouped(image)
+    if guard_or_false(grouped.shape[-1] == lanes):
+        return realized(grouped)
+    return taps.inset(grouped, [*grouped.shape[:-1], lanes], 0)
 
 
-@register_lowering(_slope, type_promotion_kind=None)
-def _lower_slope(pixels: Any, grad: Any, positions: list[Any], skips: bool, axis: int) -> Any:
-    load, load_grad, dtype = pixels.make_loader(), grad.make_loader(), grad.get_dtype()
-
-    def element(point: Sequence[Any], channel: Sequence[Any]) -> Any:
-        terms = []
-        for tap in _taps(positions, pixels, point):
-            sign = ops.constant(2 * tap.steps[axis] - 1, dtype)
-            slope = _product([*tap.weights[:axis], sign, *tap.weights[axis + 1 :]])
-            value, pull = load([*tap.pixel, *channel]), load_grad([*point, *channel])
-            terms.append(_weighted(tap, value, slope * pull, skips, dtype))
-        return functools.reduce(ops.add, terms)
-
-    with hooks.no_unrolled_reductions():
-        total = ir.Reduction.create(
-            device=grad.get_device(),
-            dst_dtype=dtype,
-            src_dtype=dtype,
-            inner_fn=element,
-            ranges=grad.get_size()[:-1],
-            reduction_ranges=grad.get_size()[-1:],
-            reduction_type="sum",
-        )
-    total.realize()
-    return total
-
-
-def _channels_last(image: Tensor, after: Tensor | None = None) -> Tensor:
-    return realized(image.movedim(1, -1), after)
-
-
-def _positions(
+def _points(
     input: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, place_nan: bool
-) -> tuple[list[Tensor], list[Tensor]]:
-    """Each axis's positions in pixels, and their derivatives."""
+) -> _Points:
     if mode != BILINEAR:
         raise Declined("only linear sampling has a form for Inductor")
-    positions, stretches = [], []
-    for axis, size in enumerate(input.shape[2:]):
+    grid, sizes = realized(grid), input.shape[2:]
+    positions, stretches, near = [], [], []
+    for axis, size in enumerate(sizes):
         nan_at = nan_border(input, size) if place_nan else None
-        coordinate = grid[..., -1 - axis]
-        x, stretch = position(coordinate, size, mode, padding, align_corners, nan_at)
-        positions.append(x if padding == ZEROS else realized(x))
+        x, stretch = position(grid[..., -1 - axis], size, mode, padding, align_corners, nan_at)
+        positions.append(x)
         stretches.append(stretch)
-    return positions, stretches
+        near.append((x >= -1) & (x < size))
+    touches, framed = functools.reduce(torch.logical_and, near), _with_frame(sizes)
+    places = [
+        torch.where(touches, x.floor() + 1, 0).long() * math.prod(framed[axis + 1 :])
+        for axis, x in enumerate(positions)
+    ]
+    corner = torch.where(touches, sum(places), (sizes[0] + 1) * math.prod(framed[1:]))
+    fractions = [x - x.floor() for x in positions]
+    if not is_vectorised(input):
+        fractions = [torch.where(touches, t, 0) for t in fractions]
+    return _Points(realized(corner), [realized(t) for t in fractions], stretches, touches)
 
 
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
     """The weighted sum of the pixels around each point, for all channels at once."""
-    positions, _ = _positions(input, grid, interpolation_mode, padding_mode, align_corners, True)
-    skips = not is_vectorised(input)
-    return _interpolate(_channels_last(input), positions, skips).movedim(-1, 1)
+    points = _points(input, grid, interpolation_mode, padding_mode, align_corners, True)
+    sampled = taps.interpolate(_framed(input), points.corner, points.fractions)
+    return _ungrouped(sampled, input.shape[1])
 
 
 def grid_sampler_backward(
@@ -188,15 +109,18 @@ def grid_sampler_backward(
 ) -> tuple[Tensor | None, Tensor]:
     """Pixels get the gradient by their weights; the grid gets it by the weights' derivatives."""
     modes, skips = (interpolation_mode, padding_mode, align_corners), not is_vectorised(input)
-    positions, stretches = _positions(input, grid, *modes, place_nan=not skips)
-    grad = _channels_last(grad_output)
-    pixels = _channels_last(input, after=grad)
+    corner, fractions, stretches, touches = _points(input, grid, *modes, place_nan=not skips)
+    grad = _in_lanes(grad_output)
+    pixels = _framed(input, after=grad)
+    slopes = [taps.slope(pixels, grad, corner, fractions, a).sum(1) for a in range(len(fractions))]
     components = [
-        _slope(pixels, grad, positions, skips, axis) * stretch
-        for axis, stretch in enumerate(stretches)
+        (torch.where(touches, slope, 0) if skips else slope) * stretch
+        for slope, stretch in zip(slopes, stretches, strict=True)
     ]
     grad_grid = torch.stack(components[::-1], -1)
     if not output_mask[0]:
         return None, grad_grid
-    spread = _spread(input.new_zeros(pixels.shape), grad, positions)
-    return spread.movedim(-1, 1), grad_grid
+    spread = taps.spread(grad, pixels.shape, corner, fractions)
+    for axis, size in enumerate(input.shape[2:]):
+        spread = spread.narrow(2 + axis, 1, size)
+    return _ungrouped(spread, input.shape[1]), grad_grid

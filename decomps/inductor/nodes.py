@@ -5,10 +5,9 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor.dependencies import MemoryDep
-from torch._inductor.loop_body import MemoryUsageType
 from torch._inductor.virtualized import V
 
-from decomps.inductor.scatters import ByBatch, InOrder
+from decomps.inductor.scatters import Additions, ByBatch, InOrder
 
 _CACHED_ELEMENTS = 1 << 22
 _ROW_DTYPES = (torch.float32, torch.bfloat16)
@@ -31,17 +30,16 @@ def is_in_order(node: Any) -> bool:
     return isinstance(getattr(node.node, "data", None), InOrder)
 
 
+def stands_alone(node: Any) -> bool:
+    return accumulates(node) or isinstance(getattr(node.node, "data", None), Additions)
+
+
 def is_by_batch(node: Any) -> bool:
-    """Whether the scatter is one by batch, and Inductor has left the batch its outermost loop."""
-    if not isinstance(getattr(node.node, "data", None), ByBatch) or len(node._body.var_ranges) < 2:
+    """Whether the scatter is by batch, and Inductor has neither merged nor dropped that loop."""
+    if not isinstance(scatter := getattr(node.node, "data", None), ByBatch):
         return False
-    (batch, extent), layout = (
-        next(iter(node._body.var_ranges.items())),
-        node.node.layout.real_layout(),
-    )
-    places = [write.index_name for write in node._body.memory_usage[MemoryUsageType.STORE]]
-    steps = {sympy.expand(node._body.indexing_exprs[place]).coeff(batch) for place in places}
-    return extent == layout.size[0] and steps == {sympy.expand(layout.stride[0])}
+    extents = [*node._body.var_ranges.values()] if hasattr(node, "_body") else []
+    return len(extents) > 1 and extents[0] == V.graph.sizevars.simplify(scatter.ranges[0]) != 1
 
 
 def fills_for_scatter(node: Any) -> bool:
@@ -56,7 +54,8 @@ def fills_for_scatter(node: Any) -> bool:
 
 
 def is_ours(node: Any) -> bool:
-    return any(str(origin.meta.get("original_aten")) in OURS for origin in node.node.origins)
+    sources = (str(origin.meta.get("original_aten")) for origin in node.node.origins)
+    return any(source in OURS or source.startswith("decomps.") for source in sources)
 
 
 def is_about_indices(node: Any) -> bool:

@@ -50,7 +50,7 @@ def rows_for(op: OpOverload) -> list[Row]:
     return [row for row in rows() if str(op.overloadpacket) in row.ops]
 
 
-def _hint(size: Size) -> int:
+def hint(size: Size) -> int:
     """What a symbolic size was when it was traced. Reading it adds no guard."""
     if isinstance(size, int):
         return size
@@ -60,14 +60,14 @@ def _hint(size: Size) -> int:
 def width_and_size(op: OpOverload, inputs: Any, outputs: Any) -> tuple[int, int]:
     """The length of a row, or the number of channels; and the elements of the largest tensor."""
     tensors = [t for t in tree_leaves((inputs, outputs)) if isinstance(t, Tensor)]
-    size = max(math.prod(map(_hint, t.shape)) for t in tensors)
+    size = max(math.prod(map(hint, t.shape)) for t in tensors)
     matrices = [t for t in tensors if t.is_floating_point() and t.ndim > 1]
     if not matrices:
         return 1, size
     if "grid_sampler" in op.name():
-        return _hint(matrices[0].shape[1]), size
+        return hint(matrices[0].shape[1]), size
     leads_with_weights = op.name().endswith(("cdist_backward", "jagged_2d_mul_forward"))
-    return _hint(matrices[leads_with_weights].shape[-1]), size
+    return hint(matrices[leads_with_weights].shape[-1]), size
 
 
 def nearest(candidates: list[Row], width: int, size: int) -> Row:

@@ -17,6 +17,7 @@ from torch._ops import OpOverload
 
 from decomps.blocks import indexing, segments
 from decomps.blocks.replacing import Replacements
+from decomps.inductor import hooks
 from decomps.inductor.nodes import size_hint
 from decomps.inductor.scatters import InOrder, scatter_into
 from metas.checks import FULL_FLOATS, INDICES, Size, guard_or_false
@@ -117,6 +118,15 @@ def lower_realized(tensor: Any, after: Any = None) -> Any:
     copy = lowerings[aten.clone.default](tensor)
     copy.realize()
     return ir.ExternKernel.require_contiguous(copy)
+
+
+def sum_of_terms(like: Any, term: Callable[..., Any], ranges: Sequence[Any], count: Any) -> Any:
+    """A stored tensor of `ranges`, each element the sum of `term(at, [k])` over k below `count`."""
+    dtype = like.get_dtype()
+    with hooks.no_unrolled_reductions():
+        total = ir.Reduction.create(like.get_device(), dtype, dtype, term, ranges, [count], "sum")
+    total.realize()
+    return total
 
 
 def take_rows(source: Tensor, index: Tensor, fill: Size | float = 0) -> Tensor:

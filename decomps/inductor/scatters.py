@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch._inductor import ir
+from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V, ops
 
 
@@ -15,19 +15,40 @@ class Additions(ir.Scatter):
             ops.store(output_name, indexer(place), value, mode=self.scatter_mode)
 
 
-class InOrder(Additions):
+class Nested(Additions):
+    """Additions whose loops Inductor leaves in the order of their ranges."""
+
+
+class InOrder(Nested):
     """Additions that read what earlier steps have added.
 
     Our scheduling runs them in order, fused with nothing, and with vectors only along a row.
     """
 
 
-class ByBatch(Additions):
-    """Additions whose first loop is the first dimension of the target, so threads can share it."""
+class ByBatch(Nested):
+    """Additions whose first loop never returns to a place, so threads can share it."""
 
 
 class InOrderByBatch(InOrder, ByBatch):
     pass
+
+
+class _NestedAsWritten(ir.ComputedBuffer):
+    @staticmethod
+    def _apply_loop_reordering(index_vars: Any, support_vars: Any, sizes: Any, *_: Any) -> Any:  # type: ignore[override]
+        order = list(range(len(sizes)))
+        return list(sizes), ir.same_reorder(order), ir.inverse_reorder(order)
+
+
+def new_target(like: Any, sizes: Sequence[Any], fill: float | None = None) -> Any:
+    """Made in the lowering, it is nothing that the partitioner could save for the backward."""
+    options = {"dtype": like.get_dtype(), "device": like.get_device()}
+    if fill is None:
+        return lowering.empty_strided(sizes, None, **options)
+    filled = lowering.full(sizes, fill, **options)
+    filled.realize()
+    return ir.ExternKernel.require_contiguous(filled)
 
 
 def scatter_into(
@@ -46,9 +67,8 @@ def scatter_into(
         output_indexer=list,
         scatter_mode=None if replace else "atomic_add",
     )
-    buffer = ir.ComputedBuffer(
-        name=None, layout=ir.MutationLayoutSHOULDREMOVE(target), data=scatter
-    )
+    nest = _NestedAsWritten if issubclass(kind, Nested) else ir.ComputedBuffer
+    buffer = nest(name=None, layout=ir.MutationLayoutSHOULDREMOVE(target), data=scatter)
     buffer.name = V.graph.register_buffer(buffer)
     V.graph.register_operation(buffer)
     return target

@@ -15,6 +15,7 @@ from decomps.inductor.nodes import (
     is_in_order,
     is_ours,
     size_hint,
+    stands_alone,
     sums_whole_rows,
     walks_along_rows,
 )
@@ -49,7 +50,7 @@ class Scheduling(cpp.CppScheduling):
         if any(part.is_template() for part in parts):
             return False
         sums = [p for p in parts if p.is_reduction() and p._body.indirect_vars and is_ours(p)]
-        if any(accumulates(p) or is_in_order(p) for p in parts):
+        if any(map(stands_alone, parts)):
             return True
         last = len(sums[0]._body.var_ranges) - 1 if sums else 0
         if len(sums) > 1 and sums_whole_rows(sums[0]):

@@ -103,7 +103,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     table = dict(select_decomp_table())
     if not versions.INDUCTOR_CHECKS_EMBEDDINGS:
         table[aten.embedding.default] = registry.entries()[aten.embedding.default]
-    names = {name for row in policy.rows() for name in row.ops}
+    # The rows of scatters decide how Inductor's own loop is scheduled, and choose no entry.
+    names = {name for row in policy.rows() for name in row.ops} - {policy.SCATTER}
     measured = {
         op for name in filter(_is_defined, names) for op in schemas.functional_overloads(name)
     }

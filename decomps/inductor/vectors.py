@@ -9,6 +9,7 @@ from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa
 from torch._inductor.virtualized import V
 
 from decomps.inductor import hooks
+from decomps.inductor.instructions import TileLoop, VectorLoop
 from decomps.inductor.nodes import (
     is_about_indices,
     is_by_batch,
@@ -20,11 +21,14 @@ from decomps.inductor.nodes import (
 
 _LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
+_SHORT_SUM = 16
+"""A sum is not worth its own threads unless it has this many times more terms than results."""
 _WIDE_DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 # Inductor compiles these for any number of vectors at once.
 _WIDE_OPS = {
     *("load", "store", "store_reduction", "reduction", "constant", "index_expr", "masked", "where"),
     *("add", "sub", "mul", "truediv", "neg", "abs", "relu", "exp", "sigmoid", "floor", "to_dtype"),
+    "fma",
     *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "maximum", "minimum", "check_bounds"),
     *("logical_not", "logical_or", "bitwise_and", "bitwise_or", "bitwise_not"),
     *("get_index", "ops", "output"),
@@ -37,7 +41,7 @@ def _can_widen(body: Any) -> bool:
             is_structure = node.target.startswith(("masked_subblock", "set_indirect"))
             if not (is_structure or node.target in _WIDE_OPS):
                 return False
-            if node.target == "reduction" and node.args[3] != "sum":
+            if node.target == "reduction" and node.args[3] not in ("sum", "max"):
                 return False
             if node.target == "to_dtype" and node.args[2] not in _WIDE_DTYPES:
                 return False
@@ -49,6 +53,11 @@ def _most_vectors(bodies: Any) -> int:
     entries = (entry for body in bodies for each in body.memory_usage.values() for entry in each)
     dtypes = {V.graph.get_dtype(entry.buffer_name) for entry in entries if entry.buffer_name}
     return 2 if torch.bfloat16 in dtypes else _MOST_VECTORS
+
+
+def _finds_places(nodes: Any) -> bool:
+    """Inductor would forgo vectors for the interleaved coordinates, though rounding them pays."""
+    return all(map(is_ours, nodes)) and any(node._body.has_op("floor") for node in nodes)
 
 
 def _tiling(nodes: Any) -> type[Any]:
@@ -69,6 +78,8 @@ def _tiling(nodes: Any) -> type[Any]:
                     lanes *= math.gcd(_most_vectors(bodies), width // lanes)
                 return [lanes], along[:1], *(type(each)() for each in statistics)
             if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
+                if not factors and _finds_places(nodes):
+                    factors, loops = [pick_vec_isa().nelements(torch.float32)], [len(ranges) - 1]
                 return factors, loops, *statistics
             # Inductor miscompiles square tiles whose indices come from a tensor, and its vectors
             # of indices pay only beside a costly function.
@@ -86,24 +97,19 @@ def _tiling(nodes: Any) -> type[Any]:
     return Tiling
 
 
-class _VectorLoop(cpp.CppVecKernel):
-    def _get_vec_load_line(self, var: str, index: Any, dtype: Any, load_mask: Any = None) -> Any:
-        # Under a mask that is one value for the whole vector, the load is in a branch already.
-        is_needed = load_mask is not None and load_mask.is_vec
-        return super()._get_vec_load_line(var, index, dtype, load_mask if is_needed else None)
-
-
-class _TileLoop(cpp.CppTile2DKernel, _VectorLoop):
-    """Inductor expects its tile kernel to be a kind of its vector kernel."""
-
-
 class Loops(cpp.CppKernelProxy):
+    vec_kernel_cls, tile2d_kernel_cls = VectorLoop, TileLoop
     _by_batch = False
 
     def decide_parallel_depth(self, max_parallel_depth: Any, threads: int) -> Any:
-        if not self._by_batch:
-            return super().decide_parallel_depth(max_parallel_depth, threads)
-        return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
+        if self._by_batch:
+            return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
+        # Inductor counts a loop shorter than a vector as no step at all. It would then start its
+        # threads for the sum inside, anew for every element: hundreds of times slower.
+        inner, sizes = max_parallel_depth.start_depth, [*map(size_hint, self.call_ranges or ())]
+        if inner and _SHORT_SUM * math.prod(sizes[:inner]) > sizes[inner]:
+            max_parallel_depth = cpp.ParallelDepth(parallel_depth=inner, start_depth=0)
+        return super().decide_parallel_depth(max_parallel_depth, threads)
 
     def codegen_nodes(self, nodes: Any) -> None:
         self._by_batch = any(map(is_by_batch, nodes))
@@ -113,6 +119,5 @@ class Loops(cpp.CppKernelProxy):
             node._body.indirect_vars or is_in_order(node) or is_ours(node) for node in nodes
         ):
             return super().codegen_nodes(nodes)
-        self.vec_kernel_cls, self.tile2d_kernel_cls = _VectorLoop, _TileLoop
         with hooks.tiling(_tiling(nodes)), hooks.one_thread(self._by_batch):
             return super().codegen_nodes(nodes)

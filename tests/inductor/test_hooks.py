@@ -31,7 +31,7 @@ HOOKS = {
         lambda: common.get_scheduling_for_device("cpu"),
     ),
     "kernel_calls": (
-        lambda: hooks.kernel_calls([aten.sin.default]),
+        lambda: hooks.kernel_calls([aten.sin.default], {aten.mm.default: print}),
         lambda: (lowering.lowerings[aten.sin.default], aten.sin.default in lowering.fallbacks),
     ),
     "fusing": (
