@@ -27,7 +27,7 @@ def pdist_backward(grad: Tensor, self: Tensor, p: float, pdist: Tensor) -> Tenso
     i, j = row[:, None], row
     pair = torch.where(i == j, -1, torch.where(i < j, before_row[:, None] + j, before_row + i))
     weights = take_rows(realized(torch.where(pdist == 0, 0, grad / pdist)), pair)
-    return _weighted_differences(weights, self, self)
+    return _weighted_differences(realized(weights), self, self)
 
 
 def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from decomps.aten.nn.grid_sampler import is_vectorised, nan_border, position
-from decomps.blocks.indexing import pad
+from decomps.blocks.indexing import or_spare, pad
 from decomps.core.entry import Declined
 from decomps.inductor import taps
 from decomps.inductor.policy import hint
@@ -70,23 +70,19 @@ def _points(
     if mode != BILINEAR:
         raise Declined("only linear sampling has a form for Inductor")
     grid, sizes = realized(grid), input.shape[2:]
-    positions, stretches, near = [], [], []
+    framed, places, fractions, stretches = _with_frame(sizes), [], [], []
+    far_outside = (sizes[0] + 1) * math.prod(framed[1:])
     for axis, size in enumerate(sizes):
         nan_at = nan_border(input, size) if place_nan else None
         x, stretch = position(grid[..., -1 - axis], size, mode, padding, align_corners, nan_at)
-        positions.append(x)
+        is_near, left = (x >= -1) & (x < size), x.floor()
+        place = torch.where(is_near, left + 1, 0).long() * math.prod(framed[axis + 1 :])
+        places.append(or_spare(place, is_near, far_outside))
+        fraction = x - left if is_vectorised(input) else torch.where(is_near, x - left, 0)
+        fractions.append(realized(fraction))
         stretches.append(stretch)
-        near.append((x >= -1) & (x < size))
-    touches, framed = functools.reduce(torch.logical_and, near), _with_frame(sizes)
-    places = [
-        torch.where(touches, x.floor() + 1, 0).long() * math.prod(framed[axis + 1 :])
-        for axis, x in enumerate(positions)
-    ]
-    corner = torch.where(touches, sum(places), (sizes[0] + 1) * math.prod(framed[1:]))
-    fractions = [x - x.floor() for x in positions]
-    if not is_vectorised(input):
-        fractions = [torch.where(touches, t, 0) for t in fractions]
-    return _Points(realized(corner), [realized(t) for t in fractions], stretches, touches)
+    corner = realized(functools.reduce(torch.add, places).clamp(max=far_outside))
+    return _Points(corner, fractions, stretches, corner < far_outside)
 
 
 def grid_sampler(

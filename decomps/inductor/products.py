@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor
+from torch._inductor import ir
 from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 
@@ -37,6 +38,7 @@ def _segment(segments: Any, row: Any, count: Any) -> Any:
 def _lower_times(rows: Any, matrices: Any, segment: Any) -> Any:
     rows.realize()
     segment.realize()
+    matrices = ir.ExternKernel.require_contiguous(matrices)
     count, heads, depth, width = matrices.get_size()
     load_row, load_matrix = rows.make_loader(), matrices.make_loader()
 
@@ -83,12 +85,12 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, matrices: Tensor, segment: Tensor, *tiling: Tensor) -> Any:
         ctx.save_for_backward(rows, matrices, segment, *tiling)
-        return _times(rows, realized(matrices), segment)
+        return _times(rows, matrices, segment)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (rows, matrices, segment, *tiles) = grads, ctx.saved_tensors
-        grad_rows = _times(grad, realized(matrices.mT, grad), segment)
+        grad_rows = _times(grad, matrices.mT, segment)
         if hint(matrices.stride(2)) < hint(matrices.stride(3)):
             grad_matrices = _outer_sums(grad, rows, Tiling(*tiles)).mT
         else:

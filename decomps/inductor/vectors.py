@@ -19,6 +19,7 @@ from decomps.inductor.nodes import (
     walks_along_rows,
 )
 
+_NO_STATISTICS = [cpp.KernelOpStats()] if hasattr(cpp, "KernelOpStats") else []
 _LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
 _SHORT_SUM = 16
@@ -65,7 +66,6 @@ def _tiling(nodes: Any) -> type[Any]:
 
     class Tiling(cpp.TilingSelect):
         def select_tiling(self, functions: Any, sizes: Any) -> Any:
-            factors, loops, *statistics = super().select_tiling(functions, sizes)
             kept, reduced = max(sizes, key=lambda groups: len(groups[1]))
             ranges = [*kept, *reduced]
             candidates = [loop for loop in (len(ranges) - 1, len(kept) - 1) if loop > 0]
@@ -76,7 +76,8 @@ def _tiling(nodes: Any) -> type[Any]:
                     # A row's indices are read again in every step, so few steps are faster. A
                     # symbolic width seldom changes, and one that does ends in a masked step.
                     lanes *= math.gcd(_most_vectors(bodies), width // lanes)
-                return [lanes], along[:1], *(type(each)() for each in statistics)
+                return [lanes], along[:1], *_NO_STATISTICS
+            factors, loops, *statistics = super().select_tiling(functions, sizes)
             if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
                 if not factors and _finds_places(nodes):
                     factors, loops = [pick_vec_isa().nelements(torch.float32)], [len(ranges) - 1]
