@@ -39,8 +39,7 @@ def compile_with_hooks(
     graph: GraphModule, example_inputs: Sequence[Any], plan: table.Plan, patches: dict[str, Any]
 ) -> Callable[..., Any]:
     tag = caching.tag(plan)
-    if not any("dense_to_jagged" in op.name() for op in plan.request.keep):
-        skip_padded_rows(graph)
+    skip_padded_rows(graph, {*plan.request.keep, *table.users_entries()})
     with (
         caching.keyed_on(tag),
         hooks.fusing(recomputable=[rows.TAKE], fusible=[rows.COMBINE, aten._assert_async.msg]),

@@ -21,6 +21,7 @@ _HOOKS = {
     f"{_CPP}:CppKernelProxy.decide_parallel_depth": _CPP,
     f"{_CPP}:CppVecKernel._get_vec_load_line": _CPP,
     f"{_CPP}:CppVecKernel._get_store_line": _CPP,
+    f"{_CPP}:CppKernelProxy.vec_kernel_cls": _CPP,
     f"{_CPP}:TilingSelect": _CPP,
     f"{_CPP}:TilingSelect.select_tiling": _CPP,
     f"{_IR}:Scatter.store_output": _IR,

@@ -70,7 +70,7 @@ def kernel_calls(
     tables: list[Any] = [lowering.lowerings, lowering._maybe_layout_constraints, lowering.fallbacks]
     saved = [type(table)(table) for table in tables]
     try:
-        lowering.lowerings.update(others)
+        tables[0].update(others)
         for op in ops:
             strides = lowering.constrain_to_fx_strides
             lowering.make_fallback(op, strides, warn=False, override_decomp=True)

@@ -51,7 +51,7 @@ class _Functions(cpp.CppVecOverrides):
 
 
 class VectorLoop(cpp.CppVecKernel):
-    overrides = _Functions
+    overrides: Any = _Functions
 
     def _short_bits(self, dtype: torch.dtype) -> tuple[int, int] | None:
         """The bits of a row and of a vector, if x86 has a shorter vector that the row fills.

@@ -18,6 +18,7 @@ from metas.aten.grid_sampler import BILINEAR
 from metas.checks import Size, guard_or_false
 
 _LANES = (1, 2, 4, 8)
+_PIXELS_FOR_A_POINT, _SMALL_IMAGE = 16, 1 << 12
 
 
 class _Points(NamedTuple):
@@ -69,6 +70,9 @@ def _points(
 ) -> _Points:
     if mode != BILINEAR:
         raise Declined("only linear sampling has a form for Inductor")
+    pixels, points = (hint(math.prod(sizes)) for sizes in (input.shape[2:], grid.shape[1:-1]))
+    if pixels > max(_PIXELS_FOR_A_POINT * points, _SMALL_IMAGE):
+        raise Declined("copying the image would cost more than sampling it")
     grid, sizes = realized(grid), input.shape[2:]
     framed, places, fractions, stretches = _with_frame(sizes), [], [], []
     far_outside = (sizes[0] + 1) * math.prod(framed[1:])

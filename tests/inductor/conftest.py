@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from decomps.inductor import local_policy, policy
 
@@ -11,3 +12,11 @@ def policy_file(monkeypatch, tmp_path):
     policy.rows.cache_clear()
     yield file
     policy.rows.cache_clear()
+
+
+@pytest.fixture
+def two_threads():
+    """Loops for one thread are compiled differently, and cannot race."""
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)

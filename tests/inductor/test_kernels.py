@@ -9,7 +9,7 @@ from decomps.tuning.cases import CASES
 from decomps.tuning.trial import forcing, placed
 from decomps.verify.reference import corrected
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("two_threads")]
 
 ENABLED = {(" ".join(row.ops), row.when) for row in policy.rows() if row.choice_with(1) == "ours"}
 every_case = pytest.mark.parametrize(
@@ -17,14 +17,6 @@ every_case = pytest.mark.parametrize(
     [case for case in CASES if (case.ops, case.when) in ENABLED],
     ids=lambda case: f"{case.ops.split()[0]} {case.when}".strip(),
 )
-
-
-@pytest.fixture(autouse=True)
-def _two_threads():
-    """Loops for one thread are compiled differently, and cannot race."""
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(1)
 
 
 def assert_right(case, run, step):

@@ -94,15 +94,15 @@ def inputs(lengths=LENGTHS):
     return [x, offsets, leaf(len(lengths), LENGTH, LENGTH), leaf(WIDTH, WIDTH)]
 
 
-def is_rewritten(step, arguments):
+def is_rewritten(step, arguments, reserved=(), dynamic=False):
     calls = []
 
     def backend(module, _):
-        skip_padded_rows(rewritten := copy.deepcopy(module))
+        skip_padded_rows(rewritten := copy.deepcopy(module), reserved)
         calls.extend(str(node.target) for node in rewritten.graph.nodes)
         return module
 
-    torch.compile(step, backend=backend, fullgraph=True, dynamic=False)(*arguments)
+    torch.compile(step, backend=backend, fullgraph=True, dynamic=dynamic)(*arguments)
     return "fbgemm.dense_to_jagged" not in calls
 
 
@@ -120,6 +120,15 @@ def assert_as_eager(step, arguments, run=None, **tolerances):
 @pytest.mark.parametrize("body", REWRITTEN)
 def test_what_is_rewritten(body):
     assert is_rewritten(around(body), inputs())
+
+
+@pytest.mark.parametrize("body", [with_heads, by_einsum, onto_itself])
+def test_what_is_rewritten_with_symbolic_sizes(body):
+    assert is_rewritten(around(body), inputs(), dynamic=True)
+
+
+def test_an_op_that_the_user_keeps_stays():
+    assert not is_rewritten(around(gated), inputs(), [fbgemm.dense_to_jagged_forward.default])
 
 
 def test_products_stay_dense_where_little_is_padded():

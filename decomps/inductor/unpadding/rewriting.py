@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
 from decomps.inductor import tuned
@@ -13,6 +15,7 @@ from decomps.inductor.policy import hint
 from decomps.inductor.unpadding import ops
 from decomps.inductor.unpadding.rules import (
     Rule,
+    are_equal,
     argument,
     example,
     is_alias,
@@ -23,6 +26,7 @@ from decomps.inductor.unpadding.rules import (
 from metas.checks import guard_or_false
 
 _DTYPES = (torch.float32, torch.bfloat16)
+_REPLACED = ("fbgemm::dense_to_jagged", "fbgemm::jagged_to_padded_dense", "aten::bmm")
 _PADDING_FOR_PRODUCTS = 2
 """How many times the values the padded rows must be, for our loops to beat `bmm` on all of them."""
 
@@ -56,10 +60,6 @@ def _padding(node: Node, offsets: Node) -> _Padding | None:
     return _Padding(node, values, lengths[0], float(fill))
 
 
-def _are_equal(*pairs: tuple[Any, Any]) -> bool:
-    return all(guard_or_false(a == b) for a, b in pairs)
-
-
 def _may_change(offsets: Node, nodes: list[Node]) -> bool:
     if not example(offsets).is_inference() and example(offsets)._version == 0:
         return False
@@ -91,13 +91,13 @@ class _Region:
         if len(needs) != 1 or (need := needs.pop()) is None:
             return
         (rank, axis), tensor, dense = need, example(node), example(self.dense)
-        if tensor.ndim != rank or not _are_equal(
+        if tensor.ndim != rank or not are_equal(
             (tensor.shape[0], dense.shape[0]), (tensor.shape[axis], dense.shape[1])
         ):
             return
         if padding := _padding(node, self.offsets):
             counts = (example(padding.values).shape[0], example(self.first.values).shape[0])
-            if axis == 1 and _are_equal(counts):
+            if axis == 1 and are_equal(counts):
                 self.paddings[node] = padding
         elif rule := rule_for(node, axis):
             self.rules[node] = rule
@@ -153,7 +153,7 @@ def _region_before(end: Node) -> _Region | None:
     nodes = [node for node in end.graph.nodes if node < end]
     for place, node in enumerate(nodes):
         first = _padding(node, levels[0])
-        if first and _are_equal(*zip(example(node).shape[:2], dense.shape[:2], strict=True)):
+        if first and are_equal(*zip(example(node).shape[:2], dense.shape[:2], strict=True)):
             sizes = (*dense.shape[:2], example(first.values).shape[0])
             is_safe = all(guard_or_false(size > 1) for size in sizes)
             if is_safe and not _may_change(levels[0], nodes[place:]):
@@ -161,8 +161,13 @@ def _region_before(end: Node) -> _Region | None:
     return None
 
 
-def skip_padded_rows(module: GraphModule) -> None:
-    """From the last `dense_to_jagged` to the first, as a rewritten call has no example."""
+def skip_padded_rows(module: GraphModule, reserved: Collection[OpOverload] = ()) -> None:
+    """From the last `dense_to_jagged` to the first, as a rewritten call has no example.
+
+    `reserved` are the ops that the user keeps, or has entries for.
+    """
+    if any(op.name().startswith(_REPLACED) for op in reserved):
+        return
     ends = [node for node in module.graph.nodes if _op_name(node) == "fbgemm.dense_to_jagged"]
     for end in reversed(ends):
         if (region := _region_before(end)) and region.pays():

@@ -12,10 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._inductor import config
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from decomps.inductor.unpadding import ops
-from metas.checks import guard_or_false
+from metas.checks import Size, guard_or_false
 
 Call = tuple[Any, ...]
 """A function and its arguments."""
@@ -42,12 +43,19 @@ def example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else node
 
 
+def are_equal(*pairs: tuple[Size, Size]) -> bool:
+    """For all inputs. Sizes that are equal by chance must not be tied together."""
+    return all(statically_known_true(a == b) for a, b in pairs)
+
+
 def tensor_inputs(node: Node) -> list[Node]:
     return [each for each in node.all_input_nodes if isinstance(example(each), Tensor)]
 
 
 def shares_memory(a: Node, b: Node) -> bool:
-    return len({StorageWeakRef(example(node).untyped_storage()) for node in (a, b)}) == 1
+    tensors = example(a), example(b)
+    is_dense = all(tensor.layout == torch.strided for tensor in tensors)
+    return is_dense and len({StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}) == 1
 
 
 def is_alias(node: Node) -> bool:
@@ -102,7 +110,7 @@ def _reshaped_axis(before: Tensor, after: Tensor, axis: int) -> int | None:
     def is_it(dim: int) -> bool:
         pairs = [(before.shape[0], after.shape[0]), (before.shape[dim], after.shape[axis])]
         pairs.append((math.prod(before.shape[1:dim]), math.prod(after.shape[1:axis])))
-        return all(guard_or_false(a == b) for a, b in pairs)
+        return are_equal(*pairs)
 
     return next(filter(is_it, range(1, before.ndim)), None) if before.dtype == after.dtype else None
 
@@ -135,9 +143,7 @@ def is_row_by_matrix(equation: str, left: Tensor, right: Tensor, axis: int) -> b
     if set(first) - set(second) != {result[axis]} or not set(second) <= {*first, *result}:
         return False
     shared = set(first) & set(second)
-    return all(
-        guard_or_false(left.shape[first.index(c)] == right.shape[second.index(c)]) for c in shared
-    )
+    return are_equal(*((left.shape[first.index(c)], right.shape[second.index(c)]) for c in shared))
 
 
 def _product(node: Node, equation: str, left: Any, right: Any, axis: int) -> Rule | None:

@@ -1,0 +1,96 @@
+"""Where the tuned forms of grid sampling, CTC and scatters differ most from their kernels."""
+
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._inductor.utils import run_and_get_code
+
+from decomps.tuning import stopwatch
+from decomps.tuning.steps import leaf
+from tests.helpers import assert_same_step
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("two_threads")]
+
+SAMPLERS = [f"grid_sampler_{axes}d{way}" for axes in (2, 3) for way in ("", "_backward")]
+
+
+def compiled(step, ops, dynamic=False):
+    options = {"lower": ops}
+    return torch.compile(step, backend="decomps", fullgraph=True, dynamic=dynamic, options=options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding", "align_corners"),
+    [
+        ((1, 5, 6, 7), "zeros", False),
+        ((2, 2, 1, 9), "zeros", True),
+        ((3, 12, 5, 4), "reflection", False),
+        ((2, 4, 3, 1, 5), "zeros", False),
+        ((1, 1, 3, 4, 5), "border", True),
+    ],
+)
+def test_points_in_and_beyond_the_frame(shape, padding, align_corners):
+    """Beside an infinite pixel, which a point that does not touch it must not see."""
+
+    def step(image, grid):
+        return F.grid_sample(image, grid, padding_mode=padding, align_corners=align_corners)
+
+    axes, steps = len(shape) - 2, torch.tensor([-1e6, -1.93, -1.13, -0.31, 0.43, 1.07, 1.43, 9.1])
+    points = torch.cartesian_prod(*[steps] * axes).view(*[len(steps)] * axes, axes)
+    grid, image = points.expand(shape[0], *points.shape).clone().requires_grad_(), leaf(*shape)
+    if padding == "reflection":  # float32 cannot tell where such a point lands
+        grid = grid.detach().clamp(min=-20).requires_grad_()
+    run = compiled(step, SAMPLERS)
+    assert_same_step(run, step, [image, grid], rtol=1e-4, atol=1e-4)
+    with torch.no_grad():
+        image.view(-1)[0] = math.inf
+    assert_same_step(run, step, [image, grid], rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def test_few_points_do_not_copy_a_large_image():
+    def step(image, grid):
+        return F.grid_sample(image, grid, align_corners=False).square().sum()
+
+    inputs = [torch.randn(2, 8, 300, 300), leaf(2, 5, 5, 2)]
+    run = torch.compile(step, backend="decomps")
+    stopwatch.assert_agree(stopwatch.train(run, inputs), stopwatch.train(step, inputs))
+    assert stopwatch.peak_megabytes(run, inputs) < inputs[0].nbytes / 1e7
+
+
+def test_ctc_from_confident_to_impossible():
+    """Two classes of labels, so many repeat; and the blank is not class 0."""
+
+    def step(logits, *rest):
+        options = {"blank": 2, "reduction": "none", "zero_infinity": True}
+        return F.ctc_loss(logits.log_softmax(-1), *rest, **options)
+
+    run = compiled(step, ["_ctc_loss", "_ctc_loss_backward"], dynamic=True)
+    for (length, longest), sharpness in itertools.product([(9, 6), (70, 15), (300, 33)], [1, 40]):
+        frames = torch.tensor([length, length, 1, 0, longest, length - 1, 2 * longest - 3])
+        labels = torch.tensor([longest, 0, 1, 0, longest, 2, longest - 1])
+        logits = (sharpness * torch.randn(length, 7, 4)).requires_grad_()
+        rest = [torch.randint(2, (7, longest)), frames, labels]
+        cotangent = torch.randn(7)
+        got, want, exact = (
+            (loss := f(x, *rest), *torch.autograd.grad(loss, x, cotangent.to(x)))
+            for f, x in [(run, logits), (step, logits), (step, logits.double())]
+        )
+        for ours, eager, right in zip(got, want, exact, strict=True):
+            assert (ours - right).abs().max() <= 4 * (eager - right).abs().max() + 1e-6
+
+
+@pytest.mark.parametrize("width", [4, 8, 20, 24, 64])
+def test_the_gradient_of_a_gather_is_one_loop(width):
+    def step(x, index):
+        return x[index].sin().sum()
+
+    inputs = [leaf(50, width), torch.randint(-50, 50, (3000,))]
+    results, codes = run_and_get_code(
+        stopwatch.train, torch.compile(step, backend="decomps"), inputs
+    )
+    stopwatch.assert_agree(results, stopwatch.train(step, inputs), share=1e-5)
+    assert "aten.scatter_reduce_" not in codes[-1]
+    assert "atomic_add" not in codes[-1]
