@@ -38,7 +38,8 @@ def _energy(op: Callable[..., Any], *inputs: Tensor) -> Step:
 def jagged_padding(rows: int, width: int) -> Step:
     def op(x: Tensor, offsets: Tensor, gain: Tensor) -> Tensor:
         padded = fbgemm.jagged_to_padded_dense(x, [offsets], [LONGEST]) * gain
-        return fbgemm.dense_to_jagged(padded, [offsets], x.shape[0])[0]
+        # With the same tensor of offsets, the backend would call neither op.
+        return fbgemm.dense_to_jagged(padded, [offsets.clone()], x.shape[0])[0]
 
     lengths, offsets, total = ragged(rows)
     return _energy(op, leaf(total, width), offsets, leaf(len(lengths), LONGEST, 1))

@@ -22,7 +22,7 @@ from metas.compat.patching import patched
 
 _SLACK_MB = 0.25
 _PROBE_ROWS, _FEWEST_ROWS, _MOST_ELEMENTS = 512, 32, 1 << 23
-_SHARE_IN_16_BITS = 5e-2
+SHARE_IN_16_BITS = 5e-2
 
 
 def _with_figures(row: Row, figures: dict[str, Any]) -> Row:
@@ -90,7 +90,7 @@ class Trial:
             if not is_narrow:
                 stopwatch.assert_agree(results, expected)
             elif choice == "ours":
-                stopwatch.assert_agree([t.float() for t in results], expected, _SHARE_IN_16_BITS)
+                stopwatch.assert_agree([t.float() for t in results], expected, SHARE_IN_16_BITS)
 
     def timed(self, inputs: Sequence[Tensor], row: Row) -> Row:
         """`row`, with the figures for these inputs."""

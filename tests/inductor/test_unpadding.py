@@ -78,10 +78,10 @@ def without_gradients(q, k, v, bias, weight):
 HAZARDS = [across_positions, across_the_batch, square_transposed, in_place, without_gradients]
 
 
-def around(body, fill=0.0, extra=0):
+def around(body, fill=(), extra=0):
     def step(x, offsets, bias, weight):
         parts = (t.contiguous() for t in x.chunk(3, 1))
-        padded = [fbgemm.jagged_to_padded_dense(t, [offsets], [LENGTH], fill) for t in parts]
+        padded = [fbgemm.jagged_to_padded_dense(t, [offsets], [LENGTH], *fill) for t in parts]
         total = None if extra is None else x.shape[0] + extra
         return fbgemm.dense_to_jagged(body(*padded, bias, weight), [offsets], total)[0]
 
@@ -122,11 +122,6 @@ def test_what_is_rewritten(body):
     assert is_rewritten(around(body), inputs())
 
 
-@pytest.mark.parametrize("body", [with_heads, by_einsum, onto_itself])
-def test_what_is_rewritten_with_symbolic_sizes(body):
-    assert is_rewritten(around(body), inputs(), dynamic=True)
-
-
 def test_an_op_that_the_user_keeps_stays():
     assert not is_rewritten(around(gated), inputs(), [fbgemm.dense_to_jagged_forward.default])
 
@@ -156,15 +151,18 @@ def test_offsets_that_change_on_the_way_stop_it():
 @pytest.mark.slow
 @pytest.mark.parametrize("body", REWRITTEN + HAZARDS)
 def test_results_and_gradients(body):
-    assert_as_eager(around(body, fill=0.25), inputs())
+    assert_as_eager(around(body, fill=[0.25]), inputs())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("threads", [1, 5])
-def test_symbolic_sizes_and_a_total_from_data(threads, request):
+@pytest.mark.parametrize(
+    ("body", "threads", "extra"), [(with_heads, 1, None), (by_einsum, 5, 0), (onto_itself, 2, 0)]
+)
+def test_symbolic_sizes_and_a_total_from_data(body, threads, extra, request):
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(threads)
-    step = around(with_heads, extra=None)
+    step = around(body, extra=extra)
+    assert is_rewritten(step, inputs(), dynamic=True)
     run = torch.compile(step, backend="decomps", fullgraph=True, dynamic=True)
     for lengths in [LENGTHS, [20] * 3, [0, 0, 2], [8, 16, 17, 40, 1]]:
         assert_as_eager(step, inputs(lengths), run)
@@ -179,7 +177,7 @@ def test_rows_that_are_cut_off_spoil_no_gradient():
         result = (weight[0] / dense) / bias[..., :WIDTH].exp()
         return fbgemm.dense_to_jagged(result, [offsets], x.shape[0])[0]
 
-    assert is_rewritten(step, inputs([20, 20]))
+    assert is_rewritten(step, inputs([20, 20, 20]), dynamic=True)
     run = torch.compile(step, backend="decomps", fullgraph=True, dynamic=True)
     for lengths in [[20, 20, 20], [25, 20, 21]]:
         x, *rest = inputs(lengths)
