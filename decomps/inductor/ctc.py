@@ -16,7 +16,7 @@ from torch._inductor.virtualized import ops
 
 from decomps.aten.nn import ctc
 from decomps.aten.nn.ctc import NEVER
-from decomps.blocks.indexing import arange, floor_div, pad
+from decomps.blocks.indexing import arange, floor_div, or_spare
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import ByBatch, InOrderByBatch, scatter_into
 from decomps.inductor.series import log_add_exp
@@ -78,9 +78,16 @@ class _Emitted(NamedTuple):
     """(batch, frames, 1): that of the blank."""
 
 
+def _along_columns(tensor: Tensor, index: Tensor) -> Tensor:
+    """Torch 2.11 cannot lower a slice of a size from data."""
+    return torch.ops.aten._unsafe_index(tensor, [*[None] * (tensor.ndim - 1), index])
+
+
 def _emitted(log_probs: Tensor, classes: Tensor, blank: int) -> _Emitted:
     frames, batch, count = log_probs.shape
-    labels = realized(pad(classes[:, 1::2].clamp(0, count) - count, 1, 1, 1) + count)
+    state = 2 * arange(classes.shape[1] // 2 + 2, classes) - 1
+    labels = _along_columns(classes, state.clamp(0, classes.shape[1] - 1)).clamp(0, count)
+    labels = realized(or_spare(labels, (state >= 0) & (state < classes.shape[1]), count))
     frame, item = arange(frames, labels)[:, None], arange(batch, labels)[:, None, None]
     place = realized(labels.clamp(max=count - 1))[:, None]
     spoken = torch.ops.aten._unsafe_index(log_probs, [frame, item, place])
@@ -100,7 +107,9 @@ def _paths(emitted: _Emitted, waits: Tensor, first: Tensor, backwards: bool) -> 
     rows = torch.where(waits, start[:, None], silent), torch.where(waits, NEVER, spoken)
     is_blank = (arange(2, labels) == 0)[:, None]
     history = torch.where(is_blank, rows[0][:, :, None], rows[1][:, :, None])
-    return _advance(history, realized((labels[:, 1:] != labels[:, :-1]).to(spoken)), backwards)
+    ahead = (arange(labels.shape[1], labels) + 1).clamp(max=labels.shape[1] - 1)
+    may_skip = labels != _along_columns(labels, ahead)
+    return _advance(history, realized(may_skip.to(spoken)), backwards)
 
 
 def _alpha(emitted: _Emitted) -> Tensor:
@@ -151,7 +160,7 @@ def ctc_loss_backward(
     waits = (length - arange(length + 1, classes))[:, None] >= frames[:, None, None]
     beta = _paths(emitted, waits, floor_div(states, 2)[:, None], True)[:, 1:].flip(1)
     paths = _alpha(emitted)[:, 1:] + beta + neg_log_likelihood[:, None, None, None]
-    silence = (paths[:, :, 0, :-1] - emitted.silent).exp().sum(-1, keepdim=True)
+    silence = (paths[:, :, 0, 0 : paths.shape[3] - 1] - emitted.silent).exp().sum(-1, keepdim=True)
     speech = realized((paths[:, :, 1] - emitted.spoken).exp())
     is_blank = realized((arange(count + 1, classes) == blank).to(silence)) > 0
     posterior = _collect(torch.where(is_blank, silence, 0), emitted.labels, speech)
