@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.core import registry
 from decomps.core.entry import Declined, Entry
@@ -23,6 +24,16 @@ def _kernel(entry: Entry, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{entry.op}: {reason}") from None
 
 
+def _kernel_without_views(entry: Entry, *args: Any, **kwargs: Any) -> Any:
+    """Autograd would refuse an in-place op on a result that is a view of a temporary."""
+    given = {id(leaf) for leaf in tree_leaves((args, kwargs))}
+    return tree_map_only(
+        torch.Tensor,
+        lambda t: t.detach() if t._is_view() and id(t) not in given else t,
+        _kernel(entry, *args, **kwargs),
+    )
+
+
 def _differentiated_by_autograd(entry: Entry, *args: Any, **kwargs: Any) -> Any:
     """For an op with no formula for its gradient: let autograd see the decomposition."""
     if autograd.needs_gradient(*args, **kwargs):
@@ -36,5 +47,6 @@ def define_ops() -> None:
         entry = registry.entries()[op]
         traced = records.get((op, "derivative")) or records.get((op, "composite"))
         fallback = functools.partial(_differentiated_by_autograd, entry)
-        _library.impl(op, functools.partial(_kernel, entry), "CompositeExplicitAutograd")
+        kernel = functools.partial(_kernel_without_views, entry)
+        _library.impl(op, kernel, "CompositeExplicitAutograd")
         _library.impl(op, traced.function if traced else fallback, "Autograd")

@@ -82,6 +82,18 @@ def test_gradcheck_through_our_kernels():
 
 
 @pytest.mark.slow
+def test_the_results_of_our_kernels_may_be_changed_in_place():
+    code = """
+import torch, decomps.fbgemm
+x, offsets = torch.tensor([[1.0], [-2.0], [3.0]], requires_grad=True), [torch.tensor([0, 1, 3])]
+padded = torch.ops.fbgemm.jagged_to_padded_dense(x, offsets, [2]).relu_()
+torch.ops.fbgemm.dense_to_jagged(padded, offsets)[0].mul_(5).sum().backward()
+assert x.grad.flatten().tolist() == [5, 0, 5]
+"""
+    run_python(NO_WHEEL + code)
+
+
+@pytest.mark.slow
 def test_opcheck_on_our_kernels():
     run_python(NO_WHEEL + "from tests.fbgemm import derivatives; derivatives.opcheck_all()")
 
