@@ -78,16 +78,18 @@ class _Emitted(NamedTuple):
     """(batch, frames, 1): that of the blank."""
 
 
-def _along_columns(tensor: Tensor, index: Tensor) -> Tensor:
-    """Torch 2.11 cannot lower a slice of a size from data."""
-    return torch.ops.aten._unsafe_index(tensor, [*[None] * (tensor.ndim - 1), index])
+def _taken(tensor: Tensor, dim: int, *indices: Tensor) -> Tensor:
+    """In place of slices, which torch 2.11 cannot lower for a size from data."""
+    return torch.ops.aten._unsafe_index(tensor, [*[None] * dim, *indices])
 
 
 def _emitted(log_probs: Tensor, classes: Tensor, blank: int) -> _Emitted:
     frames, batch, count = log_probs.shape
     state = 2 * arange(classes.shape[1] // 2 + 2, classes) - 1
-    labels = _along_columns(classes, state.clamp(0, classes.shape[1] - 1)).clamp(0, count)
-    labels = realized(or_spare(labels, (state >= 0) & (state < classes.shape[1]), count))
+    is_label = (state >= 0) & (state < classes.shape[1])
+    # No clamp: Inductor would inline it into the remainder that `classes` takes, and fail on that.
+    labels = _taken(classes, 1, torch.where(is_label, state, 0)).clamp(0, count)
+    labels = realized(or_spare(labels, is_label, count))
     frame, item = arange(frames, labels)[:, None], arange(batch, labels)[:, None, None]
     place = realized(labels.clamp(max=count - 1))[:, None]
     spoken = torch.ops.aten._unsafe_index(log_probs, [frame, item, place])
@@ -103,12 +105,12 @@ def _paths(emitted: _Emitted, waits: Tensor, first: Tensor, backwards: bool) -> 
         spoken, silent = spoken.flip(1), silent.flip(1)
     start = realized(torch.where(arange(labels.shape[1], labels) == first, 0, NEVER).to(spoken))
     earlier = (arange(spoken.shape[1] + 1, labels) - 1).clamp(min=0)
-    spoken, silent = (torch.ops.aten._unsafe_index(t, [None, earlier]) for t in (spoken, silent))
+    spoken, silent = _taken(spoken, 1, earlier), _taken(silent, 1, earlier)
     rows = torch.where(waits, start[:, None], silent), torch.where(waits, NEVER, spoken)
     is_blank = (arange(2, labels) == 0)[:, None]
     history = torch.where(is_blank, rows[0][:, :, None], rows[1][:, :, None])
     ahead = (arange(labels.shape[1], labels) + 1).clamp(max=labels.shape[1] - 1)
-    may_skip = labels != _along_columns(labels, ahead)
+    may_skip = labels != _taken(labels, 1, ahead)
     return _advance(history, realized(may_skip.to(spoken)), backwards)
 
 
@@ -119,8 +121,7 @@ def _alpha(emitted: _Emitted) -> Tensor:
 
 def _by_state(history: Tensor, states: Size) -> Tensor:
     state = arange(states, history)
-    row, column = state % 2, floor_div(state + 1, 2)
-    return torch.ops.aten._unsafe_index(history, [None, None, row, column])
+    return _taken(history, 2, state % 2, floor_div(state + 1, 2))
 
 
 def ctc_loss(
