@@ -8,12 +8,15 @@ CONVERT = torch.ops.prims.convert_element_type.default
 
 
 def use_core_spellings(graph: GraphModule) -> None:
-    for node in graph.graph.nodes:
+    spellings = (CONVERT, aten.true_divide.Tensor, aten.square.default)
+    found = [node for node in graph.graph.nodes if node.target in spellings]
+    for node in found:
         if node.target is CONVERT:
             node.target, node.kwargs = aten._to_copy.default, {"dtype": node.args[1]}
             node.args = node.args[:1]
         elif node.target is aten.true_divide.Tensor:
             node.target = aten.div.Tensor
-        elif node.target is aten.square.default:
+        else:
             node.target, node.args = aten.mul.Tensor, node.args * 2
-    graph.recompile()
+    if found:
+        graph.recompile()

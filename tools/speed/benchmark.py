@@ -16,6 +16,7 @@ from typing import Any
 
 import click
 import torch
+from torch import Tensor
 from torch._inductor.utils import fresh_cache
 
 from decomps.tuning import steps, stopwatch
@@ -60,6 +61,13 @@ def start_up_seconds(backend: str) -> float:
         return float(subprocess.check_output(command, env=env, text=True).split()[-1])
 
 
+def _assert_as_right_as_eager(ours: list[Tensor], eager: list[Tensor], exact: list[Tensor]) -> None:
+    """Rounding to 16 bits flips some ReLUs, in eager too, and with them whole gradients."""
+    for got, theirs, want in zip(ours, eager, exact, strict=True):
+        error, allowed = ((t - want).abs().max() for t in (got, theirs))
+        assert error <= max(1.1 * allowed, SHARE_IN_16_BITS * want.abs().max()), error
+
+
 def measure(
     step: Step, device: str, dtype: str = "float32", dynamic: bool = False
 ) -> dict[str, dict[str, float]]:
@@ -76,7 +84,7 @@ def measure(
         if dtype == "float32":
             stopwatch.assert_agree(results, expected)
         elif backend == "decomps":  # the kernels that stock Inductor calls add in 16 bits
-            stopwatch.assert_agree([t.float() for t in results], expected, SHARE_IN_16_BITS)
+            _assert_as_right_as_eager(results, stopwatch.train(step.loss, inputs), expected)
     return {
         "step_ms": stopwatch.milliseconds(runners, inputs),
         "peak_mb": {name: stopwatch.peak_megabytes(run, inputs) for name, run in runners.items()},

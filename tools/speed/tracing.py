@@ -1,5 +1,6 @@
 """The time to trace a transformer, with torch's table and ours: `python -m tools.speed.tracing`."""
 
+import gc
 import statistics
 import time
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ from torch.fx import GraphModule
 
 import decomps
 
-_TURNS = 7
+_TURNS = 15
+_NOT_IN_TORCHS = ["_scaled_dot_product_flash_attention_for_cpu_backward"]
 
 
 def trace(table: Mapping[Any, Any]) -> tuple[float, int]:
@@ -25,6 +27,7 @@ def trace(table: Mapping[Any, Any]) -> tuple[float, int]:
 
     layer = torch.nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
+    gc.collect()  # else a full collection, a third of a trace, keeps falling on the same table
     start = time.perf_counter()
     aot_module(model, count, count, decompositions=table)(torch.randn(3, 10, 32)).sum().backward()
     return time.perf_counter() - start, sum(nodes)
@@ -32,13 +35,11 @@ def trace(table: Mapping[Any, Any]) -> tuple[float, int]:
 
 def main() -> None:
     tables = {"torch": dict(core_aten_decompositions().items()), "decomps": decomps.table()}
+    tables["decomps, keeping attention's backward"] = decomps.table(keep=_NOT_IN_TORCHS)
     turns = [[trace(table) for table in tables.values()] for _ in range(1 + _TURNS)][1:]
-    totals = []
-    for name, runs in zip(tables, zip(*turns, strict=True), strict=True):
-        totals.append((statistics.median(seconds for seconds, _ in runs), runs[0][1]))
-        print(f"{name}: {totals[-1][0]:.2f} s for {totals[-1][1]} nodes")
-    seconds, nodes = (ours / stock for stock, ours in zip(*totals, strict=True))
-    print(f"ours over torch's: {seconds:.2f} times the seconds, {nodes:.2f} times the nodes")
+    seconds = [statistics.median(each for each, _ in runs) for runs in zip(*turns, strict=True)]
+    for name, median, (_, nodes) in zip(tables, seconds, turns[0], strict=True):
+        print(f"{name}: {median:.2f} s, {median / seconds[0]:.2f} times torch's, for {nodes} nodes")
 
 
 if __name__ == "__main__":
