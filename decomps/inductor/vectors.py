@@ -28,10 +28,9 @@ _WIDE_DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 # Inductor compiles these for any number of vectors at once.
 _WIDE_OPS = {
     *("load", "store", "store_reduction", "reduction", "constant", "index_expr", "masked", "where"),
-    *("add", "sub", "mul", "truediv", "neg", "abs", "relu", "exp", "sigmoid", "floor", "to_dtype"),
-    "fma",
+    *("add", "sub", "mul", "fma", "truediv", "neg", "abs", "relu", "exp", "sigmoid", "floor"),
     *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "maximum", "minimum", "check_bounds"),
-    *("logical_not", "logical_or", "bitwise_and", "bitwise_or", "bitwise_not"),
+    *("logical_not", "logical_or", "bitwise_and", "bitwise_or", "bitwise_not", "to_dtype"),
     *("get_index", "ops", "output"),
 }
 
@@ -42,23 +41,28 @@ def _can_widen(body: Any) -> bool:
             is_structure = node.target.startswith(("masked_subblock", "set_indirect"))
             if not (is_structure or node.target in _WIDE_OPS):
                 return False
-            if node.target == "reduction" and node.args[3] not in ("sum", "max"):
+            is_reduction = node.target == "reduction"
+            if is_reduction and node.args[3] != "sum" and node.args[2:4] != (torch.float32, "max"):
                 return False
             if node.target == "to_dtype" and node.args[2] not in _WIDE_DTYPES:
                 return False
     return True
 
 
+def _stored_dtypes(bodies: Any) -> set[torch.dtype]:
+    entries = (entry for body in bodies for each in body.memory_usage.values() for entry in each)
+    return {V.graph.get_dtype(entry.buffer_name) for entry in entries if entry.buffer_name}
+
+
 def _most_vectors(bodies: Any) -> int:
     """ATen converts at most two vectors of floats to bfloat16, or back, without a scalar loop."""
-    entries = (entry for body in bodies for each in body.memory_usage.values() for entry in each)
-    dtypes = {V.graph.get_dtype(entry.buffer_name) for entry in entries if entry.buffer_name}
-    return 2 if torch.bfloat16 in dtypes else _MOST_VECTORS
+    return 2 if torch.bfloat16 in _stored_dtypes(bodies) else _MOST_VECTORS
 
 
-def _finds_places(nodes: Any) -> bool:
+def _finds_places(bodies: Any) -> bool:
     """Inductor would forgo vectors for the interleaved coordinates, though rounding them pays."""
-    return all(map(is_ours, nodes)) and any(node._body.has_op("floor") for node in nodes)
+    is_plain = all(map(_can_widen, bodies)) and _stored_dtypes(bodies) <= {*_WIDE_DTYPES}
+    return is_plain and any(body.has_op("floor") for body in bodies)
 
 
 def _tiling(nodes: Any) -> type[Any]:
@@ -79,7 +83,7 @@ def _tiling(nodes: Any) -> type[Any]:
                 return [lanes], along[:1], *_NO_STATISTICS
             factors, loops, *statistics = super().select_tiling(functions, sizes)
             if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
-                if not factors and _finds_places(nodes):
+                if not factors and kept and not reduced and _finds_places(bodies):
                     factors, loops = [pick_vec_isa().nelements(torch.float32)], [len(ranges) - 1]
                 return factors, loops, *statistics
             # Inductor miscompiles square tiles whose indices come from a tensor, and its vectors

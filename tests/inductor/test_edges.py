@@ -94,3 +94,22 @@ def test_the_gradient_of_a_gather_is_one_loop(width):
     stopwatch.assert_agree(results, stopwatch.train(step, inputs), share=1e-5)
     assert "aten.scatter_reduce_" not in codes[-1]
     assert "atomic_add" not in codes[-1]
+
+
+def test_the_peak_of_gathered_rows_that_end_in_part_of_a_vector():
+    def step(x, index):
+        return x[index].amax(1)
+
+    run = torch.compile(step, backend="decomps", dynamic=True)
+    for width in [128, 37, 200]:
+        x, index = -1 - torch.rand(50, width), torch.randint(50, (300,))
+        x[3, -1] = math.nan
+        torch.testing.assert_close(run(x, index), step(x, index), equal_nan=True)
+
+
+def test_a_single_point():
+    def step(image, grid):
+        return F.grid_sample(image, grid, align_corners=False)
+
+    grid = torch.full((1, 1, 1, 2), 0.3, requires_grad=True)
+    assert_same_step(compiled(step, SAMPLERS), step, [leaf(1, 1, 3, 4), grid])
