@@ -8,7 +8,7 @@ from torch._inductor.codegen import cpp
 from torch._inductor.codegen.cpp_utils import cexpr_index
 from torch._inductor.cpu_vec_isa import VecAVX2, VecAVX512, pick_vec_isa
 from torch._inductor.utils import IndentedBuffer
-from torch._inductor.virtualized import OpsWrapper, V, ops
+from torch._inductor.virtualized import OpsWrapper, V
 
 from decomps.inductor import series
 
@@ -26,11 +26,6 @@ def _scale(x: Any, n: Any) -> Any:
     return OpsWrapper._wrap(result)
 
 
-def _sigmoid(x: Any, scale: series.Scale) -> Any:
-    one = ops.constant(1, torch.float32)
-    return one / (one + series.exp(ops.neg(x), scale))
-
-
 def _for_float_vectors(ours: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
     def function(x: Any) -> Any:
         if not (getattr(x, "is_vec", False) and x.dtype == torch.float32):
@@ -41,12 +36,13 @@ def _for_float_vectors(ours: Callable[..., Any], stock: Callable[..., Any]) -> C
 
 
 class _Functions(cpp.CppVecOverrides):
-    """In line, they take a third of the time of the library's, whose call spills every register."""
+    """In line, since a call of the library's spills every register."""
 
     def __init__(self) -> None:
         super().__init__()
         if isinstance(pick_vec_isa(), VecAVX512):
-            for name, ours in [("exp", series.exp), ("sigmoid", _sigmoid), ("tanh", series.tanh)]:
+            for ours in (series.exp, series.sigmoid, series.tanh):
+                name = ours.__name__
                 setattr(self, name, _for_float_vectors(ours, getattr(self, name)))
 
 

@@ -50,6 +50,10 @@ def exp(x: Any, scale: Scale) -> Any:
     return scale(q + _number(1), n)
 
 
+def sigmoid(x: Any, scale: Scale) -> Any:
+    return _number(1) / (_number(1) + exp(ops.neg(x), scale))
+
+
 def tanh(x: Any, scale: Scale) -> Any:
     """Of a float32, right to 3 units in the last place: m / (m + 2), for m = exp(2 x) - 1."""
     n, q = _reduced(_at_most(ops.abs(x), 10) * _number(2))
