@@ -13,7 +13,7 @@ from decomps.core import graphs
 from decomps.core.entry import recording_declines
 from decomps.testing import assert_entry_matches_kernel
 from metas.checks import LAPACK_DTYPES
-from tests.aten.linalg.test_linalg import BATCH, KINDS, hard_matrices, has_loop, lowered, relative
+from tests.aten.linalg.matrices import BATCH, KINDS, hard_matrices, has_loop, lowered, relative
 from tests.graphs import default_table
 from tests.helpers import exported, leftovers
 

@@ -8,7 +8,7 @@ from torch import linalg
 from torch.testing import assert_close
 
 from metas.checks import LAPACK_DTYPES
-from tests.aten.linalg.test_linalg import lowered
+from tests.aten.linalg.matrices import lowered
 
 
 def assert_factors_as_lapack(a, hermitian=False, **tolerances):

@@ -1,86 +1,29 @@
-"""Residuals on hard matrices beside LAPACK's, failures, and loops."""
+"""Residuals on hard matrices beside LAPACK's, and failures."""
 
-import functools
 import math
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import linalg
 from torch._dispatch.python import enable_python_dispatcher
 
 import decomps
 from decomps.blocks import jacobi, jacobi_unrolled
-from decomps.core import graphs
-from decomps.core.entry import recording_declines
-from decomps.testing.modes import Lowered
+from tests.aten.linalg.matrices import (
+    BATCH,
+    KINDS,
+    definite,
+    from_orthogonal,
+    hard_matrices,
+    indefinite,
+    lowered,
+    ones,
+    relative,
+    symmetric,
+    widened,
+    with_singular_values,
+)
 from tests.helpers import assert_same_step, compiled, leftovers
-
-BATCH = 12
-
-
-def widened(a):
-    return a.to(torch.promote_types(a.dtype, torch.float64))
-
-
-def normal(rows, columns, dtype):
-    return widened(
-        torch.randn(BATCH, rows, columns, dtype=torch.cfloat if dtype.is_complex else None)
-    )
-
-
-def with_singular_values(values, rows, dtype=torch.float64):
-    u, v = (linalg.qr(normal(n, len(values), dtype))[0] for n in (rows, len(values)))
-    return u * values @ v.mH
-
-
-def hard_matrices(kind, rows, columns, dtype):
-    limits, random = torch.finfo(dtype), normal(rows, columns, dtype)
-    ladder = torch.linspace(0, 1, columns).double()
-    with_values = functools.partial(with_singular_values, rows=rows, dtype=dtype)
-    return {
-        "random": lambda: random,
-        "ill-conditioned": lambda: with_values((30 * limits.eps) ** ladder),
-        "rank-deficient": lambda: with_values((ladder < 0.5).double()),
-        "repeated": lambda: with_values(1 + (ladder < 0.5).double()),
-        "nearly repeated": lambda: with_values(1 + 8 * limits.eps * ladder),
-        "graded columns": lambda: random * 1e-12**ladder,
-        "graded rows": lambda: random * 1e-12 ** torch.linspace(1, 0, rows)[:, None],
-        "huge": lambda: random * limits.max**0.8,
-        "tiny": lambda: random * limits.tiny**0.7,
-        "whole": lambda: (
-            random.real.round() + (1j * random.imag.round() if dtype.is_complex else 0)
-        ),
-    }[kind]()
-
-
-def relative(difference, *scales):
-    sizes = [t.abs().amax((-2, -1)).clamp(min=1e-300) for t in scales]
-    return (difference.abs().amax((-2, -1)) / math.prod(sizes)).max()
-
-
-def from_orthogonal(q):
-    return relative(q.mH @ q - torch.eye(q.shape[-1]))
-
-
-def symmetric(a):
-    u, values, _ = linalg.svd(widened(a))
-    return (u * (values * (-1) ** torch.arange(a.shape[-1]))[:, None] @ u.mH).to(a.dtype)
-
-
-def definite(a, signs=1):
-    u, values, _ = linalg.svd(widened(a))
-    values = values + 100 * torch.finfo(a.dtype).eps * values[:, :1] + torch.finfo(a.dtype).tiny
-    return (u * (values * signs)[:, None] @ u.mH).to(a.dtype)
-
-
-def indefinite(a):
-    return definite(a, (-1) ** torch.arange(a.shape[-1]))
-
-
-def ones(a):
-    return torch.ones_like(a[..., :1])
-
 
 # For each: whether it takes tall matrices, how to prepare one, the op, and its residuals.
 PROBLEMS = {
@@ -130,15 +73,7 @@ PROBLEMS = {
         lambda a, u, s, vh: [relative(u * s[:, None] @ vh - a, a), *map(from_orthogonal, (u, vh))],
     ),
 }
-KINDS = ["random", "ill-conditioned", "rank-deficient", "repeated", "nearly repeated", "whole"]
 KINDS += ["graded columns", "graded rows", "huge", "tiny"]
-
-
-def lowered(op, *arguments, unroll=None):
-    with Lowered(decomps.table(unroll=unroll)), recording_declines() as declined:
-        result = op(*arguments)
-    assert not declined
-    return result
 
 
 def residual_ratios(name, size, dtype, unroll=None):
@@ -312,82 +247,6 @@ def test_an_iteration_that_stops_early_raises(op, size, monkeypatch):
     monkeypatch.setattr(jacobi_unrolled, "_sweeps", lambda *_: 1)
     with pytest.raises(RuntimeError, match="failed to converge"):
         lowered(op, torch.randn(size, size))
-
-
-def has_loop(graph):
-    return any("while_loop" in str(node.target) for node in graph.graph.nodes)
-
-
-def ctc(a):
-    frames = a.shape[0]
-    return F.ctc_loss(a[:, None].log_softmax(-1), a.new_ones(1, 2).long(), [frames], [2])
-
-
-LOOPING = [linalg.inv, linalg.det, linalg.cholesky, linalg.qr, linalg.eigvalsh, linalg.svdvals, ctc]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("op", LOOPING)
-def test_loops_and_unrolling(op):
-    def trace(size, **options):
-        with recording_declines() as declined:
-            return graphs.trace(op, [torch.eye(size)], decomps.table(**options)), declined
-
-    assert not has_loop(trace(3)[0])
-    small, large = trace(9)[0], trace(40)[0]
-    assert has_loop(small) and len(small.graph.nodes) == len(large.graph.nodes)
-    unrolled, declined = trace(5, unroll=5)
-    assert not (has_loop(unrolled) or leftovers(unrolled) or declined)
-    a = 0.1 * torch.randn(5, 5) + torch.eye(5)
-    torch.testing.assert_close(unrolled(a), op(a))
-    kept, declined = trace(6, unroll=5)
-    assert not has_loop(kept) and leftovers(kept)
-    assert "a loop of 6 steps, and unroll is 5" in " ".join(declined.values())
-
-
-@pytest.mark.parametrize(
-    "op", [torch.gcd, lambda a, b: torch.special.legendre_polynomial_p(a / 9, b)]
-)
-def test_a_loop_of_unknown_length_is_declined(op):
-    a, b = torch.tensor([4, 6]), torch.tensor([2, 9])
-    graph = graphs.trace(op, [a, b], decomps.table(unroll=8))
-    assert not has_loop(graph)
-    torch.testing.assert_close(graph(a, b), op(a, b))
-
-
-@pytest.mark.parametrize(
-    ("limit", "error"), [(True, TypeError), ("8", TypeError), (-1, ValueError)]
-)
-def test_a_bad_limit_is_refused(limit, error):
-    with pytest.raises(error, match="unroll must"):
-        decomps.table(unroll=limit)
-
-
-@pytest.mark.slow
-def test_a_gaussian_process_trains_with_symbolic_sizes():
-    def likelihood(x, y, scale):
-        kernel = (-((x - x.T) * scale).square()).exp() + 0.1 * torch.eye(x.shape[0])
-        factor = linalg.cholesky(kernel)
-        return (y * torch.cholesky_solve(y, factor)).sum() + 2 * factor.diagonal().log().sum()
-
-    run, traced = compiled(likelihood, dynamic=True)
-    for size in (6, 11):
-        inputs = [torch.randn(shape, requires_grad=True) for shape in [(size, 1), (size, 1), (1,)]]
-        assert_same_step(run, likelihood, inputs, rtol=1e-3, atol=1e-3)
-    assert len(traced) == 2 and not leftovers(*traced)
-
-
-@pytest.mark.parametrize("onesided", [True, False])
-def test_the_short_time_fourier_transform_and_its_inverse_train(onesided):
-    def filtered(signal, window, gain):
-        spectrum = torch.stft(signal, 16, 4, window=window, onesided=onesided, return_complex=True)
-        spectrum = torch.polar(spectrum.abs() * gain, spectrum.angle()).conj()
-        return torch.istft(spectrum, 16, 4, window=window, onesided=onesided)
-
-    inputs = [torch.randn(2, 64), torch.hann_window(16) + 0.1, torch.rand(1)]
-    run, traced = compiled(filtered)
-    assert_same_step(run, filtered, [t.requires_grad_() for t in inputs], rtol=1e-3, atol=1e-3)
-    assert not leftovers(*traced)
 
 
 @pytest.mark.parametrize("size", [3, 7])
