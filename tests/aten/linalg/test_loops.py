@@ -1,6 +1,5 @@
 """When an iteration is a loop, is unrolled, or is declined."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F

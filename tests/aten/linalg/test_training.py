@@ -1,6 +1,5 @@
 """Whole training steps through factorisations and transforms."""
 
-
 import pytest
 import torch
 from torch import linalg
