@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from decomps.blocks.indexing import count, or_spare, pad
+from decomps.blocks.indexing import count, or_spare, pad, reduce_into
 from decomps.blocks.replacing import replaceable
 from decomps.blocks.values import outside, raise_if_any
 from metas.checks import Size
@@ -43,3 +43,21 @@ def segment_of_rows(offsets: Tensor, rows: Size) -> Tensor:
     """For each row, its segment; the spare slot for rows before the first or after the last."""
     segment = last_started(offsets, rows)
     return or_spare(segment, segment >= 0, offsets.shape[-1] - 1)
+
+
+@replaceable
+def reduce_segments(
+    size: Size,
+    offsets: Tensor,
+    segment: Tensor,
+    values: Tensor,
+    reduce: str = "sum",
+    initial: float = 0,
+    limit: Size | None = None,
+) -> Tensor:
+    """Combine the rows of each of `size` segments, or the first `limit` of them.
+
+    `segment` names each row's. `offsets` and `limit` say the same, for a front end that has loops.
+    If the last offset is left out, the last segment ends with the values.
+    """
+    return reduce_into(size, offsets.ndim - 1, segment, values, reduce, initial)

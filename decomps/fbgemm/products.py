@@ -8,8 +8,9 @@ import math
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import add_rows, or_spare, reduce_into, select_rows, take_rows
+from decomps.blocks.indexing import add_rows, or_spare, select_rows, take_rows
 from decomps.blocks.jagged import segments_within, tiling_of, to_jagged, to_padded
+from decomps.blocks.segments import reduce_segments
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS
 from metas.fbgemm.jagged import head_count
@@ -21,9 +22,10 @@ _TILE = 16
 def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """Softmax down each column of each row."""
     segment, _, batch = segments_within(x_offsets, values.shape[0], max_L)
-    peak = reduce_into(batch, 0, segment, values, "amax", -math.inf)
+    peak = reduce_segments(batch, x_offsets, segment, values, "amax", -math.inf, max_L)
     weights = (values - take_rows(peak, segment)).exp()
-    shares = weights / take_rows(add_rows(batch, segment, weights), segment, fill=1)
+    total = reduce_segments(batch, x_offsets, segment, weights, limit=max_L)
+    shares = weights / take_rows(total, segment, fill=1)
     return torch.where((segment < batch)[:, None], shares, 0)
 
 
@@ -31,8 +33,10 @@ def softmax(values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
 def softmax_backward(grad_output: Tensor, output: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
     """y (g - sum(g y))."""
     segment, _, batch = segments_within(x_offsets, output.shape[0], max_L)
-    mean = take_rows(add_rows(batch, segment, grad_output * output), segment)
-    return torch.where((segment < batch)[:, None], (grad_output - mean) * output, 0)
+    mean = reduce_segments(batch, x_offsets, segment, grad_output * output, limit=max_L)
+    return torch.where(
+        (segment < batch)[:, None], (grad_output - take_rows(mean, segment)) * output, 0
+    )
 
 
 @decomposition("fbgemm.jagged_dense_bmm_forward", dtypes=FLOATS)
@@ -68,7 +72,8 @@ def _by_head(v: Tensor, a_values: Tensor, a_offsets: Tensor) -> tuple[Tensor, Te
 def vec_mul(v: Tensor, a_values: Tensor, a_offsets: Tensor) -> Tensor:
     """For each row and head, the values weighted by that head's vector, and summed."""
     segment, weights, parts = _by_head(v, a_values, a_offsets)
-    return add_rows(a_offsets.shape[0] - 1, segment, weights * parts).flatten(0, 1)
+    batch, terms = a_offsets.shape[0] - 1, weights * parts
+    return reduce_segments(batch, a_offsets, segment, terms, limit=v.shape[1]).flatten(0, 1)
 
 
 @decomposition("fbgemm.batched_dense_vec_jagged_2d_mul_backward", dtypes=FLOATS)

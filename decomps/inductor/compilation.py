@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from decomps.core.graphs import op_nodes
 from decomps.inductor import caching, hooks, matmul, nodes, policy, rows, table
+from decomps.inductor.repeated_checks import drop_repeated_checks
 from decomps.inductor.scheduling import Scheduling
 from decomps.inductor.unpadding.rewriting import skip_padded_rows
 from metas.compat.patching import patched
@@ -31,6 +32,7 @@ def _compile_graph(
         patched(nodes, OURS=frozenset(map(str, plan.chosen))),
         patched(Scheduling, scatters_alone=policy.scatters_alone()),
         hooks.cpu_scheduling(Scheduling),
+        hooks.quick_strides(),
     ):
         return compile_fx_inner(graph, inputs, **kwargs)
 
@@ -43,6 +45,7 @@ def compile_with_hooks(
     with (
         caching.keyed_on(tag),
         hooks.fusing(recomputable=[rows.TAKE], fusible=[rows.COMBINE, aten._assert_async.msg]),
+        hooks.after_partitioning(drop_repeated_checks),
     ):
         return compile_fx(  # type: ignore[return-value]
             graph,

@@ -1,15 +1,17 @@
 """The backend's writes to Inductor's private state. Each lasts for one compilation only."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._functorch import partitioners
 from torch._guards import detect_fake_mode
-from torch._inductor import config, lowering
+from torch._inductor import compile_fx, config, lowering
 from torch._inductor.codegen import common, cpp
 from torch._ops import OpOverload
+from torch.fx import GraphModule
 
 from metas.compat.patching import patched
 from metas.compat.tracing import allow_scalar_outputs
@@ -92,3 +94,28 @@ def fusing(recomputable: Collection[OpOverload], fusible: Collection[OpOverload]
         return kinds
 
     return patched(partitioners, get_default_op_list=extended)
+
+
+def after_partitioning(rewrite: Callable[[GraphModule, GraphModule], None]) -> Scope:
+    """`rewrite` gets the forward and the backward."""
+    stock = compile_fx.min_cut_rematerialization_partition
+
+    def partition(*args: Any, **kwargs: Any) -> Any:
+        graphs = stock(*args, **kwargs)
+        rewrite(*graphs)
+        return graphs
+
+    return patched(compile_fx, min_cut_rematerialization_partition=partition)
+
+
+def quick_strides() -> Scope:
+    """Inductor finds even that of a linear index by `sympy.simplify`, in a sixth of its time."""
+    stock = cpp.stride_at_vec_range
+
+    @functools.cache
+    def stride(index: Any, var: Any, *args: Any) -> Any:
+        _, moving = index.as_independent(var, as_Add=True)
+        step = moving / var
+        return stock(index, var, *args) if step.has(var) else step
+
+    return patched(cpp, stride_at_vec_range=stride)

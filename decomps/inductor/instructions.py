@@ -1,4 +1,4 @@
-"""How our vector loops load, store and take exponentials."""
+"""How our loops check, load, store and take exponentials."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +11,24 @@ from torch._inductor.utils import IndentedBuffer
 from torch._inductor.virtualized import OpsWrapper, V
 
 from decomps.inductor import series
+from decomps.inductor.nodes import is_over_runs
 
+SERIES = ("erf", "exp", "expm1", "sigmoid", "tanh")
 _PREFIXES = {128: "_mm", 256: "_mm256", 512: "_mm512"}
+_SCALINGS = {
+    512: "return decltype(x)(_mm512_scalef_ps(x, n));",
+    # In two steps, as 2^n may be no float although x 2^n is one.
+    256: "auto power = [](auto k) { return decltype(x)(_mm256_castsi256_ps(_mm256_slli_epi32("
+    "_mm256_add_epi32(k, _mm256_set1_epi32(127)), 23))); }; "
+    "auto k = _mm256_cvtps_epi32(n), half = _mm256_srai_epi32(k, 1); "
+    "return x * power(half) * power(_mm256_sub_epi32(k, half));",
+}
 
 
 def _scale(x: Any, n: Any) -> Any:
     kernel, (x, n) = V.kernel, OpsWrapper._unwrap((x, n))
     x = x if x.is_vec else kernel.broadcast(x)
-    one = "[](auto x, auto n) { return decltype(x)(_mm512_scalef_ps(x, n)); }"
+    one = f"[](auto x, auto n) {{ {_SCALINGS[pick_vec_isa().bit_width()]} }}"
     is_one = kernel._get_num_vectors(torch.float32) == 1
     call = f"{one}({x}, {n})" if is_one else f"{x}.binary_op({n}, {one})"
     result = kernel.cse.generate(kernel.compute, call, dtype=torch.float32)
@@ -40,13 +50,22 @@ class _Functions(cpp.CppVecOverrides):
 
     def __init__(self) -> None:
         super().__init__()
-        if isinstance(pick_vec_isa(), VecAVX512):
-            for ours in (series.exp, series.sigmoid, series.tanh):
-                name = ours.__name__
-                setattr(self, name, _for_float_vectors(ours, getattr(self, name)))
+        if isinstance(pick_vec_isa(), VecAVX2 | VecAVX512):
+            for name in SERIES:
+                setattr(self, name, _for_float_vectors(getattr(series, name), getattr(self, name)))
 
 
-class VectorLoop(cpp.CppVecKernel):
+class ScalarLoop(cpp.CppKernel):
+    def indirect_assert(self, var: Any, lower: Any, upper: Any, mask: Any = None) -> Any:
+        """Inductor excuses an index by `~mask`, and in C++ that is true for both bools."""
+        return super().indirect_assert(var, lower, upper, f"-int({mask})" if mask else None)
+
+    def need_use_acc_helper(self, *args: Any) -> Any:
+        """Inductor would sum each run in cascades, as if it were as long as all of them."""
+        return not is_over_runs(self.current_node) and super().need_use_acc_helper(*args)
+
+
+class VectorLoop(cpp.CppVecKernel, ScalarLoop):
     overrides: Any = _Functions
 
     def _short_bits(self, dtype: torch.dtype) -> tuple[int, int] | None:

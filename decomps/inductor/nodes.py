@@ -7,7 +7,7 @@ import torch
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
-from decomps.inductor.scatters import Additions, ByBatch, InOrder
+from decomps.inductor.scatters import Additions, ByBatch, InOrder, OverRuns
 
 _CACHED_ELEMENTS = 1 << 22
 _ROW_DTYPES = (torch.float32, torch.bfloat16)
@@ -30,8 +30,17 @@ def is_in_order(node: Any) -> bool:
     return isinstance(getattr(node.node, "data", None), InOrder)
 
 
+def is_over_runs(node: Any) -> bool:
+    return isinstance(getattr(node.node, "data", None), OverRuns)
+
+
+def bounds_of_run(node: Any) -> list[tuple[str, Any]]:
+    """The buffer and the index of its first place, and those of its end."""
+    return [(name, node._body.get_read_expr(name)) for name in node.node.data.bounds]
+
+
 def stands_alone(node: Any) -> bool:
-    return accumulates(node) or isinstance(getattr(node.node, "data", None), Additions)
+    return accumulates(node) or isinstance(getattr(node.node, "data", None), Additions | OverRuns)
 
 
 def is_by_batch(node: Any) -> bool:
@@ -54,7 +63,8 @@ def fills_for_scatter(node: Any) -> bool:
 
 
 def is_ours(node: Any) -> bool:
-    sources = (str(origin.meta.get("original_aten")) for origin in node.node.origins)
+    origins = node.node.origins
+    sources = (str(op) for each in origins for op in (each.meta.get("original_aten"), each.target))
     return any(source in OURS or source.startswith("decomps.") for source in sources)
 
 

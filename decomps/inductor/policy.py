@@ -22,7 +22,9 @@ from metas.checks import Size
 
 FILE = Path(__file__).with_name("policy.csv")
 SCATTER = "aten.index_put"
-"""Its rows speak for every scatter."""
+"""Its rows speak for every scatter that is not sorted."""
+SHORT_ROW = 32
+"""One thread adds such rows in no more time than it takes to sort them."""
 _SIZE_FROM_DATA = 1 << 12
 _MEASURED_AS = {"bfloat16": "float32"}
 """Our loops compute bfloat16 in float32, and the kernels are no faster in it."""

@@ -15,8 +15,7 @@ from torch._inductor.lowering import lowerings, register_lowering
 from torch._inductor.virtualized import ops
 from torch._ops import OpOverload
 
-from decomps.blocks import indexing, segments
-from decomps.blocks.replacing import Replacements
+from decomps.blocks import indexing
 from decomps.inductor import hooks
 from decomps.inductor.nodes import size_hint
 from decomps.inductor.scatters import InOrder, scatter_into
@@ -138,34 +137,25 @@ def take_rows(source: Tensor, index: Tensor, fill: Size | float = 0) -> Tensor:
     return TAKE(source, index, float(fill) if source.is_floating_point() else int(fill))
 
 
-def _running_sum(counts: Tensor) -> Tensor:
+def running_sum(counts: Tensor) -> Tensor:
     """`cumsum` is a call of its kernel, which would cut the compiled function in two."""
     if counts.ndim != 1 or counts.is_floating_point() or not guard_or_false(counts.shape[0] > 1):
         return NotImplemented
     return _ACCUMULATE(counts.long())
 
 
-def _is_by_row(dim: int, index: Tensor, values: Tensor) -> bool:
+def is_by_row(dim: int, index: Tensor, values: Tensor) -> bool:
     return dim % values.ndim == 0 and index.ndim == 1
 
 
-def _take(source: Tensor, dim: int, index: Tensor, fill: float = 0) -> Tensor:
-    return take_rows(source, index, fill) if _is_by_row(dim, index, source) else NotImplemented
+def take(source: Tensor, dim: int, index: Tensor, fill: float = 0) -> Tensor:
+    return take_rows(source, index, fill) if is_by_row(dim, index, source) else NotImplemented
 
 
-def _reduce_into(
+def reduce_into(
     size: Size, dim: int, index: Tensor, values: Tensor, reduce: str = "sum", initial: float = 0
 ) -> Tensor:
-    if values.dtype not in FULL_FLOATS + INDICES or not _is_by_row(dim, index, values):
+    if values.dtype not in FULL_FLOATS + INDICES or not is_by_row(dim, index, values):
         return NotImplemented
     target = values.new_full((size + 1, *values.shape[1:]), initial)
     return COMBINE(target, index, values, reduce)[:size]
-
-
-REPLACEMENTS: Replacements = {
-    segments.running_sum: _running_sum,
-    indexing.take_rows: take_rows,
-    indexing.select_rows: take_rows,
-    indexing.take: _take,
-    indexing.reduce_into: _reduce_into,
-}

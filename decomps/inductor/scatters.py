@@ -1,4 +1,4 @@
-"""Nodes of Inductor's IR that add to a buffer in place."""
+"""Nodes of Inductor's IR whose loops must stay as they are written."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,6 +32,25 @@ class ByBatch(Nested):
 
 class InOrderByBatch(InOrder, ByBatch):
     pass
+
+
+@ir.ir_dataclass
+class OverRuns(ir.Reduction):
+    """A reduction whose terms are its identity, except between the two buffers of `bounds`."""
+
+    bounds: Sequence[str]
+
+    def stored(self) -> Any:
+        layout = ir.FixedLayout(self.device, self.dtype, self.ranges)
+        return ir.TensorBox.create(
+            _registered(_NestedAsWritten(name=None, layout=layout, data=self))
+        )
+
+
+def _registered(buffer: Any) -> Any:
+    buffer.name = V.graph.register_buffer(buffer)
+    V.graph.register_operation(buffer)
+    return buffer
 
 
 class _NestedAsWritten(ir.ComputedBuffer):
@@ -68,7 +87,5 @@ def scatter_into(
         scatter_mode=None if replace else "atomic_add",
     )
     nest = _NestedAsWritten if issubclass(kind, Nested) else ir.ComputedBuffer
-    buffer = nest(name=None, layout=ir.MutationLayoutSHOULDREMOVE(target), data=scatter)
-    buffer.name = V.graph.register_buffer(buffer)
-    V.graph.register_operation(buffer)
+    _registered(nest(name=None, layout=ir.MutationLayoutSHOULDREMOVE(target), data=scatter))
     return target

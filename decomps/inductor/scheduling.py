@@ -5,9 +5,11 @@ from typing import Any
 
 from torch._inductor import ir
 from torch._inductor.codegen import cpp
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.virtualized import V
 
-from decomps.inductor import hooks
+from decomps.inductor import bundling, hooks
+from decomps.inductor.loops import Loops
 from decomps.inductor.nodes import (
     accumulates,
     fills_for_scatter,
@@ -19,7 +21,6 @@ from decomps.inductor.nodes import (
     sums_whole_rows,
     walks_along_rows,
 )
-from decomps.inductor.vectors import Loops
 
 _FEW_BYTES = 1 << 16
 _SLACK = 1.1
@@ -36,6 +37,17 @@ class Scheduling(cpp.CppScheduling):
     scheduler: Any
     scatters_alone = True
 
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler)
+        self._bundles = False
+
+    def define_kernel(self, *args: Any, **kwargs: Any) -> Any:
+        wrapper = V.graph.wrapper_code
+        if type(wrapper) is PythonWrapperCodegen and not self._bundles:
+            self._bundles = True
+            wrapper.header.splice(bundling.PROLOGUE)
+        return super().define_kernel(*args, **kwargs)
+
     def _is_serial(self, node: Any) -> bool:
         if is_by_batch(node):
             return False
@@ -45,7 +57,8 @@ class Scheduling(cpp.CppScheduling):
     def _keeps_apart(self, *nodes: Any) -> bool:
         """A scatter would hold the other loop to its one thread. And a loop that reads across
         rows would cost one of ours, which sums along them, its vectors. Two sums of whole rows
-        would both be stored before the input of either is freed."""
+        would both be stored before the input of either is freed. And only on its own can such a
+        sum have separate loops for the last step of a symbolic width."""
         parts = [part for node in nodes for part in node.get_nodes()]
         if any(part.is_template() for part in parts):
             return False
@@ -53,8 +66,9 @@ class Scheduling(cpp.CppScheduling):
         if any(map(stands_alone, parts)):
             return True
         last = len(sums[0]._body.var_ranges) - 1 if sums else 0
-        if len(sums) > 1 and sums_whole_rows(sums[0]):
-            return True
+        for node in filter(sums_whole_rows, sums[:1]):
+            if len(sums) > 1 or not node.get_ranges()[0][-1].is_number:
+                return True
         return last > 0 and len({walks_along_rows(p._body, last) for p in parts}) > 1
 
     def can_fuse_horizontal(self, node1: Any, node2: Any) -> bool:
@@ -64,7 +78,7 @@ class Scheduling(cpp.CppScheduling):
         return not self._keeps_apart(node1, node2) and super().can_fuse_vertical(node1, node2)
 
     def ready_to_flush(self) -> bool:
-        """A C++ function gets all its buffers at once, and each costs a run of the compiler.
+        """A C++ function gets all its buffers at once, and each costs a call from Python.
 
         So it ends where the buffers that it could free would else raise the peak.
         """

@@ -50,6 +50,22 @@ def exp(x: Any, scale: Scale) -> Any:
     return scale(q + _number(1), n)
 
 
+def expm1(x: Any, scale: Scale) -> Any:
+    """Of a float32, right to 2 units in the last place. 2^n may overflow before the result does."""
+    n, q = _reduced(ops.where(ops.lt(x, _number(-20)), _number(-20), _at_most(x, 89)))
+    half = scale(_number(0.5), n)
+    far = ops.fma(half, q, half - _number(0.5)) * _number(2)
+    return ops.copysign(ops.where(ops.eq(n, _number(0)), q, far), x)
+
+
+def erf(x: Any, scale: Scale) -> Any:
+    """Of a float32, right to 6e-7: formula 7.1.26 of Abramowitz and Stegun."""
+    t = _number(1) / ops.fma(ops.abs(x), _number(0.3275911), _number(1))
+    factor = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    n, q = _reduced(ops.neg(_at_most(x * x, 20)))
+    return ops.copysign(_number(1) - factor * scale(q + _number(1), n), x)
+
+
 def sigmoid(x: Any, scale: Scale) -> Any:
     return _number(1) / (_number(1) + exp(ops.neg(x), scale))
 

@@ -14,8 +14,9 @@ from decomps.blocks.replacing import replacing
 from decomps.core import registry, selection
 from decomps.core.request import Request
 from decomps.frontends import aot
-from decomps.inductor import policy, rows, tuned
+from decomps.inductor import policy, tuned
 from decomps.inductor.measured import Choice
+from decomps.inductor.replacements import REPLACEMENTS
 from metas import schemas
 from metas.compat import versions
 from metas.compat.tracing import OwnEntry
@@ -63,9 +64,16 @@ class _Chooser(OwnEntry):
             return _attempt([self.forced, self.stock], args, kwargs)
         special = tuned.entry(self.op)
         portable = self.forced or (None if special else registry.entries().get(self.op))
-        with replacing(rows.REPLACEMENTS):
+        with replacing(REPLACEMENTS):
             result = _attempt([special, portable], args, kwargs)
         return _attempt([self.stock], args, kwargs) if result is NotImplemented else result
+
+
+class _WhereverTuned(_Chooser):
+    """For a tuned form that knows by itself when it pays."""
+
+    def _choice(self, args: Any, kwargs: Any) -> Choice:
+        return "ours"
 
 
 def _ours_with_ceil_mode(op: OpOverload, stock: Function | None) -> Function:
@@ -116,6 +124,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
         table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
     for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
         table[op] = _ours_with_ceil_mode(op, table.get(op))
+    if (op := aten.index_put.default) not in chosen:
+        table[op] = _WhereverTuned(op, table.get(op), None)
     table.update(own)
     for op in request.keep:
         table.pop(op, None)

@@ -14,14 +14,16 @@ from torch._inductor import config
 from torch._ops import OpOverload
 
 from decomps.aten.nn import loss
-from decomps.blocks.indexing import add_rows, arange, trailing
+from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.jagged import segments_within
+from decomps.blocks.segments import require_offsets
+from decomps.blocks.values import outside, raise_if_any
 from decomps.core import registry
 from decomps.core.entry import Declined, Entry
 from decomps.core.formula import Formula
-from decomps.inductor import bags, ctc, distance, interpolation
+from decomps.inductor import bags, ctc, distance, interpolation, runs
 from decomps.inductor.rows import realized, take_rows
-from metas.checks import guard_or_false
+from metas.checks import INDICES, guard_or_false
 
 aten = torch.ops.aten
 _EXACT_INTEGERS = 1 << 24
@@ -46,9 +48,25 @@ def jagged_dense_bmm(x_values: Tensor, x_offsets: Tensor, y: Tensor, max_L: int)
 
 
 def jagged_jagged_bmm(x_values: Tensor, y_values: Tensor, x_offsets: Tensor, max_L: int) -> Tensor:
-    """The outer product of each pair of values, added to their row."""
-    segment, _, batch = segments_within(x_offsets, x_values.shape[0], max_L)
-    return add_rows(batch, segment, x_values[:, :, None] * y_values[:, None])
+    """The sum of the outer products of each row's pairs of values."""
+    require_offsets("offsets", x_offsets, x_values.shape[0])
+    return runs.outer_sums(x_values, y_values, *runs.bounds_of(x_offsets, x_values.shape[0], max_L))
+
+
+def index_put(
+    self: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """The backward of a gather of whole rows, as a gather."""
+    index = indices[0] if len(indices) == 1 else None
+    if not accumulate or index is None or index.dtype not in INDICES or index.ndim == 0:
+        raise Declined("only sums of whole rows have a form for Inductor")
+    size, shape = self.shape[0], (*index.shape, *self.shape[1:])
+    if values.ndim > len(shape) or not runs.is_worth_sorting(size, index.numel(), self):
+        raise Declined("sorting these rows would cost more than adding them one by one")
+    rows, index = values.expand(shape).flatten(0, index.ndim - 1), index.flatten().long()
+    raise_if_any(outside(index + size, 2 * size), "index out of bounds")
+    keys = torch.where(index < 0, index + size, index)
+    return self + runs.add_sorted(size, keys, rows, self.dtype)
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
@@ -62,12 +80,13 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "aten.grid_sampler_2d_backward": interpolation.grid_sampler_backward,
     "aten.grid_sampler_3d": interpolation.grid_sampler,
     "aten.grid_sampler_3d_backward": interpolation.grid_sampler_backward,
+    "aten.index_put": index_put,
     "aten.nll_loss_backward": nll_loss_backward,
     "fbgemm.jagged_dense_bmm_forward": jagged_dense_bmm,
     "fbgemm.jagged_jagged_bmm_forward": jagged_jagged_bmm,
 }
 _SUM_IN_FLOAT32 = (bags.embedding_bag_backward, bags.embedding_dense_backward)
-"""Their kernel does so whatever it reads, so a wide copy of the gradient would only cost time."""
+"""Their loop does so whatever it reads, and rounds each sum as it stores it."""
 
 
 def serves(tensors: Sequence[Tensor]) -> bool:

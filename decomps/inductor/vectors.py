@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 from torch._inductor.codegen import cpp
-from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.virtualized import V
 
-from decomps.inductor import hooks
-from decomps.inductor.instructions import TileLoop, VectorLoop
+from decomps.inductor.instructions import SERIES
 from decomps.inductor.nodes import (
-    is_about_indices,
+    bounds_of_run,
     is_by_batch,
     is_in_order,
     is_ours,
+    is_over_runs,
     size_hint,
     walks_along_rows,
 )
@@ -22,13 +22,11 @@ from decomps.inductor.nodes import (
 _NO_STATISTICS = [cpp.KernelOpStats()] if hasattr(cpp, "KernelOpStats") else []
 _LONG_LOOP = 1 << 10
 _MOST_VECTORS = 8
-_SHORT_SUM = 16
-"""A sum is not worth its own threads unless it has this many times more terms than results."""
 _WIDE_DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 # Inductor compiles these for any number of vectors at once.
 _WIDE_OPS = {
     *("load", "store", "store_reduction", "reduction", "constant", "index_expr", "masked", "where"),
-    *("add", "sub", "mul", "fma", "truediv", "neg", "abs", "relu", "exp", "sigmoid", "floor"),
+    *("add", "sub", "mul", "fma", "truediv", "neg", "abs", "relu", "floor", *SERIES),
     *("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "maximum", "minimum", "check_bounds"),
     *("logical_not", "logical_or", "bitwise_and", "bitwise_or", "bitwise_not", "to_dtype"),
     *("get_index", "ops", "output"),
@@ -56,7 +54,10 @@ def _stored_dtypes(bodies: Any) -> set[torch.dtype]:
 
 def _most_vectors(bodies: Any) -> int:
     """ATen converts at most two vectors of floats to bfloat16, or back, without a scalar loop."""
-    return 2 if torch.bfloat16 in _stored_dtypes(bodies) else _MOST_VECTORS
+    if torch.bfloat16 in _stored_dtypes(bodies):
+        return 2
+    needs_registers = any(body.has_op(name) for body in bodies for name in SERIES)
+    return _MOST_VECTORS // 2 if needs_registers else _MOST_VECTORS
 
 
 def _finds_places(bodies: Any) -> bool:
@@ -65,7 +66,15 @@ def _finds_places(bodies: Any) -> bool:
     return is_plain and any(body.has_op("floor") for body in bodies)
 
 
-def _tiling(nodes: Any) -> type[Any]:
+def _columns_of_runs(node: Any) -> list[int]:
+    """The last loop outside the reduction, if there is one that stays within a run."""
+    kept = node._body.iter_vars
+    is_column = kept and all(kept[-1] not in at.free_symbols for _, at in bounds_of_run(node))
+    return [len(kept) - 1] if is_column else []
+
+
+def tiling_of(nodes: Any) -> type[Any]:
+    """What chooses the loop that gets vectors, and their lanes."""
     bodies = [node._body for node in nodes]
 
     class Tiling(cpp.TilingSelect):
@@ -73,6 +82,8 @@ def _tiling(nodes: Any) -> type[Any]:
             kept, reduced = max(sizes, key=lambda groups: len(groups[1]))
             ranges = [*kept, *reduced]
             candidates = [loop for loop in (len(ranges) - 1, len(kept) - 1) if loop > 0]
+            if is_over_runs(nodes[0]):
+                candidates = _columns_of_runs(nodes[0])
             along = [i for i in candidates if all(walks_along_rows(body, i) for body in bodies)]
             if along:
                 lanes, width = pick_vec_isa().nelements(torch.float32), size_hint(ranges[along[0]])
@@ -82,6 +93,8 @@ def _tiling(nodes: Any) -> type[Any]:
                     lanes *= math.gcd(_most_vectors(bodies), width // lanes)
                 return [lanes], along[:1], *_NO_STATISTICS
             factors, loops, *statistics = super().select_tiling(functions, sizes)
+            if is_over_runs(nodes[0]):
+                return factors[: len(candidates)], candidates[: len(factors)], *statistics
             if not any(body.indirect_vars for body in bodies) and not is_in_order(nodes[0]):
                 if not factors and kept and not reduced and _finds_places(bodies):
                     factors, loops = [pick_vec_isa().nelements(torch.float32)], [len(ranges) - 1]
@@ -100,29 +113,3 @@ def _tiling(nodes: Any) -> type[Any]:
             return factors[-1:], loops[-1:], *statistics
 
     return Tiling
-
-
-class Loops(cpp.CppKernelProxy):
-    vec_kernel_cls, tile2d_kernel_cls = VectorLoop, TileLoop
-    _by_batch = False
-
-    def decide_parallel_depth(self, max_parallel_depth: Any, threads: int) -> Any:
-        if self._by_batch:
-            return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
-        # Inductor counts a loop shorter than a vector as no step at all. It would then start its
-        # threads for the sum inside, anew for every element: hundreds of times slower.
-        inner, sizes = max_parallel_depth.start_depth, [*map(size_hint, self.call_ranges or ())]
-        if inner and _SHORT_SUM * math.prod(sizes[:inner]) > sizes[inner]:
-            max_parallel_depth = cpp.ParallelDepth(parallel_depth=inner, start_depth=0)
-        return super().decide_parallel_depth(max_parallel_depth, threads)
-
-    def codegen_nodes(self, nodes: Any) -> None:
-        self._by_batch = any(map(is_by_batch, nodes))
-        if all(map(is_about_indices, nodes)):
-            self.picked_vec_isa = invalid_vec_isa
-        if not any(
-            node._body.indirect_vars or is_in_order(node) or is_ours(node) for node in nodes
-        ):
-            return super().codegen_nodes(nodes)
-        with hooks.tiling(_tiling(nodes)), hooks.one_thread(self._by_batch):
-            return super().codegen_nodes(nodes)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 
 from decomps.inductor.measured import Row
-from decomps.inductor.policy import SCATTER
+from decomps.inductor.policy import SCATTER, SHORT_ROW
 from decomps.tuning import steps
 from decomps.tuning.steps import Step
 
@@ -21,12 +22,20 @@ class Case:
     when: str = ""
     widths: Sequence[int] = (1, 5, 64)
     has_ours: bool = True
-    scales: bool = True
-    """False where a scatter on one thread does much of the work."""
+    serial_up_to: float = 0
+    """Up to this width, a scatter on one thread does much of the work."""
 
     def row(self, device: str, dtype: str, width: int = 1, size: int = 1) -> Row:
         """One for the present number of threads, still without figures."""
-        setting = (self.when, device, dtype, torch.get_num_threads(), self.scales, width, size)
+        setting = (
+            self.when,
+            device,
+            dtype,
+            torch.get_num_threads(),
+            width > self.serial_up_to,
+            width,
+            size,
+        )
         return Row(tuple(self.ops.split()), *setting, None, None, None, None)
 
 
@@ -42,7 +51,7 @@ def _warp(axes: int, mode: str, number: int, widths: Sequence[int]) -> Case:
 
 _SEGMENTS = "aten.segment_reduce aten._segment_reduce_backward"
 CASES = [
-    Case(SCATTER, steps.gather, scales=False),
+    Case(SCATTER, steps.gather, serial_up_to=math.inf),
     Case(
         _jagged("jagged_to_padded_dense_forward", "jagged_to_padded_dense_backward")
         + " fbgemm.dense_to_jagged_forward",
@@ -56,26 +65,20 @@ CASES = [
     Case(
         _jagged("jagged_index_select_2d_forward_v2", "jagged_index_add_2d_forward_v2"),
         steps.jagged_select,
-        scales=False,
+        serial_up_to=SHORT_ROW,
     ),
-    Case(
-        _jagged("jagged_softmax_forward", "jagged_softmax_backward"),
-        steps.jagged_softmax,
-        scales=False,
-    ),
+    Case(_jagged("jagged_softmax_forward", "jagged_softmax_backward"), steps.jagged_softmax),
     Case(
         _jagged("jagged_dense_bmm_forward", "jagged_jagged_bmm_forward"),
         steps.jagged_products,
         widths=(5, 64),
-        scales=False,
     ),
     Case(
         _jagged(*(f"batched_dense_vec_jagged_2d_mul_{way}" for way in ("forward", "backward"))),
         steps.jagged_weighted_sum,
         widths=(5, 64),
-        scales=False,
     ),
-    Case("aten._embedding_bag", steps.bag, "mode=0|1", (5, 64), scales=False),
+    Case("aten._embedding_bag", steps.bag, "mode=0|1", (5, 64)),
     Case("aten._embedding_bag_backward", steps.bag, "mode=0|1"),
     Case("aten._embedding_bag_per_sample_weights_backward", steps.bag_weights, widths=(5, 64)),
     *(

@@ -114,8 +114,9 @@ def embedding(rows: int, width: int, by_frequency: bool = False) -> Step:
 
 
 def gather(rows: int, width: int) -> Step:
+    """Along the second dimension, so that the backward is a scatter at any width."""
     nodes = max(rows // 8, 4)
-    return _energy(lambda x, at: x[at], leaf(nodes, width), torch.randint(nodes, (rows,)))
+    return _energy(lambda x, at: x[:, at], leaf(1, nodes, width), torch.randint(nodes, (rows,)))
 
 
 def segments(rows: int, width: int, reduce: str = "mean") -> Step:

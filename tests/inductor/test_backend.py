@@ -41,6 +41,18 @@ def test_it_is_found_without_an_import_and_reports_bad_input():
         for bad in [(ids + 1, lengths), (ids - 1, lengths), (ids, lengths + 1), (ids, -lengths)]:
             with pytest.raises((RuntimeError, IndexError), match="index|indices|lengths"):
                 run(weight, *bad)
+
+        def messages(weight, ids, lengths):  # Inductor checks these indices within our loop
+            return torch.segment_reduce(weight[ids], "sum", lengths=lengths)
+
+        def sums(weight, ids, lengths):
+            return weight.index_put((ids,), torch.ones(()), accumulate=True)
+
+        for function in (messages, sums):
+            run = torch.compile(function, backend="decomps", fullgraph=True)
+            with pytest.raises((RuntimeError, IndexError), match="index"):
+                run(weight, ids + 1, lengths)
+            torch.testing.assert_close(run(weight, ids, lengths), function(weight, ids, lengths))
     """
     run_python(code, env={**os.environ, "CI": "true"})
 

@@ -113,3 +113,13 @@ def test_a_single_point():
 
     grid = torch.full((1, 1, 1, 2), 0.3, requires_grad=True)
     assert_same_step(compiled(step, SAMPLERS), step, [leaf(1, 1, 3, 4), grid])
+
+
+def test_a_bad_index_is_found_in_a_gather_that_is_fused_under_a_mask():
+    def step(table, index):
+        return F.pad(table[index], (0, 0, 1, 1))
+
+    run, table = torch.compile(step, backend="decomps"), torch.randn(9, 16)
+    assert torch.equal(run(table, torch.tensor([8, -9])), step(table, torch.tensor([8, -9])))
+    with pytest.raises(RuntimeError, match="index out of bounds"):
+        run(table, torch.tensor([8, 9]))

@@ -35,7 +35,7 @@ def test_log_add_exp(dtype, bound):
 
 @pytest.mark.parametrize("width", [13, 64])
 @pytest.mark.parametrize(
-    ("function", "units"), [(torch.exp, 1.1), (torch.tanh, 3), (torch.sigmoid, 3)]
+    ("function", "units"), [(torch.exp, 1.1), (torch.expm1, 2), (torch.tanh, 3), (torch.sigmoid, 3)]
 )
 def test_functions_in_vector_loops(function, units, width):
     """Every 251st float32. The gather makes the loop one of several vectors, or of part of one."""
@@ -53,3 +53,11 @@ def test_functions_in_vector_loops(function, units, width):
         unit = torch.where(size < 2.0**-126, 2.0**-126, unit)
     assert ((got - want).abs() / unit)[is_finite].max() <= units
     assert torch.equal(got.signbit()[is_finite], want.signbit()[is_finite])
+
+
+def test_erf_in_vector_loops():
+    x = torch.arange(-(1 << 31), 1 << 31, 251).int().view(torch.float32)
+    x = torch.cat([torch.tensor([0.0, math.inf, -math.inf, math.nan]), x])
+    got = torch.compile(torch.erf, backend="decomps")(x)
+    torch.testing.assert_close(got.double(), x.double().erf(), rtol=0, atol=6e-7, equal_nan=True)
+    assert got[:3].tolist() == [0, 1, -1]

@@ -16,7 +16,7 @@ from decomps.blocks.indexing import (
     take_rows,
 )
 from decomps.blocks.precision import upcast
-from decomps.blocks.segments import last_started, require_offsets
+from decomps.blocks.segments import last_started, reduce_segments, require_offsets
 from decomps.blocks.values import outside, raise_if_any, require_in_range
 from decomps.core.entry import Declined
 from decomps.core.registry import decomposition
@@ -128,7 +128,13 @@ def embedding_bag(
     offset2bag = _bag_of_indices(offsets, total, bags, honour_last=is_fast)
     bag = or_spare(offset2bag, indices != padding_idx, bags) if padding_idx >= 0 else offset2bag
     rows = upcast(_look_up(weight, indices))
-    bag_size = count(bags, bag)
+
+    def per_bag(terms: Tensor) -> Tensor:
+        if padding_idx >= 0:
+            return add_rows(bags, bag, terms)
+        return reduce_segments(bags, offsets if is_fast else offsets[:bags], bag, terms)
+
+    bag_size = per_bag(torch.ones_like(bag, dtype=torch.int64))
     if per_sample_weights is not None:
         rows = rows * upcast(per_sample_weights)[:, None]
     if mode == MAX:
@@ -136,7 +142,7 @@ def embedding_bag(
         output = pad(rows, 0, 0, 1).gather(0, winners)
         max_indices = take_rows(indices, winners, fill=0 if on_cpu(weight) else -1)
     else:
-        output = add_rows(bags, bag, rows)
+        output = per_bag(rows)
     if mode == MEAN:
         output = output / bag_size.clamp(min=1)[:, None]
 

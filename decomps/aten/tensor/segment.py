@@ -5,8 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import reduce_into, take, trailing
-from decomps.blocks.segments import checked_offsets, lengths_of, require_offsets, segment_of_rows
+from decomps.blocks.indexing import take, trailing
+from decomps.blocks.segments import (
+    checked_offsets,
+    lengths_of,
+    reduce_segments,
+    require_offsets,
+    segment_of_rows,
+)
 from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 
@@ -24,15 +30,15 @@ _SCATTERS = {
 
 def _segments(
     data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int
-) -> tuple[Tensor, Tensor]:
-    """Each row's segment, and each segment's length. `offsets` wins over `lengths`."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The offsets, each row's segment, and each segment's length. `offsets` wins over `lengths`."""
     rows = data.shape[axis]
     if offsets is None:
         assert lengths is not None
         offsets = checked_offsets("lengths", lengths, rows)
     else:
         require_offsets("offsets", offsets, rows)
-    return segment_of_rows(offsets, rows), trailing(lengths_of(offsets), data.ndim)
+    return offsets, segment_of_rows(offsets, rows), trailing(lengths_of(offsets), data.ndim)
 
 
 @decomposition("aten.segment_reduce")
@@ -50,10 +56,10 @@ def segment_reduce(
     """Reduce each segment. `initial` joins a mean's sum but not its count; an empty mean is NaN."""
     if offsets is None and lengths is not None and not unsafe:
         raise_if_any(lengths.sum(-1) != data.shape[axis], "lengths must add up to the size of data")
-    segment, sizes = _segments(data, lengths, offsets, axis)
+    offsets, segment, sizes = _segments(data, lengths, offsets, axis)
     scatter, identity = _SCATTERS[reduce]
     start = identity if initial is None else initial
-    result = reduce_into(sizes.shape[axis], axis, segment, data, scatter, start)
+    result = reduce_segments(sizes.shape[axis], offsets, segment, data, scatter, start)
     if reduce == "mean":
         return result / (sizes if initial is None else sizes.clamp(min=1))
     return result
@@ -72,14 +78,14 @@ def segment_reduce_backward(
     initial: float | None = None,
 ) -> Tensor:
     """Tied extremes share the gradient, whatever its sign; a factor gets the others' product."""
-    segment, sizes = _segments(data, lengths, offsets, axis)
+    offsets, segment, sizes = _segments(data, lengths, offsets, axis)
     segments = grad.shape[axis]
 
     def spread(per_segment: Tensor) -> Tensor:
         return take(per_segment, axis, segment)
 
     def over_segment(values: Tensor, how: str = "sum", start: float = 0) -> Tensor:
-        return spread(reduce_into(segments, axis, segment, values, how, start))
+        return spread(reduce_segments(segments, offsets, segment, values, how, start))
 
     if reduce in ("sum", "mean"):
         return spread(grad / sizes if reduce == "mean" else grad)

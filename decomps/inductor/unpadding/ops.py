@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import along, arange, trailing
-from decomps.blocks.jagged import Tiling, segments_within, tiling_of, total_rows
+from decomps.blocks.jagged import segments_within, total_rows
 from decomps.blocks.replacing import replacing
 from decomps.blocks.segments import require_offsets
-from decomps.inductor import products
-from decomps.inductor.rows import REPLACEMENTS, realized, take_rows
+from decomps.inductor import products, runs
+from decomps.inductor.replacements import REPLACEMENTS
+from decomps.inductor.rows import realized, take_rows
 from metas.checks import Size, guard_or_false
 
 _library = torch.library.Library("decomps", "FRAGMENT")
@@ -35,17 +36,16 @@ def _widened(tensor: Tensor) -> Tensor:
 
 @_op("Tensor values, Tensor offsets, SymInt length", "Tensor[]")
 def places_of(values: Tensor, offsets: Tensor, length: Size) -> list[Tensor]:
-    """Each value's segment and position, whether the padded tensor holds it; and their tiles.
+    """Each value's segment and position, whether the padded tensor holds it; and their runs.
 
     One that it does not hold repeats the very first place. Any other stand-in could have an
     infinite derivative, and spoil a weight's gradient that is finite in eager.
     """
     with replacing(REPLACEMENTS):
         segment, position, batch = segments_within(offsets, values.shape[0], length)
-        tiling = tiling_of(offsets, values.shape[0], length, products.TILE)
     is_held = segment < batch
     indices = (realized(torch.where(is_held, index, 0)) for index in (segment, position))
-    return [*indices, is_held, *tiling]
+    return [*indices, is_held, *runs.bounds_of(offsets, values.shape[0], length)]
 
 
 @_op("Tensor values, Tensor offsets, float padding, Tensor[] places")
@@ -102,7 +102,7 @@ def einsum_of_rows(
         merged(rows, left, [batch, row], heads, summed),
         merged(dense, right, [batch], heads, summed, columns),
         places[0],
-        Tiling(*places[3:]),
+        *places[3:],
     )
     letters = [batch, row, *heads, *columns]
     product = product.view(rows.shape[0], 1, *(size[letter] for letter in letters[2:]))
