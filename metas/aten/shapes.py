@@ -130,6 +130,9 @@ def diagonal(call: Call) -> None:
 def selection(call: Call) -> None:
     dim = checks.dimension("dim", call.dim, call.self.ndim)
     checks.shape("src", call.src, (*call.self.shape[:dim], *call.self.shape[dim + 1 :]))
+    text, size = "index {} is out of range for a size of {}", call.self.shape[dim]
+    for is_within in (call.index >= -size, call.index < size):
+        require(is_within, text, call.index, size, error=IndexError)
 
 
 @validates("aten.masked_scatter_backward")

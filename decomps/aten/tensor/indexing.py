@@ -140,6 +140,19 @@ def select_scatter(self: Tensor, src: Tensor, dim: int, index: Size) -> Tensor:
     return torch.where(is_there, src.to(self.dtype).unsqueeze(dim), self)
 
 
+@decomposition(
+    "aten.select_backward.default", upcast=False, replaces="takes eight ops where two do"
+)
+def select_backward(
+    grad_output: Tensor, input_sizes: Sequence[Size], dim: int, index: Size
+) -> Tensor:
+    """The gradient at `index`, among zeros."""
+    size, dim = input_sizes[dim], dim % len(input_sizes)
+    if isinstance(size, int) and isinstance(index, int):
+        return pad(grad_output.unsqueeze(dim), dim, index % size, size - 1 - index % size)
+    return grad_output.new_zeros(input_sizes).select_scatter(grad_output, dim, index)
+
+
 def _triangle(starts: Tensor, ends: Tensor, size: Size) -> Tensor:
     offsets = offsets_of(ends - starts)
     row = last_started(offsets, size)

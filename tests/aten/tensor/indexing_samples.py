@@ -36,6 +36,17 @@ def bad_slices(m):
     yield "index", call(m(3, 2), 0, m.ints([-1]), m(1, 2))
 
 
+@refused("aten.select_scatter.default")
+def bad_selections(m):
+    yield "index", call(m(3, 2), m(2), 0, 3)
+    yield "index", call(m(3, 2), m(3), 1, -3)
+
+
+@refused("aten.select_backward.default")
+def bad_selected_gradients(m):
+    yield "index", call(m(2), [3, 2], 0, 3)
+
+
 @refused("aten.repeat_interleave.Tensor")
 def bad_repeats(m):
     yield "repeats", call(m.ints([1, -1]))
@@ -84,6 +95,11 @@ table_of(
         "select_scatter": lambda m: [
             call(cube(m), m(m.a + 2, m.c), 1, -1),
             call(m(3, 2, dtype=torch.float32), m(2, dtype=torch.float64), 0, 1),
+        ],
+        "select_backward.default": lambda m: [
+            call(m(m.a, m.c), [m.a, 3, m.c], 1, -1),
+            call(m(m.c, m.b).T, [m.b, m.c, m.a + 1], -1, 1),
+            call(m(), [1], 0, 0),
         ],
         "tril_indices triu_indices": lambda m: [
             *(call(m.a, m.b, k, device=m.device) for k in (1, 0, -2, 9)),
