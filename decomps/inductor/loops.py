@@ -88,30 +88,38 @@ class Loops(cpp.CppKernelProxy):
         loops = self.loop_nest.loops or []
         tiled = [loop for loop in loops if loop.simd_vec]
         is_outside_sum = len(tiled) == 1 and loops[-1].is_reduction and not tiled[0].is_reduction
-        if not (self._is_ours and is_outside_sum) or tiled[0].size == tiled[0].tiled_size:
+        if not (self._is_ours and is_outside_sum) or tiled[0].tiled_size in (0, tiled[0].size):
             yield
             return
-        (loop,), kernels = tiled, self.kernels
-        spans = [(loop.offset, loop.tiled_size), (loop.tiled_size, loop.size)]
-        for kernel, span in zip(kernels, spans, strict=True):
-            self.kernels, (loop.offset, loop.size) = [kernel], span
-            yield
+        (loop,), (main, tail), suffix = tiled, self.kernels, self.reduction_suffix
+        size, loop.size, main.active_ranges = loop.size, loop.tiled_size, {}
+        self.kernels, self.reduction_suffix = [main], main.reduction_suffix
+        yield
+        loop.offset, loop.size = loop.tiled_size, size
+        self.kernels, self.reduction_suffix = [tail], suffix
+        yield
 
     @contextlib.contextmanager
     def _raising_afterwards(self, code: Any, worksharing: Any) -> Iterator[None]:
         """A bad index in what is fused into the loop would else end the process."""
-        self.reduction_prefix = _lines("try {") + self.reduction_prefix
-        self.reduction_suffix.splice(_CATCH)
+        prefix = self.reduction_prefix
+        self.reduction_prefix, self.reduction_suffix = (
+            _lines("try {") + prefix,
+            self.reduction_suffix + _lines(_CATCH),
+        )
         worksharing.close()
         with code.indent():
             code.writeline("std::exception_ptr failure;")
             yield
             worksharing.close()
             code.writeline("if (failure) std::rethrow_exception(failure);")
+        self.reduction_prefix = prefix
 
     def codegen_loops(self, code: Any, worksharing: Any) -> None:
-        with contextlib.ExitStack() as stack:
-            if self._over_runs:
-                stack.enter_context(self._raising_afterwards(code, worksharing))
-            for _ in self._parts():
+        for _ in self._parts():
+            with (
+                self._raising_afterwards(code, worksharing)
+                if self._over_runs
+                else contextlib.nullcontext()
+            ):
                 super().codegen_loops(code, worksharing)
