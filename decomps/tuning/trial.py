@@ -33,10 +33,9 @@ def _with_figures(row: Row, figures: dict[str, Any]) -> Row:
 def forcing(
     case: Case, choice: Choice, device: str = "cpu", dtype: str = "float32"
 ) -> Iterator[None]:
-    """A policy that makes `choice` for the case's ops. Scatters run as they would anyway."""
+    """A policy that makes `choice` for the case's ops. Others run as they would anyway."""
     rows = [_with_figures(case.row(device, dtype), {f"{choice}_ms": 1.0})]
-    if case.ops != SCATTER:
-        rows += [row for row in policy.rows() if SCATTER in row.ops]
+    rows += [row for row in policy.rows() if row.ops != rows[0].ops]
     with patched(policy, rows=lambda: tuple(rows)):
         yield
 
