@@ -28,7 +28,7 @@ def _sums_by_weight(
     """
     is_used = ~outside(indices, num_weights) & (indices != padding_idx)
     is_used = is_used if row is None else is_used & (row < grad.shape[0])
-    keys = realized(or_spare(indices.long(), is_used, num_weights))
+    keys = or_spare(indices.long(), is_used, num_weights)
     rows = upcast(grad if row is None else take_rows(grad, row))
     if by_frequency:
         counts = take_rows(count(num_weights, keys), keys, fill=1).to(rows.dtype)

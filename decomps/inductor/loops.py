@@ -44,12 +44,14 @@ def _lines(text: str) -> IndentedBuffer:
 class Loops(cpp.CppKernelProxy):
     kernel_cls, vec_kernel_cls, tile2d_kernel_cls = ScalarLoop, VectorLoop, TileLoop
     loop_nest: Any
-    _by_batch = _is_ours = _over_runs = False
+    _by_batch = _is_ours = False
+    _runs = 0
+    """How many there are, if the last loop has been narrowed to one."""
 
     def decide_parallel_depth(self, max_parallel_depth: Any, threads: int) -> Any:
         if self._by_batch:
             return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
-        if self._over_runs and not self.reduction_depth:
+        if self._runs and not self.reduction_depth:
             return cpp.ParallelDepth(parallel_depth=0, start_depth=0)
         # Inductor counts a loop shorter than a vector as no step at all. It would then start its
         # threads for the sum inside, anew for every element: hundreds of times slower.
@@ -60,8 +62,7 @@ class Loops(cpp.CppKernelProxy):
 
     def size_hint(self) -> Any:
         """The work, by which Inductor decides on threads. Each row is in one run only."""
-        work = super().size_hint()
-        return work // max(1, size_hint(self._runs)) if self._over_runs else work
+        return super().size_hint() // max(1, self._runs)
 
     def codegen_nodes(self, nodes: Any) -> None:
         self._by_batch, self._is_ours = any(map(is_by_batch, nodes)), any(map(is_ours, nodes))
@@ -75,7 +76,7 @@ class Loops(cpp.CppKernelProxy):
             self._narrow_to_run(nodes[0])
 
     def _narrow_to_run(self, node: Any) -> None:
-        self._over_runs, self._runs = True, node.node.data.ranges[0]
+        self._runs = max(1, size_hint(node.node.data.ranges[0]))
         renamed = dict(zip(node._body.var_ranges, self.itervars, strict=True))
         places = self.loop_nest.loops[-1]
         places.offset, places.size = (
@@ -103,10 +104,8 @@ class Loops(cpp.CppKernelProxy):
     def _raising_afterwards(self, code: Any, worksharing: Any) -> Iterator[None]:
         """A bad index in what is fused into the loop would else end the process."""
         prefix = self.reduction_prefix
-        self.reduction_prefix, self.reduction_suffix = (
-            _lines("try {") + prefix,
-            self.reduction_suffix + _lines(_CATCH),
-        )
+        self.reduction_prefix = _lines("try {") + prefix
+        self.reduction_suffix += _lines(_CATCH)
         worksharing.close()
         with code.indent():
             code.writeline("std::exception_ptr failure;")
@@ -117,9 +116,6 @@ class Loops(cpp.CppKernelProxy):
 
     def codegen_loops(self, code: Any, worksharing: Any) -> None:
         for _ in self._parts():
-            with (
-                self._raising_afterwards(code, worksharing)
-                if self._over_runs
-                else contextlib.nullcontext()
-            ):
+            guard = self._raising_afterwards(code, worksharing)
+            with guard if self._runs else contextlib.nullcontext():
                 super().codegen_loops(code, worksharing)

@@ -17,12 +17,13 @@ from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 
 from decomps.blocks.indexing import count, or_spare, pad, scalar
+from decomps.blocks.precision import upcast
 from decomps.blocks.segments import offsets_of
 from decomps.blocks.values import outside
 from decomps.inductor.policy import SHORT_ROW, hint
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import InOrder, OverRuns, scatter_into
-from metas.checks import Size, guard_or_false
+from metas.checks import HALVES, Size, guard_or_false
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +56,15 @@ _outer = define(
 _deal = define("deal(Tensor slots, Tensor keys) -> Tensor", lambda slots, _: slots.shape)
 
 
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in HALVES else dtype
+
+
 def _over_runs(
     like: Any, term: Callable[..., Any], sizes: Sequence[Any], bounds: Sequence[Any], how: str
 ) -> Any:
     """`term(at)` is an element of a tensor of `sizes`, which need never be stored."""
     (rows, *columns), dtype, kind = sizes, like.get_dtype(), _KINDS[how]
-    wide = torch.float32 if dtype == torch.bfloat16 else dtype
     names = [lower_realized(bound).get_name() for bound in bounds]
 
     def within_run(at: Sequence[Any], place: Sequence[Any]) -> Any:
@@ -84,7 +88,7 @@ def _over_runs(
         ranges=ranges,
         reduction_ranges=[rows],
         reduction_type=kind.name,  # type: ignore[arg-type]
-        src_dtype=wide,
+        src_dtype=_wide(dtype),
         reduction_hint=ir.ReductionHint.DEFAULT,
         bounds=names,
     )
@@ -112,7 +116,8 @@ def _lower_outer(left: Any, right: Any, starts: Any, ends: Any) -> Any:
     )
 
     def term(at: Sequence[Any]) -> Any:
-        return load_left(at[:-1]) * load_right([*at[:-2], at[-1]])
+        factors = load_left(at[:-1]), load_right([*at[:-2], at[-1]])
+        return ops.mul(*(ops.to_dtype(factor, _wide(left.get_dtype())) for factor in factors))
 
     return _over_runs(left, term, [*left.get_size(), right.get_size()[-1]], (starts, ends), "sum")
 
@@ -165,6 +170,8 @@ def reduce_segments(
         return NotImplemented
     if guard_or_false(offsets.shape[0] == size):
         offsets = torch.cat([offsets.long(), scalar(values.shape[0], offsets, torch.int64)[None]])
+    if not guard_or_false(offsets.shape[0] == size + 1):
+        return NotImplemented
     bounds = bounds_of(offsets, values.shape[0], limit)
     return _with_initial(_reduce(values, values, *bounds, None, reduce), reduce, initial)
 
@@ -172,16 +179,20 @@ def reduce_segments(
 def is_worth_sorting(size: Size, keys: Size, like: Tensor) -> bool:
     """Whether to sort that many keys of `size` slots, for rows like these."""
     is_dense = 0 < hint(size) <= _SLOTS_FOR_A_ROW * hint(keys)
-    return _serves(like, "sum") and hint(math.prod(like.shape[1:])) > SHORT_ROW and is_dense
+    is_served = like.dtype in (torch.bfloat16, torch.float32, torch.float64, torch.int64)
+    return is_served and is_dense and hint(math.prod(like.shape[1:])) > SHORT_ROW
 
 
 def add_sorted(size: Size, keys: Tensor, rows: Tensor, dtype: torch.dtype) -> Tensor:
-    """`add_rows`, after a stable counting sort. So the terms are added in their own order."""
+    """`add_rows`, after a stable counting sort. So the terms are added in their own order.
+
+    The sums have at least 32 bits, and are rounded to `dtype` as they are stored.
+    """
     keys = realized(or_spare(keys.long(), ~outside(keys, size), size))
     offsets = offsets_of(count(size, keys))
     order = _deal(pad(offsets + (size + 1), 0, 0, keys.shape[0]), keys)[size + 1 :]
     like = rows.new_empty((), dtype=dtype)
-    return _reduce(like, rows, offsets[:-1], offsets[1:], order, "sum")
+    return _reduce(like, upcast(rows), offsets[:-1], offsets[1:], order, "sum")
 
 
 def outer_sums(left: Tensor, right: Tensor, starts: Tensor, ends: Tensor) -> Tensor:

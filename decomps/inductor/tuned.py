@@ -85,7 +85,12 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "fbgemm.jagged_dense_bmm_forward": jagged_dense_bmm,
     "fbgemm.jagged_jagged_bmm_forward": jagged_jagged_bmm,
 }
-_SUM_IN_FLOAT32 = (bags.embedding_bag_backward, bags.embedding_dense_backward)
+_SUM_IN_FLOAT32 = (
+    bags.embedding_bag_backward,
+    bags.embedding_dense_backward,
+    jagged_dense_bmm,
+    jagged_jagged_bmm,
+)
 """Their loop does so whatever it reads, and rounds each sum as it stores it."""
 
 

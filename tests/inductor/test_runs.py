@@ -159,3 +159,13 @@ def test_rows_that_the_data_count():
         for count in [33, 1, 0]:
             inputs = [x, torch.arange(60) < count, index]
             torch.testing.assert_close(run(*inputs), step(*inputs))
+
+
+def test_sorted_sums_of_bfloat16_are_rounded_once():
+    def step(table, index, rows):
+        return table.index_add(0, index, rows)
+
+    index, rows = torch.randint(5, (3000,)), torch.rand(3000, 48).bfloat16()
+    got = compiled(step)(torch.zeros(5, 48).bfloat16(), index, rows)
+    want = step(torch.zeros(5, 48).double(), index, rows.double())
+    torch.testing.assert_close(got.double(), want, rtol=2**-8, atol=0)
