@@ -57,8 +57,7 @@ class Scheduling(cpp.CppScheduling):
     def _keeps_apart(self, *nodes: Any) -> bool:
         """A scatter would hold the other loop to its one thread. And a loop that reads across
         rows would cost one of ours, which sums along them, its vectors. Two sums of whole rows
-        would both be stored before the input of either is freed. And only on its own can such a
-        sum have separate loops for the last step of a symbolic width."""
+        would both be stored before the input of either is freed."""
         parts = [part for node in nodes for part in node.get_nodes()]
         if any(part.is_template() for part in parts):
             return False
@@ -66,9 +65,8 @@ class Scheduling(cpp.CppScheduling):
         if any(map(stands_alone, parts)):
             return True
         last = len(sums[0]._body.var_ranges) - 1 if sums else 0
-        for node in filter(sums_whole_rows, sums[:1]):
-            if len(sums) > 1 or not node.get_ranges()[0][-1].is_number:
-                return True
+        if len(sums) > 1 and sums_whole_rows(sums[0]):
+            return True
         return last > 0 and len({walks_along_rows(p._body, last) for p in parts}) > 1
 
     def can_fuse_horizontal(self, node1: Any, node2: Any) -> bool:
