@@ -35,7 +35,9 @@ def _sums_by_weight(
         shares = 1 / counts if shares is None else shares / counts
     if shares is not None:
         rows = rows * realized(upcast(shares))[:, None]
-    if runs.is_worth_sorting(num_weights, keys.shape[0], rows):
+    # A scatter would need a wide copy of the whole table.
+    is_narrow = grad.dtype != rows.dtype and guard_or_false(num_weights > 0)
+    if is_narrow or runs.is_worth_sorting(num_weights, keys.shape[0], rows):
         return runs.add_sorted(num_weights, keys, rows, grad.dtype)
     return add_rows(num_weights, keys, rows)
 

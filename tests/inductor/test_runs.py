@@ -169,3 +169,16 @@ def test_sorted_sums_of_bfloat16_are_rounded_once():
     got = compiled(step)(torch.zeros(5, 48).bfloat16(), index, rows)
     want = step(torch.zeros(5, 48).double(), index, rows.double())
     torch.testing.assert_close(got.double(), want, rtol=2**-8, atol=0)
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_a_large_table_of_bfloat16_gets_no_wide_copy(width):
+    def step(weight, indices):
+        return F.embedding(indices, weight).float().square().sum()
+
+    weight = torch.randn(50_000, width, dtype=torch.bfloat16, requires_grad=True)
+    inputs = [weight, torch.randperm(50_000)[:100]]
+    run = torch.compile(step, backend="decomps", options={"lower": "embedding_dense_backward"})
+    torch.testing.assert_close(stopwatch.train(run, inputs), stopwatch.train(step, inputs))
+    places = 5 * 8 * len(weight)
+    assert stopwatch.peak_megabytes(run, inputs) < (1.1 * weight.nbytes + places) / 1e6
