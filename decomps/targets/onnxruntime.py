@@ -107,6 +107,8 @@ def _session(path: Path, plans_memory: bool = True) -> Any:
     options.intra_op_num_threads = torch.get_num_threads()
     options.enable_mem_pattern = plans_memory  # for a training step, the plan takes more memory
     options.log_severity_level = 4
+    # Without VNNI, its products of 8-bit integers would else saturate at 16 bits, with no error.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
