@@ -85,13 +85,11 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "fbgemm.jagged_dense_bmm_forward": jagged_dense_bmm,
     "fbgemm.jagged_jagged_bmm_forward": jagged_jagged_bmm,
 }
-_SUM_IN_FLOAT32 = (
-    bags.embedding_bag_backward,
-    bags.embedding_dense_backward,
-    jagged_dense_bmm,
-    jagged_jagged_bmm,
-)
-"""Their loop does so whatever it reads, and rounds each sum as it stores it."""
+_SUM_IN_FLOAT32 = (bags.embedding_bag_backward, bags.embedding_dense_backward, jagged_jagged_bmm)
+"""Their loop does so whatever it reads, and rounds each sum as it stores it.
+
+Not `jagged_dense_bmm`: its scores often go into a softmax, which magnifies their rounding.
+"""
 
 
 def serves(tensors: Sequence[Tensor]) -> bool:

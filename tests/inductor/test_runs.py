@@ -182,3 +182,15 @@ def test_a_large_table_of_bfloat16_gets_no_wide_copy(width):
     torch.testing.assert_close(stopwatch.train(run, inputs), stopwatch.train(step, inputs))
     places = 5 * 8 * len(weight)
     assert stopwatch.peak_megabytes(run, inputs) < (1.1 * weight.nbytes + places) / 1e6
+
+
+def test_scores_of_bfloat16_reach_their_softmax_unrounded():
+    def step(x, offsets, query):
+        scores = torch.ops.fbgemm.jagged_dense_bmm(x, offsets, query, 40)[0]
+        return torch.ops.fbgemm.jagged_softmax(scores, offsets, 40)[0]
+
+    x, query = torch.randn(800, 64).bfloat16(), torch.randn(20, 64, 16).bfloat16()
+    offsets, options = torch.arange(0, 801, 40), {"lower": "fbgemm::jagged_softmax_forward"}
+    got = torch.compile(step, backend="decomps", options=options)(x, offsets, query)
+    want = step(x.float(), offsets, query.float())
+    torch.testing.assert_close(got.float(), want, rtol=0, atol=2**-7)
