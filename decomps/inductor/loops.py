@@ -21,7 +21,7 @@ from decomps.inductor.nodes import (
     is_over_runs,
     size_hint,
 )
-from decomps.inductor.vectors import tiling_of
+from decomps.inductor.vectors import tiling_selector
 
 _SHORT_SUM = 16
 """A sum is not worth its own threads unless it has this many times more terms than results."""
@@ -70,7 +70,7 @@ class Loops(cpp.CppKernelProxy):
             self.picked_vec_isa = invalid_vec_isa
         if not any(map(_is_tuned, nodes)):
             return super().codegen_nodes(nodes)
-        with hooks.tiling(tiling_of(nodes)), hooks.one_thread(self._by_batch):
+        with hooks.tiling(tiling_selector(nodes)), hooks.one_thread(self._by_batch):
             super().codegen_nodes(nodes)
         if len(nodes) == 1 and is_over_runs(nodes[0]) and nodes[0]._body.reduce_vars:
             self._narrow_to_run(nodes[0])

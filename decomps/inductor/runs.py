@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._inductor import ir
 from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
+from torch._prims_common import get_computation_dtype
 
 from decomps.blocks.indexing import count, or_spare, pad, scalar
 from decomps.blocks.precision import upcast
@@ -23,7 +24,7 @@ from decomps.blocks.values import outside
 from decomps.inductor.policy import SHORT_ROW, hint
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import InOrder, OverRuns, scatter_into
-from metas.checks import HALVES, Size, guard_or_false
+from metas.checks import Size, guard_or_false
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +57,6 @@ _outer = define(
 _deal = define("deal(Tensor slots, Tensor keys) -> Tensor", lambda slots, _: slots.shape)
 
 
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in HALVES else dtype
-
-
 def _over_runs(
     like: Any, term: Callable[..., Any], sizes: Sequence[Any], bounds: Sequence[Any], how: str
 ) -> Any:
@@ -88,7 +85,7 @@ def _over_runs(
         ranges=ranges,
         reduction_ranges=[rows],
         reduction_type=kind.name,  # type: ignore[arg-type]
-        src_dtype=_wide(dtype),
+        src_dtype=get_computation_dtype(dtype),
         reduction_hint=ir.ReductionHint.DEFAULT,
         bounds=names,
     )
@@ -117,7 +114,9 @@ def _lower_outer(left: Any, right: Any, starts: Any, ends: Any) -> Any:
 
     def term(at: Sequence[Any]) -> Any:
         factors = load_left(at[:-1]), load_right([*at[:-2], at[-1]])
-        return ops.mul(*(ops.to_dtype(factor, _wide(left.get_dtype())) for factor in factors))
+        return ops.mul(
+            *(ops.to_dtype(factor, get_computation_dtype(left.get_dtype())) for factor in factors)
+        )
 
     return _over_runs(left, term, [*left.get_size(), right.get_size()[-1]], (starts, ends), "sum")
 

@@ -73,7 +73,7 @@ def _columns_of_runs(node: Any) -> list[int]:
     return [len(kept) - 1] if is_column else []
 
 
-def tiling_of(nodes: Any) -> type[Any]:
+def tiling_selector(nodes: Any) -> type[Any]:
     """What chooses the loop that gets vectors, and their lanes."""
     bodies = [node._body for node in nodes]
 
