@@ -3,19 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from decomps.core.entry import Declined
-from decomps.core.losses import LoweringError, TargetWarning
+from decomps.core.diagnostics import Declined, LeftoverWarning, LoweringError, TargetWarning
 from decomps.core.registry import register
 from decomps.core.target import Target
-from decomps.frontends.aot import install, table, uninstall
-from decomps.targets.catalogue import find_target
+from decomps.lowering.tables import install, table, uninstall
+from decomps.lowering.targets import find_target
 
 if TYPE_CHECKING:
     from decomps import rewrite, testing
     from decomps.checking.loading import load
     from decomps.checking.model import check
     from decomps.checking.report import InputError, Report
-    from decomps.frontends.export import LeftoverWarning, lower
+    from decomps.lowering.export import lower
     from decomps.training.errors import TrainingError
     from decomps.training.step import TrainingStep, training_step
 
@@ -46,13 +45,12 @@ __all__ = [
 # These import much of torch's compiler, which takes seconds.
 _LAZY = {
     "InputError": "decomps.checking.report",
-    "LeftoverWarning": "decomps.frontends.export",
     "Report": "decomps.checking.report",
     "TrainingError": "decomps.training.errors",
     "TrainingStep": "decomps.training.step",
     "check": "decomps.checking.model",
     "load": "decomps.checking.loading",
-    "lower": "decomps.frontends.export",
+    "lower": "decomps.lowering.export",
     "training_step": "decomps.training.step",
 }
 

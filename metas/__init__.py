@@ -1,10 +1,10 @@
 """What an op returns, without data. Importing this package registers every meta with torch."""
 
-from metas import (
+from metas import registry
+from metas.ops import (
     aten,
     fbgemm,
     quantized_decomposed,
-    registry,
     torch_attn,
     torch_nn,
     torchvision,

@@ -1,6 +1,6 @@
 """How a library of ops plugs in: ATen, FBGEMM, and any other.
 
-A library named `x` has its metas in the package `metas.x` and its entries in `decomps.x`. Every
+A library named `x` has its metas in `metas.ops.x` and its entries in `decomps.ops.x`. Every
 module below those is a family, and is imported once the library's ops are defined.
 """
 

@@ -42,7 +42,7 @@ _INSTALLERS: dict[Kind, Callable[..., Undo]] = {
 }
 
 
-class MisfitWarning(RuntimeWarning):
+class CompatibilityWarning(RuntimeWarning):
     """Something built in does not fit the installed torch. `metas.status()` lists it."""
 
 
@@ -149,7 +149,9 @@ def skip(name: str, kind: Kind, reason: str) -> None:
     """Report something built in that this torch cannot take."""
     if (row := Status(name, kind, "skipped", reason)) not in _skipped:
         _skipped.append(row)
-        warnings.warn(f"torch-decomps does not fit this torch: {row}", MisfitWarning, stacklevel=2)
+        warnings.warn(
+            f"torch-decomps does not fit this torch: {row}", CompatibilityWarning, stacklevel=2
+        )
 
 
 def known_overloads(names: Iterable[str], kind: Kind) -> Iterator[OpOverload]:
@@ -269,7 +271,7 @@ def load(library: OpLibrary) -> None:
     """Register the library's metas, if its ops are defined by now."""
     if library.is_defined():
         _watchers.pop(library, lambda: None)()
-        library.import_families("metas")
+        library.import_families("metas.ops")
         unserved = [
             str(op) for op in validators if not meta_record(op) and registration.can_wrap_meta(op)
         ]

@@ -101,3 +101,10 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict
     schema = op._schema.arguments
     given = dict(zip((a.name for a in schema), args, strict=False)) | dict(kwargs)
     return {a.name: given.get(a.name, a.default_value) for a in schema}
+
+
+def unbind(op: OpOverload, named: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The inverse of `bind`: every argument, by place or by keyword as the schema has it."""
+    schema = op._schema.arguments
+    args = tuple(named[each.name] for each in schema if not each.kwarg_only)
+    return args, {each.name: named[each.name] for each in schema if each.kwarg_only}

@@ -45,7 +45,7 @@ def families_of(item):
         module = registry.source_function(registry.entries()[op].function).__module__
         return names | set(module.split(".")[1:])
     # Such a test serves each family beside it.
-    if len(folders) == 2 or folders in (("fbgemm",), ("torchvision",)):
+    if len(folders) == 3 or folders in (("ops", "fbgemm"), ("ops", "torchvision")):
         package = importlib.import_module(".".join(["decomps", *folders]))
         names |= {file.removesuffix(".py") for file in os.listdir(package.__path__[0])}
     return names

@@ -2,7 +2,7 @@
 
 import torch
 
-from decomps.core.request import is_core
+from decomps.core.options import is_core
 from decomps.testing.modes import Lowered
 from tests.graphs import default_table
 

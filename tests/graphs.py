@@ -8,8 +8,9 @@ import pytest
 
 import decomps
 from decomps.core import graphs, registry
-from metas import schemas, transformers
+from metas import schemas
 from metas.compat.versions import RELEASE
+from metas.ops import transformers
 from tests.sampling import Maker, valid_calls
 
 BUDGETS = Path(__file__).with_name("graph_budgets.csv")
@@ -34,7 +35,7 @@ def size(op):
 
 
 def has_budget(op):
-    """The pinned environment has no torchvision; tests/torchvision bounds those graphs."""
+    """The pinned environment has no torchvision; tests/ops/torchvision bounds those graphs."""
     return op.namespace != "torchvision"
 
 

@@ -11,8 +11,8 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 import decomps
 from decomps.core.graphs import op_nodes
-from decomps.core.request import is_core
-from metas.fbgemm import LIBRARY
+from decomps.core.options import is_core
+from metas.ops.fbgemm import LIBRARY
 
 HAS_FBGEMM = LIBRARY.is_installed() and LIBRARY.load()
 ROOT = Path(__file__).parent.parent

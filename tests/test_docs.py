@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, needs, run_python
-from tests.torchvision import needs_torchvision
+from tests.ops.torchvision import needs_torchvision
 from tools import list_ops
 
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 import metas
 from decomps.core import registry
-from decomps.core.entry import recording_declines
+from decomps.core.diagnostics import recording
+from decomps.core.randomness import is_random
 from decomps.testing import Harness, assert_entry_matches_kernel, tracing
-from decomps.verify.calls import is_random, tensors_in
+from decomps.verify.calls import tensors_in
 from tests import graphs
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for
 from tests.sampling import Maker, is_expected_decline, opinfo_calls, sources, valid_calls
@@ -37,10 +38,11 @@ def outcomes(op, calls, **options):
     harness, found = Harness(table_for(op), **options), []
     for each in calls:
         outcome = None
-        with recording_declines() as declined, tolerating():
+        with recording() as diagnostics, tolerating():
             found.append(outcome := harness.check(op, *each.args, **each.kwargs))
         if outcome == "declined":
-            unexpected = {o: r for o, r in declined.items() if not is_expected_decline(o, r, each)}
+            reasons = {o: str(why) for o, why in diagnostics.declined.items()}
+            unexpected = {o: r for o, r in reasons.items() if not is_expected_decline(o, r, each)}
             assert not unexpected, f"{each} is declined: {unexpected}"
     return found
 

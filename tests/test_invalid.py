@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from decomps.core import registry
-from decomps.core.entry import recording_declines
+from decomps.core.diagnostics import recording
 from decomps.testing import Harness, tracing
 from decomps.testing.modes import Lowered
 from decomps.verify.calls import Call
@@ -46,7 +46,7 @@ def in_place(call):
 
 def verdict(call, table, is_safe=True):
     """`refused` or `valid`; or else what is wrong."""
-    with recording_declines() as declined:
+    with recording() as diagnostics:
         is_refused = raises(run, call, Lowered(table))
     if not is_refused and not is_safe:
         return "valid"
@@ -56,7 +56,7 @@ def verdict(call, table, is_safe=True):
         except AssertionError as error:
             return str(error)
         return "valid"
-    is_static = declined or raises(tracing.on_fake, call, table)
+    is_static = diagnostics.declined or raises(tracing.on_fake, call, table)
     for each in filter(None, [call, in_place(call)]) if is_static else ():
         with using_table(table):
             # Only a meta in Python can be given a check.

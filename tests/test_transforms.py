@@ -10,11 +10,12 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from decomps.core import registry
-from decomps.core.entry import recording_declines
-from decomps.core.request import is_core
+from decomps.core.diagnostics import recording
+from decomps.core.options import is_core
+from decomps.core.randomness import is_random
 from decomps.testing.modes import Lowered
 from decomps.verify import reference
-from decomps.verify.calls import exact_copy, is_inexact, is_random, tensors_in
+from decomps.verify.calls import exact_copy, is_inexact, tensors_in
 from tests.graphs import table_for
 from tests.sampling import Maker, valid_calls
 
@@ -89,11 +90,11 @@ def test_each_transform_gives_eager_s_result(op):
     table = {each: entry for each, entry in table_for(op).items() if not each._schema.is_mutable}
     for transform, want in results.items():
         score, x = scored(valid_calls(op, Maker())[0])
-        with recording_declines() as declined, enable_python_dispatcher(), Lowered(table) as mode:
+        with recording() as diagnostics, enable_python_dispatcher(), Lowered(table) as mode:
             got = transform(score, x)
         assert_close(got, want, rtol=1e-3, atol=1e-4, equal_nan=True, msg=transform.__name__)
         left = {each for each in mode.executed if not is_core(each) and not is_bookkeeping(each)}
-        assert not left, f"{transform.__name__} leaves {left}: {declined}"
+        assert not left, f"{transform.__name__} leaves {left}: {diagnostics.declined}"
 
 
 def test_a_derivative_of_ours_never_drops_a_tangent():

@@ -17,8 +17,8 @@ from torch.export import ExportedProgram
 import decomps
 import metas
 from decomps.core.graphs import op_nodes
-from decomps.core.request import is_core
-from decomps.targets.isolation import root_cause
+from decomps.core.options import is_core
+from decomps.runtimes.isolation import root_cause
 
 STEPS, BATCH, WIDTH, TOKENS = 5, 8, 16, 50
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import metas
 from decomps.core import registry
-from decomps.core.request import is_core
+from decomps.core.options import is_core
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "ops.md"
@@ -43,21 +43,21 @@ def _torchvision_families() -> dict[str, list[str]]:
     """Read from the source, so that the page is the same with and without torchvision."""
     return {
         f"torchvision/{path.stem}": names
-        for path in (ROOT / "decomps" / "torchvision").glob("*.py")
+        for path in (ROOT / "decomps" / "ops" / "torchvision").glob("*.py")
         if (names := re.findall(r'"(torchvision\.\w+)"', path.read_text(encoding="utf-8")))
     }
 
 
 def render() -> str:
     importlib.import_module("decomps.fbgemm")
-    metas.transformers.LIBRARY.load(is_asked_for=True)
+    metas.ops.transformers.LIBRARY.load(is_asked_for=True)
     families, overrides, reasons = (collections.defaultdict[str, list[str]](list) for _ in range(3))
     families.update(_torchvision_families())
     for op, entry in registry.entries().items():
         if op.namespace == "torchvision":
             continue
         module = registry.source_function(entry.function).__module__
-        family = module.partition(".")[2].removeprefix("aten.").replace(".", "/")
+        family = module.removeprefix("decomps.ops.").removeprefix("aten.").replace(".", "/")
         families[family].append(_short(op) + "*" * is_core(op))
         if entry.replaces:
             overrides[entry.replaces].append(_short(op))

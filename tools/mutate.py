@@ -124,7 +124,7 @@ def main(pattern: str = "") -> int:
     torch.set_num_threads(1)
     logging.disable(logging.CRITICAL)  # torch logs every invalid call that a meta refuses
     campaign = Campaign(pattern)
-    files = ["tests/test_entries.py", "tests/test_invalid.py", "tests/aten/random"]
+    files = ["tests/test_entries.py", "tests/test_invalid.py", "tests/ops/aten/random"]
     pytest.main(["--all", "-qs", "--tb=no", "-W", "ignore", *files], plugins=[campaign])
     total = campaign.caught + campaign.missed
     share = campaign.caught / max(total, 1)

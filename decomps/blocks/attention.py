@@ -11,7 +11,7 @@ from torch import Tensor
 
 from decomps.blocks.extremes import peak_along
 from decomps.blocks.indexing import arange
-from decomps.core.entry import stays
+from decomps.core.entry import backend_supports
 from metas.checks import guard_or_false
 
 
@@ -23,7 +23,7 @@ def _grouped(per_query: Tensor, key: Tensor) -> Tensor:
 
 def _heaviest(weights: Tensor) -> Tensor:
     """Any of a tie will do, and any key at all beside a NaN, so a stand-in can be cheap."""
-    if stays(torch.ops.aten.argmax.default, weights, -1, True):
+    if backend_supports(torch.ops.aten.argmax.default, weights, -1, True):
         return weights.argmax(-1, keepdim=True)
     is_peak = weights == weights.amax(-1, keepdim=True)
     keys = arange(weights.shape[-1], weights).float()

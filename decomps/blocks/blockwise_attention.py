@@ -1,33 +1,19 @@
 """Attention in a loop over blocks of queries, so that no square of scores is ever held."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from decomps.blocks.attention import Attention
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, for_loop, may_loop
-from decomps.core.entry import current_request
+from decomps.core import context
+from decomps.core.entry import current_options
 from metas.checks import Size, guard_or_false, upper_bound
 
 _BLOCK = 128
 _LONG = 1024
-_may_train = ContextVar("may_train", default=True)
-
-
-@contextlib.contextmanager
-def only_for_training(ops: Iterable[OpOverload]) -> Iterator[None]:
-    """While a graph of `ops` is lowered: blocks cost a step nothing, but slow a lone forward."""
-    token = _may_train.set(any("attention" in op.name() and "backward" in op.name() for op in ops))
-    try:
-        yield
-    finally:
-        _may_train.reset(token)
 
 
 def _is_long(size: Size) -> bool:
@@ -38,9 +24,10 @@ def _is_long(size: Size) -> bool:
 
 
 def pays(query: Tensor, key: Tensor) -> bool:
-    """Only a target tells that the backend has loops."""
-    has_loops = current_request().target is not None and may_loop()
-    return has_loops and _may_train.get() and _is_long(query.shape[2]) and _is_long(key.shape[2])
+    """Blocks slow a lone forward pass, and only a target tells that the backend has loops."""
+    has_loops = current_options().target is not None and may_loop()
+    is_long = _is_long(query.shape[2]) and _is_long(key.shape[2])
+    return has_loops and is_long and context.current().may_train
 
 
 def _places(step: Step, like: Tensor) -> Tensor:

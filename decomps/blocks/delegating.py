@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import Declined
 from metas import checks
 from metas.compat.registration import torchs_decomposition
 from metas.registry import records

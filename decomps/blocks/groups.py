@@ -13,7 +13,7 @@ from torch import Tensor
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, take_rows
 from decomps.blocks.segments import lengths_of, offsets_of, segment_of_rows
 from decomps.blocks.values import raise_if_any
-from decomps.core.entry import current_request
+from decomps.core.entry import current_options
 from metas.checks import HALVES, Size
 
 
@@ -35,7 +35,7 @@ def _tiles(ends: Tensor, rows: Size) -> _Tiles:
         height = max(-(-rows // groups), 1)
         count = (rows + groups * (height - 1)) // height
     else:  # a size that may be 1 would be guarded on
-        height, count, target = rows // groups + 2, 2 * groups, current_request().target
+        height, count, target = rows // groups + 2, 2 * groups, current_options().target
         if target is None or target._compares_sizes:
             count = torch.sym_min(rows, count)  # decoding has fewer rows than experts
     first = offsets_of(floor_div(lengths_of(offsets) + (height - 1), height))

@@ -15,7 +15,8 @@ from decomps.blocks import jacobi_unrolled
 from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.loops import State, decline_unless_loopable, is_unrolled, may_loop, while_loop
 from decomps.blocks.matrices import adjoint, diagonal, real_part, row_and_column, squared_size
-from decomps.core.entry import Declined, current_request
+from decomps.core.diagnostics import NeedsLoop
+from decomps.core.entry import current_options
 from metas.checks import Size
 
 _MOST_SWEEPS = 80
@@ -91,15 +92,15 @@ def _one_sided_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[T
 def decline_unless_iterable(size: Size, dtype: torch.dtype) -> None:
     """A target's limit for unrolling counts rounds, of which there are many for each column."""
     decline_unless_loopable(size)
-    if current_request().target and not may_loop():
+    if current_options().target and not may_loop():
         if not is_unrolled(size):
-            raise Declined("it needs a loop, as the size of the matrix is not fixed")
+            raise NeedsLoop("it needs a loop, as the size of the matrix is not fixed")
         decline_unless_loopable(len(jacobi_unrolled.rounds(int(size), dtype)))
 
 
 def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Tensor]) -> State:
     size = state[0].shape[-1]
-    if is_unrolled(size) and not (current_request().target and may_loop()):
+    if is_unrolled(size) and not (current_options().target and may_loop()):
         return jacobi_unrolled.iterate(state, is_one_sided=one_round is _one_sided_round)
 
     def goes_on(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange
-from decomps.core.entry import Declined, current_request
+from decomps.core.diagnostics import NeedsLoop
+from decomps.core.entry import current_options
 from metas.checks import Size, upper_bound
 from metas.compat import tracing
 
@@ -25,7 +26,7 @@ _SMALL = 4
 
 
 def may_loop() -> bool:
-    return current_request().unroll is None
+    return current_options().unroll is None
 
 
 def is_unrolled(steps: Size | Tensor) -> bool:
@@ -33,25 +34,25 @@ def is_unrolled(steps: Size | Tensor) -> bool:
     is_known = isinstance(steps, int) or (
         isinstance(steps, torch.SymInt) and steps.node.expr.is_number
     )
-    limit = current_request().unroll
+    limit = current_options().unroll
     return is_known and int(steps) <= (_SMALL if limit is None else limit)
 
 
 def most_steps(steps: Size | Tensor) -> int | None:
     """The bound of a symbolic number of steps, if a target without loops can unroll that many."""
-    request = current_request()
-    if request.target is None or request.unroll is None or isinstance(steps, Tensor):
+    options = current_options()
+    if options.target is None or options.unroll is None or isinstance(steps, Tensor):
         return None
     bound = upper_bound(steps)
-    return bound if bound is not None and bound <= request.unroll else None
+    return bound if bound is not None and bound <= options.unroll else None
 
 
 def decline_unless_loopable(steps: Size | Tensor) -> None:
     """An entry with a loop calls this first, since it can decline only before it emits an op."""
     if not (is_unrolled(steps) or may_loop() or most_steps(steps) is not None):
         count = steps if isinstance(steps, int) else "an unknown number of"
-        raise Declined(
-            f"it needs a loop of {count} steps, and unroll is {current_request().unroll}"
+        raise NeedsLoop(
+            f"it needs a loop of {count} steps, and unroll is {current_options().unroll}"
         )
 
 
@@ -60,7 +61,7 @@ def while_loop(
 ) -> State:
     """`while condition(*state, *given): state = body(*state, *given)`."""
     if not may_loop():
-        raise Declined("it needs a loop whose length is not known, and unroll is set")
+        raise NeedsLoop("it needs a loop whose length is not known, and unroll is set")
     if not tracing.is_tracing() and tracing.active_fake_mode() is None:
         while condition(*state, *given):
             state = body(*state, *given)
@@ -172,7 +173,7 @@ def doubling(
             state = body(1 << power, *state, *given)
         return tuple(state)
     one = state[0].new_ones((), dtype=torch.int64)
-    if current_request().target is not None and not may_loop():
+    if current_options().target is not None and not may_loop():
         for power in range(halvings(limit)):
             state = body(one * (1 << power), *state, *given)
         return tuple(state)

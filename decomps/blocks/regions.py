@@ -21,7 +21,7 @@ from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, 
 from decomps.blocks.loops import State, for_loop, halvings, may_loop
 from decomps.blocks.segments import last_started, offsets_of
 from decomps.blocks.windows import Filter
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import NeedsLoop
 from metas.checks import Size, upper_bound
 
 _LEAST_CHUNK = 1024
@@ -295,7 +295,7 @@ def _maxima_by_doubling(images: Tensor, image: Tensor, ys: Windows, xs: Windows)
 
 def decline_unless_maxima_are_bounded(height: Size, width: Size) -> None:
     if not may_loop() and None in (upper_bound(height), upper_bound(width)):
-        raise Declined("it needs a loop over an image whose size has no bound, and unroll is set")
+        raise NeedsLoop("it needs a loop over an image whose size has no bound, and unroll is set")
 
 
 def maxima(images: Tensor, image: Tensor, ys: Windows, xs: Windows) -> State:

@@ -1,18 +1,14 @@
-"""Blocks that a front end may spell in its own way, for as long as it runs an entry."""
+"""Blocks that a front end may replace, with `context.using(replacements=...)`."""
 
-import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
+
+from decomps.core import context
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Replacements = Mapping[Callable[..., Any], Callable[..., Any]]
-
-_active: contextvars.ContextVar[Replacements | None] = contextvars.ContextVar(
-    "replacements", default=None
-)
 
 
 def replaceable(block: Callable[P, R]) -> Callable[P, R]:
@@ -20,17 +16,8 @@ def replaceable(block: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(block)
     def choose(*args: P.args, **kwargs: P.kwargs) -> R:
-        replacement = (_active.get() or {}).get(choose)
+        replacement = context.current().replacements.get(choose)
         result = replacement(*args, **kwargs) if replacement else NotImplemented
         return block(*args, **kwargs) if result is NotImplemented else result
 
     return choose
-
-
-@contextlib.contextmanager
-def replacing(replacements: Replacements) -> Iterator[None]:
-    token = _active.set(replacements)
-    try:
-        yield
-    finally:
-        _active.reset(token)

@@ -10,14 +10,15 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.blocks import generator
-from decomps.core.entry import Declined, current_request
+from decomps.core.diagnostics import Declined
+from decomps.core.entry import current_options
 from metas.checks import Size
 from metas.compat import tracing
 
 
 def decline_if_kept(partner: OpOverload) -> None:
     table = tracing.active_table()
-    if partner in current_request().kept or (table and partner not in table):
+    if partner in current_options().kept or (table and partner not in table):
         raise Declined(f"{partner} stays, and its dropout would take another mask")
 
 

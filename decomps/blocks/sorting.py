@@ -5,7 +5,7 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange, floor_div, pad, take
 from decomps.blocks.loops import State, doubling
-from decomps.core.entry import stays
+from decomps.core.entry import backend_supports
 
 
 def starts_run(values: Tensor, nans_differ: bool = True) -> Tensor:
@@ -27,7 +27,7 @@ def stable_order(values: Tensor, descending: bool = False) -> Tensor:
     """The indices that sort the last dimension. Ties are sorted again, by their indices."""
     sort = torch.ops.aten.sort.default
     ordered, order = sort(values, -1, descending)
-    if not stays(sort, values, -1, descending):
+    if not backend_supports(sort, values, -1, descending):
         return order  # its entry is stable
     return order.gather(-1, sort(_settling_ties(ordered, order), -1)[1])
 

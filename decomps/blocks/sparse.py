@@ -12,7 +12,7 @@ from decomps.blocks.precision import upcast
 from decomps.blocks.segments import offsets_of
 from decomps.blocks.selecting import true_positions
 from decomps.blocks.sorting import starts_run
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import Declined
 from metas.checks import Size
 
 COO, CSR, CSC = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc

@@ -1,9 +1,7 @@
 """Reading a tensor's storage through strides, without `as_strided`."""
 
-import contextlib
-import contextvars
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,18 +9,18 @@ from torch import Tensor
 from torch._prims_common import is_contiguous_or_false
 
 from decomps.blocks.indexing import arange, scalar
-from decomps.core.entry import Declined
+from decomps.core import context
+from decomps.core.diagnostics import Declined
 from metas.checks import Size, guard_or_false, require
 from metas.compat import tracing
 from metas.outputs import memory_order, strides_in_order
 
 _stand_ins = weakref.WeakSet[Any]()
-_reads_bases_only = contextvars.ContextVar("reads_bases_only", default=False)
 
 
 def may_copy_a_view() -> bool:
     """Not under a bare `make_fx`, which keeps writes in place: one to the copy would be lost."""
-    return not tracing.is_tracing() or tracing.is_functional() or _reads_bases_only.get()
+    return not tracing.is_tracing() or tracing.is_functional() or context.current().reads_bases_only
 
 
 def standing_for_a_view(copy: Tensor) -> Tensor:
@@ -35,19 +33,9 @@ def is_stand_in(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and tensor.untyped_storage() in _stand_ins
 
 
-@contextlib.contextmanager
-def reading_bases_only() -> Iterator[None]:
-    """For a graph in which no `as_strided` reads through a view."""
-    token = _reads_bases_only.set(True)
-    try:
-        yield
-    finally:
-        _reads_bases_only.reset(token)
-
-
 def require_own_storage(self: Tensor) -> None:
     text = "self is a view that was lowered to a copy; use its base, or decomps.lower"
-    is_lost = is_stand_in(self) and not _reads_bases_only.get()
+    is_lost = is_stand_in(self) and not context.current().reads_bases_only
     require(not is_lost, text, error=NotImplementedError)
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.checking.results import autograd_leaves
-from decomps.training.drawing import drawing_from
-from decomps.training.recipe import COUNT, KEY, Recipe, sum_name
-from decomps.training.stand_ins import tensors_by_name
+from decomps.training.rng import keyed_rng
 from decomps.training.step import TrainingStep
+from decomps.training.step_function import COUNT, KEY, StepFunction, sum_name
+from decomps.training.swap_parameters import tensors_by_name
 from decomps.training.update import STARTED, State
 from decomps.verify.state import same_attributes, same_random_numbers
 from metas.compat import dispatcher
@@ -22,9 +22,12 @@ Batch = tuple[Any, dict[str, Any]]
 
 
 @contextlib.contextmanager
-def _on_copies(recipe: Recipe) -> Iterator[None]:
+def _on_copies(step_function: StepFunction) -> Iterator[None]:
     """Whatever the block does to the model and the optimizer is undone."""
-    model, optimizer = recipe.objective.model, recipe.update and recipe.update.optimizer
+    model, optimizer = (
+        step_function.objective.model,
+        step_function.update and step_function.update.optimizer,
+    )
     tensors = [(t, t.data, t.grad, t._version) for t in tensors_by_name(model).values()]
     attributes = dict(vars(optimizer)) if optimizer else {}
     try:
@@ -37,7 +40,7 @@ def _on_copies(recipe: Recipe) -> Iterator[None]:
                 for group in optimizer.param_groups
             ]
         with same_attributes(model.modules()), same_random_numbers():
-            for module, is_training in recipe.modes.items():
+            for module, is_training in step_function.modes.items():
                 module.training = is_training
             yield
     finally:
@@ -78,26 +81,28 @@ def _backward(loss: Tensor, trained: set[Tensor]) -> None:
             leaf.grad = gradient
 
 
-def _one_step(recipe: Recipe, state: Mapping[str, Tensor], batch: Batch, noise: float) -> State:
-    model, trained = recipe.objective.model, recipe.trained()
+def _one_step(
+    step_function: StepFunction, state: Mapping[str, Tensor], batch: Batch, noise: float
+) -> State:
+    model, trained = step_function.objective.model, step_function.trained()
     errors = _errors(trained.values()) if noise else {}
-    with drawing_from(state[KEY]) if KEY in state else contextlib.nullcontext():
+    with keyed_rng(state[KEY]) if KEY in state else contextlib.nullcontext():
         with torch.enable_grad():
-            loss, outputs = recipe.objective(*batch)
-            _backward(loss / recipe.accumulate, set(trained.values()))
+            loss, outputs = step_function.objective(*batch)
+            _backward(loss / step_function.accumulate, set(trained.values()))
         extra = [each.detach().clone() for each in tree_leaves(outputs) if isinstance(each, Tensor)]
         results = {"loss": loss.detach()} | {f"output {i}": t for i, t in enumerate(extra)}
         _blur(errors, noise)
-        count = (int(state.get(COUNT, 0)) + 1) % recipe.accumulate
-        if count == 0 and recipe.max_grad_norm is not None:
-            torch.nn.utils.clip_grad_norm_(trained.values(), recipe.max_grad_norm)
-        if count == 0 and recipe.update:
-            recipe.update.optimizer.step()
-            recipe.update.optimizer.zero_grad()
+        count = (int(state.get(COUNT, 0)) + 1) % step_function.accumulate
+        if count == 0 and step_function.max_grad_norm is not None:
+            torch.nn.utils.clip_grad_norm_(trained.values(), step_function.max_grad_norm)
+        if count == 0 and step_function.update:
+            step_function.update.optimizer.step()
+            step_function.update.optimizer.zero_grad()
     found = tensors_by_name(model) | {COUNT: torch.tensor(count, dtype=torch.int32)}
     for name, p in trained.items():
         found[sum_name(name)] = torch.zeros_like(p) if p.grad is None else p.grad
-        if update := recipe.update:
+        if update := step_function.update:
             slots = update.optimizer.state.get(p, {})
             found |= {update.slot_name(name, slot): value for slot, value in slots.items()}
         elif p.grad is not None:
@@ -115,7 +120,7 @@ def eager_step(step: TrainingStep, batch: Batch, state: State, noise: float = 0)
 
     Random ops draw from the state's key. With `noise`, the gradients get errors of that size.
     """
-    with _on_copies(step._recipe):
+    with _on_copies(step._step_function):
         step.load(state)
         copies = tree_map_only(Tensor, lambda t: t.detach().clone(), batch)
-        return _one_step(step._recipe, state, copies, noise)
+        return _one_step(step._step_function, state, copies, noise)

@@ -4,20 +4,21 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch._ops import OpOverload
 from torch.fx import GraphModule
 
 from decomps.checking.report import Leftover, Report
 from decomps.checking.running import Phase
 from decomps.core import selection
-from decomps.core.entry import Reasons
+from decomps.core.diagnostics import Declined
 from decomps.core.graphs import op_nodes, source_line
-from decomps.core.request import is_collective
+from decomps.core.options import is_collective
 
 
 def list_ops(
     graphs: Sequence[tuple[Phase, GraphModule]],
     table: Mapping[Any, Any],
-    declined: Reasons,
+    declined: Mapping[OpOverload, Declined],
     report: Report,
 ) -> None:
     calls = collections.defaultdict(list)
@@ -30,7 +31,9 @@ def list_ops(
             if isinstance(g, GraphModule)
             for n in g.graph.nodes
         )
-    reasons = selection.why_left((op for _, op in calls), table, declined)
+    reasons = selection.why_left(
+        (op for _, op in calls), table, selection.options_of(table), declined
+    )
     for (phase, op), nodes in sorted(
         calls.items(), key=lambda c: (c[0][0] != "forward", str(c[0][1]))
     ):

@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from decomps.core import registry
 from decomps.core.graphs import op_nodes
-from decomps.passes import devices
+from decomps.passes.legalize import devices
 from decomps.verify import cuda
 from metas.compat import archives
 

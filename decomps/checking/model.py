@@ -10,16 +10,16 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
 from decomps.checking import loading
-from decomps.checking.inquiry import Inquiry
 from decomps.checking.report import InputError, Report
-from decomps.checking.running import Step
-from decomps.checking.targeted import TargetInquiry
+from decomps.checking.running import ModelRun
+from decomps.checking.table_check import TableCheck
+from decomps.checking.target_check import TargetCheck
 from decomps.checking.text import first_line
-from decomps.checking.training import TrainingInquiry, batches_for
-from decomps.frontends import aot
-from decomps.passes import devices
-from decomps.targets.catalogue import TargetLike, find_target
-from decomps.targets.runtime import Runtime
+from decomps.checking.training_check import TrainingCheck, batches_for
+from decomps.lowering import tables
+from decomps.lowering.targets import TargetLike, find_target
+from decomps.passes.legalize import devices
+from decomps.runtimes.protocol import Runtime
 from decomps.training.step import TrainingStep
 from decomps.verify import reference
 from decomps.verify.comparison import Results
@@ -51,7 +51,7 @@ def check(
     """
     if table is not None and target is not None:
         raise ValueError("give either a table or a target: a target has its own table")
-    table = aot.table(target=target) if table is None else table
+    table = tables.table(target=target) if table is None else table
     if not isinstance(table, Mapping):
         raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
     if isinstance(model, TrainingStep):
@@ -61,7 +61,7 @@ def check(
             )
         backend = None if target is None else find_target(target)
         batches = batches_for(model, inputs, kwargs, steps)
-        return TrainingInquiry(model, table, backend, max_size, timeout).conduct(batches)
+        return TrainingCheck(model, table, backend, max_size, timeout).run(batches)
     if steps is not None:
         raise ValueError("steps is for what `training_step` returns")
     backward = target is None if backward is None else backward
@@ -78,16 +78,18 @@ def check(
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
-    aot.apply_patches()
-    step = Step(model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None)
+    tables.apply_patches()
+    step = ModelRun(
+        model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None
+    )
     eager = _run_eager(step, report)
 
     with reference.recording_doubts() as doubts:
         if target is None:
-            Inquiry(step, table, dynamic, report).conduct(eager, program)
+            TableCheck(step, table, dynamic, report).run(eager, program)
         else:
-            inquiry = TargetInquiry(find_target(target), table, report, max_size, timeout)
-            inquiry.conduct(step, program, backward, dynamic)
+            inquiry = TargetCheck(find_target(target), table, report, max_size, timeout)
+            inquiry.run(step, program, backward, dynamic)
     report.notes += [f"Not verified: {doubt}." for doubt in sorted(doubts)]
     return report
 
@@ -106,7 +108,7 @@ def _has_gradients(results: Results) -> bool:
     return any(name.startswith("gradient") for name in results)
 
 
-def _run_eager(step: Step, report: Report) -> Results:
+def _run_eager(step: ModelRun, report: Report) -> Results:
     try:
         eager = step.in_eager()
     except Exception as error:

@@ -24,7 +24,7 @@ from metas.compat.tracing import isolated_compiler
 Phase = Literal["forward", "backward"]
 
 
-class Step:
+class ModelRun:
     """A model with its inputs. Every run starts from the same state, and restores it."""
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: Any, backward: bool) -> None:
@@ -98,7 +98,7 @@ class Step:
 class Compilation:
     """A step through torch.compile and aot_autograd, whose graphs run as they are."""
 
-    def __init__(self, step: Step, table: Mapping[Any, Any], dynamic: bool) -> None:
+    def __init__(self, step: ModelRun, table: Mapping[Any, Any], dynamic: bool) -> None:
         self.step, self.table, self.dynamic = step, table, dynamic
         self.graphs: list[tuple[Phase, GraphModule]] = []
         self.graph_break: str | None = None

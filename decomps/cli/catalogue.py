@@ -10,9 +10,9 @@ from torch._decomp import core_aten_decompositions
 from torch._ops import OpOverload
 
 from decomps.core import registry
-from decomps.core.request import is_core
-from decomps.frontends import aot
+from decomps.core.options import is_core
 from decomps.inductor import policy
+from decomps.lowering import tables
 from metas import registry as meta_registry
 from metas import schemas
 from metas.compat import dispatcher, registration
@@ -100,7 +100,7 @@ def _inductor_policy(op: OpOverload) -> list[dict[str, Any]]:
 def explain(op: OpOverload) -> dict[str, Any]:
     from decomps.cli.examples import example_graph
 
-    table = aot.table(lower=[op] if op in registry.entries() else [])
+    table = tables.table(lower=[op] if op in registry.entries() else [])
     return {
         "op": str(op),
         "schema": str(op._schema),

@@ -19,8 +19,8 @@ from rich.table import Table
 from rich.text import Text
 
 from decomps.checking.text import JSON_VERSION, Section, printable
-from decomps.targets.catalogue import NAMES
-from metas.registry import MisfitWarning
+from decomps.lowering.targets import NAMES
+from metas.registry import CompatibilityWarning
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 table_option = click.option(
@@ -75,7 +75,7 @@ def quietly() -> Iterator[None]:
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.simplefilter("ignore")
-            warnings.simplefilter("default", MisfitWarning)
+            warnings.simplefilter("default", CompatibilityWarning)
             yield
     finally:
         logging.disable(level)

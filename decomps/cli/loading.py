@@ -22,9 +22,9 @@ from decomps.checking.text import first_line
 from decomps.cli.console import Misuse
 from decomps.core import registry
 from decomps.core.target import Target
-from decomps.frontends import aot
-from decomps.targets.catalogue import find_target
-from decomps.targets.runtime import MissingRuntime, Runtime
+from decomps.lowering import tables
+from decomps.lowering.targets import find_target
+from decomps.runtimes.protocol import MissingRuntime, Runtime
 from metas import schemas
 from metas.registry import libraries
 
@@ -134,7 +134,7 @@ def model_and_inputs(spec: str) -> tuple[Any, Any, Any]:
 
 def table(spec: str | None) -> Mapping[Any, Any]:
     if spec is None:
-        return aot.table()
+        return tables.table()
     found = named_object(spec)
     found = _called(spec, found) if callable(found) else found
     if not isinstance(found, Mapping):

@@ -25,12 +25,13 @@ from decomps.cli.console import (
     stage,
     target_options,
 )
-from decomps.core.losses import other_than_checks, recording_losses
+from decomps.core.diagnostics import other_than_checks, recording
 from decomps.core.target import Target
-from decomps.passes import assertions, signatures
-from decomps.targets.catalogue import RUNTIMES
-from decomps.targets.isolation import RuntimeFailure, in_a_child
-from decomps.targets.runtime import Runtime
+from decomps.ir import signatures
+from decomps.lowering.targets import RUNTIMES
+from decomps.passes.legalize import assertions
+from decomps.runtimes.isolation import RuntimeFailure, in_a_child
+from decomps.runtimes.protocol import Runtime
 
 
 @click.command()
@@ -124,11 +125,11 @@ class _Job:
         return stage(text) if self.shows_progress else contextlib.nullcontext()
 
     def write(self, draft: Path, runtime: Runtime | None) -> None:
-        from decomps.checking import lowered as in_torch
-        from decomps.checking.running import Step
+        from decomps.checking import in_torch as in_torch
+        from decomps.checking.running import ModelRun
 
         try:
-            original = Step(self.program.module(), *self.inputs, backward=False)
+            original = ModelRun(self.program.module(), *self.inputs, backward=False)
             original.in_eager()
         except Exception as error:
             raise Misuse(f"the program fails on its example inputs: {first_line(error)}") from error
@@ -148,12 +149,12 @@ class _Job:
 
     def _lowered(self, path: Path | None) -> ExportedProgram:
         """If there is a path, as it loads from there."""
-        from decomps.frontends.export import lower_with
+        from decomps.lowering.export import lower_with
 
         try:
-            with recording_losses() as losses:
+            with recording() as diagnostics:
                 lowered, self.leftovers = lower_with(self.program, self.table, self.max_size)
-            self.notes = other_than_checks(losses)
+            self.notes = other_than_checks(diagnostics.losses)
             self.unchecked = assertions.unchecked(lowered)
             if path is None:
                 return lowered
@@ -169,7 +170,7 @@ class _Job:
             raise NotWritten(f"lowering failed: {first_line(error)}") from error
 
     def _convert(self, lowered: ExportedProgram, inputs: Any, runtime: Runtime, path: Path) -> None:
-        from decomps.checking.on_target import Trial
+        from decomps.checking.on_runtime import Trial
 
         self.notes += runtime.version_notes()
         flat = signatures.on_flat_tensors(lowered)

@@ -18,8 +18,8 @@ from decomps.cli.console import (
     stage,
     target_options,
 )
-from decomps.targets.catalogue import RUNTIMES
-from decomps.targets.runtime import MissingRuntime
+from decomps.lowering.targets import RUNTIMES
+from decomps.runtimes.protocol import MissingRuntime
 
 
 @click.command()
@@ -46,21 +46,21 @@ def ship(
     FACTORY returns what `decomps.training_step` does, or (model, inputs, optimizer). FOLDER gets
     the runtime's file, state.safetensors and step.json. After a finding, nothing is written.
     """
-    from decomps.checking.training import TrainingInquiry, batches_for
-    from decomps.training import shipping
+    from decomps.bundle import files
+    from decomps.checking.training_check import TrainingCheck, batches_for
 
     with quietly():
         if (backend := loading.target(target, runs=True)) is None:
             raise Misuse(f"name a runtime with --target: one of {', '.join(RUNTIMES)}")
         try:
-            runtime = shipping.require_runtime(backend)
-            with contextlib.suppress(NotWritten), shipping.filling(output) as draft:
+            runtime = files.require_runtime(backend)
+            with contextlib.suppress(NotWritten), files.filling(output) as draft:
                 with stage("Tracing"):
                     step = loading.training_step(factory)
                 table = decomps.table(target=runtime)
-                batches = batches_for(step, None, None, steps or 2 * step._recipe.accumulate)
-                inquiry = TrainingInquiry(step, table, runtime, max_size, timeout, stage)
-                if not (report := inquiry.conduct(batches, draft)).ok:
+                batches = batches_for(step, None, None, steps or 2 * step._step_function.accumulate)
+                inquiry = TrainingCheck(step, table, runtime, max_size, timeout, stage)
+                if not (report := inquiry.run(batches, draft)).ok:
                     raise NotWritten
         except (decomps.TrainingError, decomps.InputError, MissingRuntime) as error:
             raise Misuse(error) from error

@@ -53,7 +53,7 @@ def _destination(output: Path | None) -> Path:
 
 
 def _step_of(spec: str) -> Callable[[], Any]:
-    from decomps.tuning.calls import forward_and_backward
+    from decomps.inductor.tuning.calls import forward_and_backward
 
     model, args, kwargs = loading.model_and_inputs(spec)
     if isinstance(model, decomps.TrainingStep):
@@ -101,7 +101,7 @@ def tune(model: str, output: Path | None, threads: int | None, as_json: bool) ->
     file, is_read = _destination(output), output in (None, local_policy.path())
     rows, failures = [], []
     with quietly():
-        from decomps.tuning import calls, trial
+        from decomps.inductor.tuning import calls, trial
 
         step = _step_of(model)
         torch.set_num_threads(threads or torch.get_num_threads())

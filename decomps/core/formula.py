@@ -9,7 +9,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from decomps.core.entry import Declined, Function, decline_if_tracing_real_tensors
+from decomps.core.diagnostics import Declined
+from decomps.core.entry import Function, decline_if_tracing_real_tensors
 from decomps.core.layout import match_layout
 from metas import devices
 from metas.checks import HALVES, has_dtype

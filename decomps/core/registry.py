@@ -9,8 +9,10 @@ import torch
 from torch._ops import OpOverload
 
 import metas.registry
-from decomps.core.entry import Declined, Entry, Function
+from decomps.core.diagnostics import Declined
+from decomps.core.entry import Entry, Function
 from decomps.core.formula import Formula
+from decomps.core.options import is_core
 from metas import schemas
 from metas.compat import dispatcher
 from metas.libraries import OpLibrary
@@ -21,8 +23,6 @@ F = TypeVar("F", bound=Function)
 _entries: dict[OpOverload, Entry] = {}
 _loaded: set[OpLibrary] = set()
 on_change: list[Callable[[], None]] = []
-giving_way: set[str] = set()
-"""The ops whose built-in entries a user can replace without a reason."""
 
 
 def entries() -> dict[OpOverload, Entry]:
@@ -30,7 +30,7 @@ def entries() -> dict[OpOverload, Entry]:
     for library in metas.registry.libraries:
         if library not in _loaded and library.load():
             metas.registry.load(library)
-            library.import_families("decomps")
+            library.import_families("decomps.ops")
             _loaded.add(library)
             _announce()
     return _entries
@@ -52,15 +52,16 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
     """Decorator: make a function the decomposition of `op` in every table made from now on.
 
     It takes the op's arguments, must be functional, and may raise `Declined`. To take the place
-    of an entry that is registered already, give the reason with `replaces`.
+    of an entry that is registered already, give the reason with `replaces`. Our entries for Core
+    ATen ops are only defaults, since each backend lowers those in its own way, so they need none.
     """
     known = entries()
     targets = [o for name in schemas.each(op) for o in schemas.functional_overloads(name)]
 
     def decorate(function: F) -> F:
         for target in targets:
-            is_free = str(target) in giving_way and known[target].is_builtin
-            _validate(target, function, may_replace=replaces is not None or is_free)
+            is_default = is_core(target) and target in known and known[target].is_builtin
+            _validate(target, function, may_replace=replaces is not None or is_default)
         known.update({op: Entry(op, function, replaces, is_builtin=False) for op in targets})
         _announce()
         return function
@@ -86,7 +87,7 @@ def _validate(op: OpOverload, function: Function, may_replace: bool = False) -> 
     schemas.check_signature(op, function)
 
 
-def _decline_misfit(*_args: Any, **_kwargs: Any) -> None:
+def _decline_incompatible(*_args: Any, **_kwargs: Any) -> None:
     raise Declined("the entry does not fit this torch; see metas.status()")
 
 
@@ -119,7 +120,8 @@ def decomposition(
                 body = Formula(op, body, dtypes, upcast, cuda_dtypes) if use_meta else body
             except (ValueError, TypeError) as error:
                 metas.registry.skip(str(op), "decomposition", str(error))
-                body = _decline_misfit  # so that the kernel runs, and not a faulty entry of torch's
+                # The kernel must run then, and not a faulty entry of torch's.
+                body = _decline_incompatible
             _entries.setdefault(op, Entry(op, body, replaces))
         return function
 

@@ -151,25 +151,41 @@ def _all_dtypes(given: Dtypes | None, has_complex: bool) -> frozenset[torch.dtyp
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class Refusal:
+    """Why a target does not run a call. With no field set, it lacks the op altogether."""
+
+    dtype: torch.dtype | None = None
+    """It lacks the op for this dtype."""
+    traits: frozenset[str] = frozenset()
+    """It lacks the op for calls that have all these traits."""
+    by_condition: bool = False
+    """The op's own condition on its arguments is false."""
+
+    def __str__(self) -> str:
+        if self.dtype:
+            return f"does not have this op for {dtype_name(self.dtype)}"
+        which = "these arguments" if self.by_condition else ", ".join(sorted(self.traits))
+        return "does not have this op" + (f" with {which}" if which else "")
+
+
 def refusal(
     target: Target, op: OpOverload, named: Mapping[str, Any], dtype: torch.dtype | None = None
-) -> str | None:
+) -> Refusal | None:
     """Why the target does not run this call, or would not in another `dtype`; None if it does."""
     if (support := target.ops.get(op)) is None:
-        return "it does not have this op"
+        return Refusal()
     dtype = dtype or dtype_of(named)
     if dtype and (dtype not in target.dtypes or dtype not in (support.dtypes or target.dtypes)):
-        return f"it does not have this op for {dtype_name(dtype)}"
+        return Refusal(dtype=dtype)
     if support.exceptions:
         present = traits(op, named) | {dtype_name(dtype) if dtype else ""}
         if found := next((each for each in support.exceptions if each <= present), None):
-            return f"it does not have this op with {', '.join(sorted(found))}"
+            return Refusal(traits=found)
     if support.accepts:
-        schema = op._schema.arguments
-        args = [named[each.name] for each in schema if not each.kwarg_only]
-        options = {each.name: named[each.name] for each in schema if each.kwarg_only}
-        if not support.accepts(*args, **options):
-            return "it does not have this op with these arguments"
+        args, kwargs = schemas.unbind(op, named)
+        if not support.accepts(*args, **kwargs):
+            return Refusal(by_condition=True)
     return None
 
 

@@ -5,7 +5,7 @@ that with traits, such as `dim=[]` and `reduce=mean`.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,13 @@ from metas.checks import INEXACT
 _NO_TRAIT = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit")
 _SIZES = ("size", "output_size", "split_sizes", "normalized_shape")
 NOT_DATA = ("condition", "indices", "index", "mask")
+ZERO_DIM, NUMBER = "0-D", "number"
+"""The last word of a trait that says: the argument has no dimensions; it is a Python number."""
+
+
+def has_kind(traits: Iterable[str], kind: str) -> bool:
+    """Whether one of `traits` says `kind` of some argument."""
+    return any(trait.rpartition(" ")[2] == kind for trait in traits)
 
 
 def call_with(op: OpOverload, named: Mapping[str, Any]) -> Any:
@@ -127,5 +134,5 @@ def traits(op: OpOverload, named: Mapping[str, Any]) -> frozenset[str]:
         if isinstance(each.type, torch.OptionalType) and value is not None:
             found.append(f"{name} given")
         if str(each.type) == "Tensor" and not isinstance(value, Tensor):
-            found.append(f"{name} number")
+            found.append(f"{name} {NUMBER}")
     return frozenset(found)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from decomps.frontends import aot
 from decomps.inductor import fit
+from decomps.lowering import tables
 from metas.compat import versions
-from metas.registry import MisfitWarning
+from metas.registry import CompatibilityWarning
 
 
 def compile_graph(
@@ -27,7 +27,7 @@ def compile_graph(
     keep, lower, mode = others.pop("keep", ()), others.pop("lower", ()), others.pop("mode", mode)
     # Inductor's own backend checks the names and types, and spells out the mode.
     stock = torch._TorchCompileInductorWrapper(mode, others, None)
-    aot.table(keep, lower)  # a misspelt op is the user's to mend, and no cause to fall back
+    tables.table(keep, lower)  # a misspelt op is the user's to mend, and no cause to fall back
     is_untested = versions.RELEASE > fit.NEWEST_TESTED
     if (cause := fit.moved_hook()) is None:
         try:
@@ -43,5 +43,7 @@ def compile_graph(
                 raise
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
     text = f"the decomps backend does not fit torch {torch.__version__} ({cause})"
-    warnings.warn(f"{text}, so stock Inductor compiles this graph", MisfitWarning, stacklevel=2)
+    warnings.warn(
+        f"{text}, so stock Inductor compiles this graph", CompatibilityWarning, stacklevel=2
+    )
     return stock(graph, example_inputs)

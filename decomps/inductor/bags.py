@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from decomps.aten.nn.embedding import recover_bags
 from decomps.blocks.indexing import add_rows, count, or_spare, take_rows
 from decomps.blocks.precision import upcast
 from decomps.blocks.values import outside, require_in_range
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import Declined
 from decomps.inductor import runs
 from decomps.inductor.rows import realized
-from metas.aten.embedding import MAX, MEAN
+from decomps.ops.aten.nn.embedding import recover_bags
 from metas.checks import Size, guard_or_false
+from metas.ops.aten.embedding import MAX, MEAN
 
 
 def _sums_by_weight(

@@ -27,7 +27,7 @@ def _source_digest() -> str:
 def tag(plan: Plan) -> str:
     """The user's own tag, then one for all that decides our code."""
     choices = [
-        sorted(map(str, ops)) for ops in (plan.request.keep, plan.request.lower, plan.chosen)
+        sorted(map(str, ops)) for ops in (plan.options.keep, plan.options.lower, plan.chosen)
     ]
     machine = (torch.get_num_threads(), matmul.is_wanted())
     parts = (_source_digest(), policy.rows(), choices, metas.status(), machine)

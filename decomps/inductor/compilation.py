@@ -24,11 +24,11 @@ def _compile_graph(
 ) -> Any:
     """The backward is compiled later than the forward, so the hooks are set for each graph."""
     present = {op for op, _ in op_nodes(graph)}
-    kernels = present & (plan.request.keep | (plan.chosen - lowering.lowerings.keys()))
+    kernels = present & (plan.options.keep | (plan.chosen - lowering.lowerings.keys()))
     with (
         caching.keyed_on(tag),
         hooks.sizes_from_data(inputs),
-        hooks.kernel_calls(kernels, matmul.lowerings(plan.request.keep)),
+        hooks.kernel_calls(kernels, matmul.lowerings(plan.options.keep)),
         patched(nodes, OURS=frozenset(map(str, plan.chosen))),
         patched(Scheduling, scatters_alone=policy.scatters_alone()),
         hooks.cpu_scheduling(Scheduling),
@@ -41,7 +41,7 @@ def compile_with_hooks(
     graph: GraphModule, example_inputs: Sequence[Any], plan: table.Plan, patches: dict[str, Any]
 ) -> Callable[..., Any]:
     tag = caching.tag(plan)
-    skip_padded_rows(graph, {*plan.request.keep, *table.users_entries()})
+    skip_padded_rows(graph, {*plan.options.keep, *table.users_entries()})
     with (
         caching.keyed_on(tag),
         hooks.fusing(recomputable=[rows.TAKE], fusible=[rows.COMBINE, aten._assert_async.msg]),

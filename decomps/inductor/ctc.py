@@ -14,14 +14,14 @@ from torch import Tensor
 from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 
-from decomps.aten.nn import ctc
-from decomps.aten.nn.ctc import NEVER
 from decomps.blocks.indexing import arange, floor_div, or_spare
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import ByBatch, InOrderByBatch, scatter_into
 from decomps.inductor.series import log_add_exp
-from metas.aten.ctc import Lengths
+from decomps.ops.aten.nn import ctc
+from decomps.ops.aten.nn.ctc import NEVER
 from metas.checks import Size
+from metas.ops.aten.ctc import Lengths
 
 _BLANKS, _LABELS = sympy.S.Zero, sympy.S.One
 _advance = define(

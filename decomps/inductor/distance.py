@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, floor_div
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import Declined
 from decomps.inductor.rows import realized, take_rows
 from metas.checks import guard_or_false
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from decomps.aten.nn.grid_sampler import is_vectorised, nan_border, position
 from decomps.blocks.indexing import or_spare, pad
-from decomps.core.entry import Declined
+from decomps.core.diagnostics import Declined
 from decomps.inductor import taps
 from decomps.inductor.policy import hint
 from decomps.inductor.rows import realized
-from metas.aten.grid_sampler import BILINEAR
+from decomps.ops.aten.nn.grid_sampler import is_vectorised, nan_border, position
 from metas.checks import Size, guard_or_false
+from metas.ops.aten.grid_sampler import BILINEAR
 
 _LANES = (1, 2, 4, 8)
 _PIXELS_FOR_A_POINT, _SMALL_IMAGE = 16, 1 << 12

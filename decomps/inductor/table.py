@@ -10,13 +10,12 @@ from torch._inductor.decomposition import select_decomp_table
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
-from decomps.blocks.replacing import replacing
-from decomps.core import registry, selection
-from decomps.core.request import Request
-from decomps.frontends import aot
+from decomps.core import context, registry, selection
+from decomps.core.options import Options
 from decomps.inductor import policy, tuned
 from decomps.inductor.measured import Choice
 from decomps.inductor.replacements import REPLACEMENTS
+from decomps.lowering import tables
 from metas import schemas
 from metas.compat import versions
 from metas.compat.tracing import OwnEntry
@@ -64,7 +63,7 @@ class _Chooser(OwnEntry):
             return _attempt([self.forced, self.stock], args, kwargs)
         special = tuned.entry(self.op)
         portable = self.forced or (None if special else registry.entries().get(self.op))
-        with replacing(REPLACEMENTS):
+        with context.using(replacements=REPLACEMENTS):
             result = _attempt([special, portable], args, kwargs)
         return _attempt([self.stock], args, kwargs) if result is NotImplemented else result
 
@@ -89,7 +88,7 @@ def _ours_with_ceil_mode(op: OpOverload, stock: Function | None) -> Function:
 @dataclasses.dataclass(frozen=True)
 class Plan:
     table: dict[Any, Function]
-    request: Request
+    options: Options
     chosen: frozenset[OpOverload]
     """The ops that go to our entries or to their kernels, call by call."""
 
@@ -106,8 +105,8 @@ def users_entries() -> Mapping[OpOverload, Function]:
 
 
 def plan(keep: Ops, lower: Ops) -> Plan:
-    asked = aot.table(keep, lower)
-    request = selection.request_of(asked)
+    options = selection.parse_options(keep, lower)
+    asked = tables.table_with(options)
     table = dict(select_decomp_table())
     if not versions.INDUCTOR_CHECKS_EMBEDDINGS:
         table[aten.embedding.default] = registry.entries()[aten.embedding.default]
@@ -118,8 +117,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     }
     # What a user has registered is wanted as in `decomps.table()`, and has no tuned form.
     own = {op: entry for op, entry in users_entries().items() if op in asked}
-    lowered = frozenset(op for op in request.lower if op in asked)
-    chosen = (measured & registry.entries().keys() | lowered) - own.keys() - request.keep
+    lowered = frozenset(op for op in options.lower if op in asked)
+    chosen = (measured & registry.entries().keys() | lowered) - own.keys() - options.keep
     for op in chosen:
         table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
     for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
@@ -127,6 +126,6 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     if (op := aten.index_put.default) not in chosen:
         table[op] = _WhereverTuned(op, table.get(op), None)
     table.update(own)
-    for op in request.keep:
+    for op in options.keep:
         table.pop(op, None)
-    return Plan(table, request, frozenset(chosen | own.keys()))
+    return Plan(table, options, frozenset(chosen | own.keys()))

@@ -13,16 +13,17 @@ from torch import Tensor
 from torch._inductor import config
 from torch._ops import OpOverload
 
-from decomps.aten.nn import loss
 from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.jagged import segments_within
 from decomps.blocks.segments import require_offsets
 from decomps.blocks.values import outside, raise_if_any
 from decomps.core import registry
-from decomps.core.entry import Declined, Entry
+from decomps.core.diagnostics import Declined
+from decomps.core.entry import Entry
 from decomps.core.formula import Formula
 from decomps.inductor import bags, ctc, distance, interpolation, runs
 from decomps.inductor.rows import realized, take_rows
+from decomps.ops.aten.nn import loss
 from metas.checks import INDICES, guard_or_false
 
 aten = torch.ops.aten

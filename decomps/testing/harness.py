@@ -12,14 +12,15 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
 from decomps.core import registry, selection
-from decomps.core.entry import recording_declines
+from decomps.core.diagnostics import recording
 from decomps.core.graphs import op_nodes
-from decomps.core.request import is_core
-from decomps.frontends import aot
+from decomps.core.options import is_core
+from decomps.core.randomness import is_random
+from decomps.lowering import tables
 from decomps.testing import tracing
 from decomps.testing.modes import Lowered
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, exact_copy, gradients, is_inexact, is_random, tensors_in
+from decomps.verify.calls import Call, exact_copy, gradients, is_inexact, tensors_in
 from decomps.verify.distributions import distribution_difference
 from decomps.verify.entries import named_outputs
 from decomps.verify.layouts import form_difference
@@ -110,7 +111,8 @@ class Harness:
         wanted = _differentiable(call) if self.gradients else plain
         judge = _Judge(call, wanted, table)
 
-        with recording_declines() as declined, reference.recording_doubts() as doubts:
+        with recording() as diagnostics, reference.recording_doubts() as doubts:
+            declined = diagnostics.declined
             inputs = _copies(call, wanted, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
                 got = _step(call, inputs)
@@ -156,8 +158,8 @@ def _resolve(op: Callable[..., Any] | str, args: Any, kwargs: Any) -> Callable[.
 
 def _table_for(op: Callable[..., Any]) -> selection.Table:
     if isinstance(op, OpOverload) and op in registry.entries():
-        return aot.table(lower=op)
-    return aot.table()
+        return tables.table(lower=op)
+    return tables.table()
 
 
 class _Judge:

@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.blocks.sparse import COO, CSR, Sparse, has_sparse_layout, merged, taken_apart
-from decomps.core.entry import Declined
-from decomps.passes.sparse_rules import MAKERS, READERS, apply_rule
+from decomps.core.diagnostics import Declined
+from decomps.passes.legalize.sparse_rules import MAKERS, READERS, apply_rule
 from decomps.training.errors import TrainingError
 
 

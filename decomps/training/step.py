@@ -12,17 +12,17 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.optim import Optimizer
 
-from decomps.core.losses import TargetWarning
-from decomps.frontends import aot
-from decomps.targets.catalogue import TargetLike, find_target
-from decomps.training import shipping
+from decomps.bundle import files
+from decomps.bundle.steps import FlatStep, flat_step
+from decomps.core.diagnostics import TargetWarning
+from decomps.lowering import tables
+from decomps.lowering.targets import TargetLike, find_target
 from decomps.training.errors import TrainingError
 from decomps.training.objective import Objective, as_arguments
-from decomps.training.ports import FlatStep, flat_step
-from decomps.training.recipe import COUNT, Recipe, sum_name
 from decomps.training.sparse_tensors import is_sparse
-from decomps.training.stand_ins import tensors_by_name
 from decomps.training.states import fitted
+from decomps.training.step_function import COUNT, StepFunction, sum_name
+from decomps.training.swap_parameters import tensors_by_name
 from decomps.training.tracing import export_step
 from decomps.training.update import State, Update
 
@@ -30,27 +30,27 @@ from decomps.training.update import State, Update
 class TrainingStep:
     """What `training_step` returns."""
 
-    def __init__(self, program: ExportedProgram, state: State, recipe: Recipe) -> None:
+    def __init__(self, program: ExportedProgram, state: State, step_function: StepFunction) -> None:
         self.program = program
         """From (state, *inputs) to (loss, new state). It changes none of its arguments."""
         self.state = state
         """A copy of the model's and the optimizer's tensors, as they were before any step."""
-        self._recipe = recipe
+        self._step_function = step_function
         self._layout = {name: tensor.to("meta") for name, tensor in state.items()}
 
     def load(self, state: Mapping[str, Any]) -> None:
         """Put tensors or arrays into the model and the optimizer, or raise and change nothing."""
-        new, recipe = fitted(state, self._layout), self._recipe
-        own = {k: v for k, v in tensors_by_name(recipe.objective.model).items() if k in new}
+        new, step_function = fitted(state, self._layout), self._step_function
+        own = {k: v for k, v in tensors_by_name(step_function.objective.model).items() if k in new}
         for name, tensor in own.items():
             if tensor.shape != new[name].shape:
                 raise TrainingError(f"the model's {name} has changed its shape since the export")
         with torch.no_grad():
             for name, tensor in own.items():
                 tensor.copy_(new[name])
-            if recipe.update is not None:
-                recipe.update.load(new)
-            for name, parameter in recipe.trained().items():
+            if step_function.update is not None:
+                step_function.update.load(new)
+            for name, parameter in step_function.trained().items():
                 if (total := new.get(sum_name(name))) is not None:
                     parameter.grad = (
                         torch.empty_like(parameter).copy_(total) if new[COUNT] else None
@@ -63,15 +63,15 @@ class TrainingStep:
 
         `max_size` is that of `decomps.lower`. A failure leaves the folder as it was.
         """
-        runtime = shipping.require_runtime(find_target(target))
-        with shipping.filling(Path(folder)) as draft:
-            flat, notes = shipping.lowered(self._flat(), aot.table(target=runtime), max_size)
+        runtime = files.require_runtime(find_target(target))
+        with files.filling(Path(folder)) as draft:
+            flat, notes = files.lowered(self._flat(), tables.table(target=runtime), max_size)
             for note in notes:
                 warnings.warn(note, TargetWarning, stacklevel=2)
-            shipping.write(flat, fitted(self.state, self._layout), runtime, notes, draft)
+            files.write(flat, fitted(self.state, self._layout), runtime, notes, draft)
 
     def _flat(self) -> FlatStep:
-        return flat_step(self.program, has_gradients=self._recipe.update is None)
+        return flat_step(self.program, has_gradients=self._step_function.update is None)
 
 
 def training_step(
@@ -98,14 +98,18 @@ def training_step(
     """
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     _check_options(model, optimizer, max_grad_norm, accumulate)
-    aot.apply_patches()
+    tables.apply_patches()
     update = None if optimizer is None else Update(optimizer, dict(model.named_parameters()))
     modes = {module: module.training for module in model.modules()}
-    recipe = Recipe(Objective(model, loss, outputs), update, max_grad_norm, accumulate, modes)
+    step_function = StepFunction(
+        Objective(model, loss, outputs), update, max_grad_norm, accumulate, modes
+    )
     args, keywords = as_arguments(inputs, kwargs)
-    names = recipe.objective.input_names(args, keywords)
-    state = recipe.initial_state()
-    return TrainingStep(*export_step(recipe, state, args, keywords, names, dynamic_shapes), recipe)
+    names = step_function.objective.input_names(args, keywords)
+    state = step_function.initial_state()
+    return TrainingStep(
+        *export_step(step_function, state, args, keywords, names, dynamic_shapes), step_function
+    )
 
 
 def _check_options(model: Any, optimizer: Any, max_grad_norm: Any, accumulate: Any) -> None:

@@ -22,17 +22,17 @@ from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 from torch.utils import _pytree as pytree
 
 from decomps.core.graphs import op_nodes
-from decomps.passes import retracing
-from decomps.passes.programs import Draft
-from decomps.passes.splicing import insert
-from decomps.training.drawing import draws
+from decomps.core.randomness import draws, is_random
+from decomps.ir.editor import GraphEditor
+from decomps.ir.splicing import insert
+from decomps.passes.legalize import retracing
 from decomps.training.errors import TrainingError
+from decomps.training.mutations import MutationTracker
 from decomps.training.update import State
-from decomps.training.watching import Watch
 from metas.compat import tracing
 
 aten = torch.ops.aten
-Step = Callable[[State, Any, Any, Watch], tuple[Any, ...]]
+_TracedStep = Callable[[State, Any, Any, MutationTracker], tuple[Any, ...]]
 _TRACED = (Tensor, torch.SymInt)
 
 
@@ -53,8 +53,8 @@ class _Host(torch.nn.Module):
 class _Trace:
     """The graph takes the state's tensors, and then the tensors and dynamic ints of the batch."""
 
-    def __init__(self, step: Step, state: State) -> None:
-        self.step, self.state, self.watch = step, state, Watch()
+    def __init__(self, step: _TracedStep, state: State) -> None:
+        self.step, self.state, self.tracker = step, state, MutationTracker()
 
     def __call__(self, args: Any, kwargs: Any) -> None:
         leaves, structure = pytree.tree_flatten((args, kwargs))
@@ -67,10 +67,10 @@ class _Trace:
             inputs = [next(batch) if isinstance(leaf, _TRACED) else leaf for leaf in leaves]
             own_args, own_kwargs = structure.unflatten(inputs)
             try:
-                with self.watch, tracing.replaying_views():
-                    loss, new, *rest = self.step(state, own_args, own_kwargs, self.watch)
+                with self.tracker, tracing.replaying_views():
+                    loss, new, *rest = self.step(state, own_args, own_kwargs, self.tracker)
             finally:
-                self.watch.restore_gradients()
+                self.tracker.restore_gradients()
             self.names = [name for name in state if name in new]
             results, self.out_spec = pytree.tree_flatten(
                 (loss, {k: new[k] for k in self.names}, *rest)
@@ -85,7 +85,9 @@ class _Trace:
             )
         nodes = self.module.graph.find_nodes(op="placeholder")
         pairs = zip(nodes, fakes, strict=True)
-        self.written = [n for n, t in pairs if isinstance(t, Tensor) and self.watch.has_written(t)]
+        self.written = [
+            n for n, t in pairs if isinstance(t, Tensor) and self.tracker.has_written(t)
+        ]
 
 
 def _own_copy(leaf: Any) -> Any:
@@ -100,7 +102,12 @@ def _with_state(dynamic_shapes: Any, name: str) -> Any:
 
 
 def export_step(
-    step: Step, state: State, args: Any, kwargs: Any, names: Sequence[str], dynamic_shapes: Any
+    step: _TracedStep,
+    state: State,
+    args: Any,
+    kwargs: Any,
+    names: Sequence[str],
+    dynamic_shapes: Any,
 ) -> tuple[ExportedProgram, State]:
     """The program, and the part of `state` that it takes. `names` are those of `args`."""
     own_name = "training_state" if "state" in (*names, *kwargs) else "state"
@@ -109,13 +116,13 @@ def export_step(
     shapes = _with_state(dynamic_shapes, own_name)
     empty = torch.export.export(host, ({}, *args), kwargs, dynamic_shapes=shapes, strict=False)
     needed = {name: state[name] for name in trace.names}
-    draft = _filled(empty, trace, own_name)
-    draft.example_inputs = ((needed, *args), kwargs)
-    in_spec = pytree.tree_structure(draft.example_inputs)
+    editor = _filled(empty, trace, own_name)
+    editor.example_inputs = ((needed, *args), kwargs)
+    in_spec = pytree.tree_structure(editor.example_inputs)
     call = ModuleCallSignature([], [], in_spec, trace.out_spec, [own_name, *names, *kwargs])
-    draft.calls = [ModuleCallEntry("", call)]
-    _tidy(draft)
-    return draft.finish(), needed
+    editor.calls = [ModuleCallEntry("", call)]
+    _tidy(editor)
+    return editor.finish(), needed
 
 
 def _identifier(name: str) -> str:
@@ -131,10 +138,10 @@ def _argument(node: Any) -> Any:
     return kinds.get(type(node.meta["val"]), specs.TensorArgument)(node.name)  # type: ignore[arg-type]
 
 
-def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> Draft:
-    draft = Draft(empty)
-    draft.fake_mode = trace.fake_mode  # type: ignore[assignment]
-    graph, inputs = draft.module.graph, draft.inputs()
+def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> GraphEditor:
+    editor = GraphEditor(empty)
+    editor.fake_mode = trace.fake_mode  # type: ignore[assignment]
+    graph, inputs = editor.module.graph, editor.inputs()
     given = trace.module.graph.find_nodes(op="placeholder")
     batch = [node for node, spec in inputs if not isinstance(spec.arg, specs.ConstantArgument)]
     copies = dict(zip(given[len(trace.state) :], batch, strict=True))
@@ -144,39 +151,39 @@ def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> Draft:
             node = copies[by_name[name]] = graph.placeholder(_identifier(f"{own_name}_{name}"))
             node.target, node.meta["val"] = node.name, by_name[name].meta["val"]
     own = [_argument(copies[by_name[name]]) for name in trace.names]
-    draft.signature.input_specs[:0] = [
+    editor.signature.input_specs[:0] = [
         specs.InputSpec(specs.InputKind.USER_INPUT, a, None) for a in own
     ]
     for name, node in by_name.items():
         if node not in copies:
-            copies[node] = draft.add_constant(trace.state[name])
+            copies[node] = editor.add_constant(trace.state[name])
     output = graph.output_node()
     for node in trace.written:
-        copies[node] = insert(draft, output, aten.clone.default, copies[node])
+        copies[node] = insert(editor, output, aten.clone.default, copies[node])
     for node in trace.module.graph.find_nodes(op="get_attr"):
-        setattr(draft.module, node.target, getattr(trace.module, node.target))
+        setattr(editor.module, node.target, getattr(trace.module, node.target))
     with graph.inserting_before(output):
         results: Any = graph.graph_copy(trace.module.graph, copies)
     output.args = (tuple(results),)
     kind = specs.OutputKind.USER_OUTPUT
-    draft.signature.output_specs = [specs.OutputSpec(kind, _argument(n), None) for n in results]
-    return draft
+    editor.signature.output_specs = [specs.OutputSpec(kind, _argument(n), None) for n in results]
+    return editor
 
 
-def _tidy(draft: Draft) -> None:
-    for op, node in op_nodes(draft.module):
-        if draws(op, node.args, node.kwargs):
+def _tidy(editor: GraphEditor) -> None:
+    for op, node in op_nodes(editor.module):
+        if is_random(op) and draws(op, node.args, node.kwargs):
             raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")
-    retracing.lift_constants(draft)
-    draft.constants = {name: t.detach() for name, t in draft.constants.items()}
-    _drop_detaches(draft.module.graph)
-    draft.module.graph.eliminate_dead_code()
-    draft.drop_unused_constants()
-    shape_env = draft.fake_mode.shape_env
-    if shape_env is not None and any(n.meta.get("unbacked_bindings") for n in draft.nodes()):
-        insert_deferred_runtime_asserts(draft.module, shape_env, "training step", export=True)
-        for node in draft.module.graph.nodes:
-            draft.ranges |= {
+    retracing.lift_constants(editor)
+    editor.constants = {name: t.detach() for name, t in editor.constants.items()}
+    _drop_detaches(editor.module.graph)
+    editor.module.graph.eliminate_dead_code()
+    editor.drop_unused_constants()
+    shape_env = editor.fake_mode.shape_env
+    if shape_env is not None and any(n.meta.get("unbacked_bindings") for n in editor.nodes()):
+        insert_deferred_runtime_asserts(editor.module, shape_env, "training step", export=True)
+        for node in editor.module.graph.nodes:
+            editor.ranges |= {
                 s: shape_env.var_to_range[s] for s in node.meta.get("unbacked_bindings", ())
             }
 

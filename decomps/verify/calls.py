@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from decomps.core.randomness import draws
 from metas.checks import INEXACT
-from metas.schemas import bind
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -18,33 +18,6 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
-
-
-def is_random(op: Any) -> bool:
-    # The CPU's attention kernel has the tag for a dropout that it refuses.
-    tagged = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
-    return tagged and "for_cpu" not in str(op)
-
-
-def _fused_dropout_rate(op: Any) -> str | None:
-    """The argument that holds it, in a fused kernel or in its backward."""
-    names = {argument.name for argument in op._schema.arguments} if hasattr(op, "_schema") else ()
-    return next(
-        (n for n in ("dropout_p", "dropout") if n in names and "for_cpu" not in str(op)), None
-    )
-
-
-def may_draw(op: Any) -> bool:
-    """Whether the op can be random, or repeat the draws of its forward pass."""
-    return is_random(op) or _fused_dropout_rate(op) is not None
-
-
-def draws(op: Any, args: Any, kwargs: Any) -> bool:
-    """Whether this call does."""
-    if (rate := _fused_dropout_rate(op)) is None:
-        return is_random(op)
-    named = bind(op, args, kwargs)
-    return bool(named[rate] and named.get("train", True) and named.get("num_layers") != 1)
 
 
 def is_plain(tensor: Tensor) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from decomps.core.request import is_collective
+from decomps.core.options import is_collective
 from decomps.verify.calls import Call, exact_copy, is_inexact, is_plain, storage_of
 from metas.checks import HALVES
 

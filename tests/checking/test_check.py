@@ -189,7 +189,7 @@ needs_wheel = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for thi
 
 @needs_wheel
 def test_a_jagged_model():
-    from tests.fbgemm.recommender import Recommender, batch
+    from tests.ops.fbgemm.recommender import Recommender, batch
 
     report = decomps.check(Recommender(), batch())
     assert (report.ok, report.culprits, report.leftovers, report.notes) == (True, [], [], [])

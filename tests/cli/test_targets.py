@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import decomps
-from decomps.targets.catalogue import RUNTIMES
-from decomps.targets.isolation import in_a_child
+from decomps.lowering.targets import RUNTIMES
+from decomps.runtimes.isolation import in_a_child
 from tests.cli.test_cli import run, run_json
 from tests.helpers import exported, needs, ops_in
 

@@ -7,7 +7,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomps
-from decomps.core.entry import recording_declines
+from decomps.core.diagnostics import recording
 from tests.helpers import assert_same_step, compiled, leftovers, ops_in, run_python
 
 aten = torch.ops.aten
@@ -94,20 +94,20 @@ def test_a_declined_input_runs_on_the_kernel_and_leaves_its_reason(own_registrie
     def _(x, factor=2.0):
         raise decomps.Declined("not today")
 
-    with recording_declines() as reasons:
+    with recording() as diagnostics:
         graph = make_fx(lambda x: scaled(x), decomps.table())(torch.ones(3))
     assert ops_in(graph) == {SCALED}
-    assert reasons == {SCALED: "not today"}
+    assert {op: str(why) for op, why in diagnostics.declined.items()} == {SCALED: "not today"}
 
 
 def test_a_duplicate_needs_a_reason(own_registries):
-    def mine(self, p=2.0):
-        return self.sum(1)
+    def mine(self):
+        return self
 
-    with pytest.raises(ValueError, match=r"aten._pdist_forward.default has a decomposition alr"):
-        decomps.register(aten._pdist_forward)(mine)
-    decomps.register(aten._pdist_forward, replaces="mine is better")(mine)
-    assert decomps.table(lower="_pdist_forward")[aten._pdist_forward.default].function is mine
+    with pytest.raises(ValueError, match=r"aten.erfinv.default has a decomposition already"):
+        decomps.register(aten.erfinv.default)(mine)
+    decomps.register(aten.erfinv.default, replaces="mine is better")(mine)
+    assert decomps.table()[aten.erfinv.default].function is mine
 
 
 @pytest.mark.parametrize("function", [lambda x: x, lambda x, factor: x, lambda x, y, z: x])

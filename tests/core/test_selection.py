@@ -9,9 +9,9 @@ from torch import nn
 
 import decomps
 from decomps.core import registry, selection
-from decomps.core.entry import recording_declines
+from decomps.core.diagnostics import recording
 from decomps.core.graphs import trace
-from decomps.core.request import is_core
+from decomps.core.options import is_core
 from decomps.testing.modes import Lowered
 from tests.helpers import ops_in
 from tests.sampling import Maker, valid_calls
@@ -24,9 +24,9 @@ CORE_WITH_ENTRIES = sorted(filter(is_core, registry.entries()), key=str)
 @pytest.mark.parametrize("op", CORE_WITH_ENTRIES, ids=str)
 def test_with_nothing_supported_no_entry_leads_back_to_itself(op):
     call = valid_calls(op, Maker())[0]
-    with recording_declines() as declined:
+    with recording() as diagnostics:
         graph = trace(call, call.tensors, decomps.table(supported=[]))
-    assert declined == {}
+    assert diagnostics.declined == {}
     assert not ops_in(graph) & set(CORE_WITH_ENTRIES)
 
 
@@ -100,9 +100,12 @@ def test_a_scan_of_symbolic_length_is_one_loop():
 )
 def test_every_copy_of_a_table_remembers_what_was_asked(duplicate):
     table = decomps.table("silu", "addmm.default", supported=["add.Tensor"], unroll=3)
-    request = selection.request_of(duplicate(table))
+    request = selection.options_of(duplicate(table))
     assert aten.silu.default in request.keep
     assert (request.lower, request.supported) == ({aten.addmm.default}, {aten.add.Tensor})
     assert request.unroll == 3
     ops = [aten.silu.default, aten.add.Tensor, aten.mm.default]
-    assert selection.why_left(ops, duplicate(table), {}) == {ops[0]: "kept", ops[2]: "no entry"}
+    assert selection.why_left(ops, duplicate(table), request, {}) == {
+        ops[0]: "kept",
+        ops[2]: "no entry",
+    }

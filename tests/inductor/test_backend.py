@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.utils import run_and_get_code
 
-from decomps.tuning.steps import fbgemm, leaf, ragged
+from decomps.inductor.tuning.steps import fbgemm, leaf, ragged
 from tests.helpers import assert_same_step, run_python
 
 

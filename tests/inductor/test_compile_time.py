@@ -7,8 +7,8 @@ from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.utils import run_and_get_code
 
 from decomps.inductor.bundling import Bundler
-from decomps.tuning import stopwatch
-from decomps.tuning.steps import leaf
+from decomps.inductor.tuning import stopwatch
+from decomps.inductor.tuning.steps import leaf
 
 pytestmark = pytest.mark.slow
 

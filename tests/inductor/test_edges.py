@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
-from decomps.tuning import stopwatch
-from decomps.tuning.steps import leaf
+from decomps.inductor.tuning import stopwatch
+from decomps.inductor.tuning.steps import leaf
 from tests.helpers import assert_same_step
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("two_threads")]

@@ -12,7 +12,7 @@ import decomps.inductor
 from decomps.inductor import compilation, fit, hooks
 from decomps.inductor.backend import compile_graph
 from metas.compat import versions
-from metas.registry import MisfitWarning
+from metas.registry import CompatibilityWarning
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def test_every_hook_is_in_its_place():
 
 def test_a_hook_that_is_gone(monkeypatch):
     monkeypatch.setitem(fit._HOOKS, f"{cpp.__name__}:CppScheduling.renamed", cpp.__name__)
-    with pytest.warns(MisfitWarning, match="renamed is gone.*stock Inductor"):
+    with pytest.warns(CompatibilityWarning, match="renamed is gone.*stock Inductor"):
         assert_trains()
 
 
@@ -54,7 +54,7 @@ def test_a_hook_that_nothing_calls(monkeypatch):
 def test_an_import_that_fails(monkeypatch, newer_torch):
     monkeypatch.delattr(decomps.inductor, "compilation")
     monkeypatch.setitem(sys.modules, compilation.__name__, None)
-    with pytest.warns(MisfitWarning, match="ModuleNotFoundError"):
+    with pytest.warns(CompatibilityWarning, match="ModuleNotFoundError"):
         assert_trains()
 
 
@@ -73,7 +73,7 @@ def failing_backward(monkeypatch):
 
 
 def test_a_failure_in_the_backward_is_found_in_time(newer_torch, failing_backward):
-    with pytest.warns(MisfitWarning, match="an argument has moved"):
+    with pytest.warns(CompatibilityWarning, match="an argument has moved"):
         assert_trains()
 
 
@@ -83,7 +83,7 @@ def test_on_a_tested_torch_a_failure_is_not_hidden(monkeypatch, failing_backward
         assert_trains()
 
 
-@pytest.mark.filterwarnings("error::metas.registry.MisfitWarning")
+@pytest.mark.filterwarnings("error::metas.registry.CompatibilityWarning")
 def test_a_newer_torch_that_fits_is_served(newer_torch):
     assert_trains()
     torch._dynamo.reset()

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from decomps.inductor import policy
-from decomps.tuning import stopwatch
-from decomps.tuning.cases import CASES
-from decomps.tuning.trial import forcing, placed
+from decomps.inductor.tuning import stopwatch
+from decomps.inductor.tuning.cases import CASES
+from decomps.inductor.tuning.trial import forcing, placed
 from decomps.verify.reference import corrected
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("two_threads")]

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
 from decomps.inductor import matmul
-from decomps.tuning import stopwatch
-from decomps.tuning.steps import leaf
+from decomps.inductor.tuning import stopwatch
+from decomps.inductor.tuning.steps import leaf
 
 pytestmark = [
     pytest.mark.slow,

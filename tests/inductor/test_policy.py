@@ -12,7 +12,7 @@ import decomps
 from decomps.core import graphs
 from decomps.inductor import policy, table
 from decomps.inductor.measured import Row
-from decomps.tuning.cases import CASES
+from decomps.inductor.tuning.cases import CASES
 from tests.helpers import ops_in
 
 aten = torch.ops.aten

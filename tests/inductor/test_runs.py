@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
 from decomps.inductor import loops
-from decomps.tuning import stopwatch
-from decomps.tuning.steps import leaf
+from decomps.inductor.tuning import stopwatch
+from decomps.inductor.tuning.steps import leaf
 from decomps.verify.reference import corrected
 from tests.helpers import assert_same_step
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from decomps.inductor import local_policy, policy
-from decomps.tuning import calls, trial
-from decomps.tuning.cases import CASES
+from decomps.inductor.tuning import calls, trial
+from decomps.inductor.tuning.cases import CASES
 from tests.cli.test_cli import assert_misuse, run, run_json
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from decomps.inductor.tuning.steps import fbgemm, leaf
 from decomps.inductor.unpadding.rewriting import skip_padded_rows
-from decomps.tuning.steps import fbgemm, leaf
 from tests.helpers import assert_same_step
 
 LENGTH, WIDTH = 20, 12

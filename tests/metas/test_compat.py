@@ -36,7 +36,7 @@ def test_a_patch_whose_function_has_moved_warns(monkeypatch):
     moved = aot.Patch("torch._ops", "long_gone", print, "it is needed")
     monkeypatch.setattr(aot, "patches", lambda _: [moved])
     monkeypatch.setattr(registry, "_skipped", [])
-    with pytest.warns(registry.MisfitWarning, match="torch._ops.long_gone: patch skipped"):
+    with pytest.warns(registry.CompatibilityWarning, match="torch._ops.long_gone: patch skipped"):
         decomps.table()
 
 

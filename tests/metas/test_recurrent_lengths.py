@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import decomps
 from tests.helpers import compiled, leftovers, ops_in
-from tests.targets.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.test_runtimes import assert_runs, every_runtime
 
 pytestmark = pytest.mark.slow
 KINDS = {

@@ -77,7 +77,7 @@ def test_bad_registrations_are_refused(op, function, message, own_registries):
 
 def test_an_op_that_this_torch_lacks_is_skipped_and_shown(monkeypatch):
     monkeypatch.setattr(registry, "_skipped", [])
-    with pytest.warns(registry.MisfitWarning, match="aten.long_gone: meta skipped"):
+    with pytest.warns(registry.CompatibilityWarning, match="aten.long_gone: meta skipped"):
         registry.meta("aten.long_gone")(lambda self: self)
     (row,) = [row for row in metas.status() if row.state == "skipped"]
     assert row.op == "aten.long_gone"

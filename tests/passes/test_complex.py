@@ -8,9 +8,9 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 import decomps
-from decomps.frontends import gradients
-from decomps.passes.complex_rules import _FUNCTIONS
-from decomps.passes.programs import Draft, tensors_of
+from decomps.ir.editor import GraphEditor, tensors_of
+from decomps.passes.legalize.complex_rules import _FUNCTIONS
+from decomps.training import gradients
 from tests.helpers import exported
 
 pytestmark = pytest.mark.filterwarnings("ignore::decomps.TargetWarning")
@@ -24,7 +24,9 @@ def as_pairs(values):
 
 
 def assert_real_and_right(program, function, *inputs, **tolerances):
-    assert not any(t.is_complex() for node in Draft(program).nodes() for t in tensors_of(node))
+    assert not any(
+        t.is_complex() for node in GraphEditor(program).nodes() for t in tensors_of(node)
+    )
     got, want = program.module()(*as_pairs(inputs)), as_pairs(function(*inputs))
     assert_close(got, want, equal_nan=True, **tolerances)
 

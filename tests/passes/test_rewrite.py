@@ -10,9 +10,9 @@ from torch.testing import assert_close
 
 import decomps
 from decomps import rewrite
-from decomps.passes.dtypes import dtypes_in
-from decomps.passes.programs import Draft
-from decomps.passes.unrolling import is_loop
+from decomps.ir.editor import GraphEditor
+from decomps.passes.legalize.dtypes import dtypes_in
+from decomps.passes.legalize.unrolling import is_loop
 from tests.helpers import compiled, exported, ops_in
 
 aten = torch.ops.aten
@@ -38,7 +38,7 @@ def test_a_loop_with_a_known_count_is_unrolled(function):
     program = decomps.lower(exported(function, x))
     assert any(map(is_loop, program.graph.nodes))
     unrolled = rewrite.unroll_loops(program)
-    assert not any(map(is_loop, Draft(unrolled).nodes()))
+    assert not any(map(is_loop, GraphEditor(unrolled).nodes()))
     assert_close(unrolled.module()(x), program.module()(x))
     with pytest.raises(decomps.LoweringError, match="within 2 steps"):
         rewrite.unroll_loops(program, limit=2)
@@ -68,7 +68,7 @@ def test_wide_dtypes_are_replaced_with_a_warning():
     assert sorted(told) == ["float64 became ", "int64 became in"]
     sums, places, least = program.module()(ids)
     assert_close(narrow.module()(ids.int()), (sums.float(), places.int(), least.int()))
-    assert torch.float64 not in dtypes_in(Draft(narrow))
+    assert torch.float64 not in dtypes_in(GraphEditor(narrow))
     assert table.weight.dtype == torch.float64
 
 
@@ -80,7 +80,7 @@ def test_a_target_without_int64_gets_none():
     target = decomps.Target(decomps.find_target("minimal").ops, dtypes=["float32", "int32"])
     x, ids = torch.randn(3, 4), torch.tensor([2, -3])
     lowered = decomps.lower(exported(function, x, ids), target=target)
-    assert dtypes_in(Draft(lowered)) == {torch.float32, torch.int32, torch.bool}
+    assert dtypes_in(GraphEditor(lowered)) == {torch.float32, torch.int32, torch.bool}
     assert_close(lowered.module()(x, ids.int()), function(x, ids), check_dtype=False)
     target = decomps.Target([*target.ops, "argmax"], dtypes=target.dtypes)
     lowered = decomps.lower(exported(torch.argmax, x), target=target)

@@ -23,8 +23,8 @@ from torch.export import ExportedProgram
 import decomps
 import metas
 from decomps.core.graphs import op_nodes
-from decomps.core.request import is_core
-from decomps.targets.catalogue import RUNTIMES
+from decomps.core.options import is_core
+from decomps.lowering.targets import RUNTIMES
 from decomps.verify.calls import cotangents_for
 from tools.architectures import zoo
 from tools.runtimes import setup, sweeping

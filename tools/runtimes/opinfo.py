@@ -20,10 +20,10 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 import decomps
-from decomps.checking.on_target import draws_random_numbers
+from decomps.checking.on_runtime import draws_random_numbers
 from decomps.checking.opinfo import ENTRIES
-from decomps.frontends import gradients
-from decomps.targets.catalogue import RUNTIMES
+from decomps.lowering.targets import RUNTIMES
+from decomps.training import gradients
 from decomps.verify.calls import Call, cotangents_for, tensors_in
 from tools.runtimes import setup, sweeping
 from tools.runtimes.sweeping import Verdict

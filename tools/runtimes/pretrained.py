@@ -23,9 +23,9 @@ from torch.export import ExportedProgram
 
 import decomps
 import metas
-from decomps.targets.catalogue import RUNTIMES
-from decomps.targets.isolation import RuntimeFailure, in_a_child
-from decomps.targets.runtime import Runtime
+from decomps.lowering.targets import RUNTIMES
+from decomps.runtimes.isolation import RuntimeFailure, in_a_child
+from decomps.runtimes.protocol import Runtime
 from tools.runtimes import setup
 
 FOLDER = Path("build/pretrained")

@@ -13,7 +13,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 import decomps
-from decomps.targets.runtime import Runtime
+from decomps.runtimes.protocol import Runtime
 
 
 class Function(nn.Module):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import decomps
 import metas
-from decomps.targets.isolation import RuntimeFailure, in_a_child, root_cause
+from decomps.runtimes.isolation import RuntimeFailure, in_a_child, root_cause
 from tools.runtimes import setup
 
 WAYS = ("stock", "ours")

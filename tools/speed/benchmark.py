@@ -19,9 +19,9 @@ import torch
 from torch import Tensor
 from torch._inductor.utils import fresh_cache
 
-from decomps.tuning import steps, stopwatch
-from decomps.tuning.steps import Step
-from decomps.tuning.trial import SHARE_IN_16_BITS, placed
+from decomps.inductor.tuning import steps, stopwatch
+from decomps.inductor.tuning.steps import Step
+from decomps.inductor.tuning.trial import SHARE_IN_16_BITS, placed
 from tools.speed import chart, models
 
 ROWS = 1 << 14

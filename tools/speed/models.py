@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from decomps.tuning.steps import LONGEST, Step, fbgemm, leaf, ragged
+from decomps.inductor.tuning.steps import LONGEST, Step, fbgemm, leaf, ragged
 
 _FEATURES, _DENSE, _ITEMS, _HEADS, _LAYERS = 8, 13, 20_000, 2, 2
 

@@ -14,8 +14,8 @@ import torch
 
 from decomps.inductor import local_policy, policy
 from decomps.inductor.measured import Row
-from decomps.tuning import trial
-from decomps.tuning.cases import CASES, Case
+from decomps.inductor.tuning import trial
+from decomps.inductor.tuning.cases import CASES, Case
 
 _ELEMENTS = (1 << 20, 1 << 14, 1 << 17, 1 << 23)
 """The first is compiled, with a symbolic number of rows, and serves the others."""

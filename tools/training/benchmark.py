@@ -21,7 +21,7 @@ from typing import Any
 
 import torch
 
-from decomps.targets.catalogue import RUNTIMES
+from decomps.lowering.targets import RUNTIMES
 from tools.runtimes.setup import runtime_named
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, eager_step, quieten

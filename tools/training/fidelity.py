@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 from decomps.blocks import generator
-from decomps.targets.isolation import in_a_child
-from decomps.training.drawing import drawing_from
+from decomps.runtimes.isolation import in_a_child
+from decomps.training.rng import keyed_rng
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, Workload, eager_step, quieten
 
@@ -28,7 +28,7 @@ def eager_losses(workload: Workload, batches: list[Batch], dtype: torch.dtype) -
     key, losses = generator.new_key(), []
     for batch in batches:
         cast = {name: t.to(dtype) if t.is_floating_point() else t for name, t in batch.items()}
-        with drawing_from(key):
+        with keyed_rng(key):
             losses.append(eager_step(model, optimizer, cast))
         key = generator.next_key(key)
     return losses

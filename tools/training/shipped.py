@@ -9,7 +9,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 import decomps
-from decomps.targets.runtime import Wiring
+from decomps.runtimes.protocol import Wiring
 from tools.runtimes.setup import runtime_named
 from tools.training.workloads import Batch
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from decomps.blocks.indexing import along, arange, trailing
 from decomps.blocks.jagged import segments_within, total_rows
-from decomps.blocks.replacing import replacing
 from decomps.blocks.segments import require_offsets
+from decomps.core import context
 from decomps.inductor import products, runs
 from decomps.inductor.replacements import REPLACEMENTS
 from decomps.inductor.rows import realized, take_rows
@@ -41,7 +41,7 @@ def places_of(values: Tensor, offsets: Tensor, length: Size) -> list[Tensor]:
     One that it does not hold repeats the very first place. Any other stand-in could have an
     infinite derivative, and spoil a weight's gradient that is finite in eager.
     """
-    with replacing(REPLACEMENTS):
+    with context.using(replacements=REPLACEMENTS):
         segment, position, batch = segments_within(offsets, values.shape[0], length)
     is_held = segment < batch
     indices = (realized(torch.where(is_held, index, 0)) for index in (segment, position))

@@ -9,8 +9,8 @@ from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_map_only
 
 from decomps.verify.reference import canonicalises, corrects
-from metas.aten.embedding import MAX
 from metas.checks import HALVES
+from metas.ops.aten.embedding import MAX
 
 Kernel = Callable[..., Any]
 

@@ -1,0 +1,1 @@
+"""Methods that share a state, and their files."""

@@ -1,0 +1,105 @@
+"""A step's program as a runtime takes it: flat lists of tensors, each with a name and a role."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument
+from torch.utils._pytree import TreeSpec, tree_flatten_with_path
+
+from decomps.ir import signatures
+from decomps.runtimes.protocol import Wiring
+from decomps.training.errors import TrainingError
+
+
+class Port(NamedTuple):
+    name: str
+    role: str
+    """`state` or `batch` for an input; `update`, `loss`, `gradient` or `output` for an output."""
+    of: str | None = None
+    """The entry of the state that an update replaces, or that a gradient belongs to."""
+
+
+class FlatStep(NamedTuple):
+    program: ExportedProgram
+    """It gives the entries of the state that change, then the loss, and then the rest."""
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def wiring(self) -> Wiring:
+        names = [port.name for port in self.inputs]
+        places = {name: place for place, name in enumerate(names)}
+        updated = [places[str(port.of)] for port in self.outputs if port.role == "update"]
+        return Wiring(names, [port.name for port in self.outputs], dict(enumerate(updated)))
+
+
+def _paths(structure: TreeSpec) -> Iterator[list[Any]]:
+    for path, _ in tree_flatten_with_path(structure.unflatten(range(structure.num_leaves)))[0]:
+        yield [dataclasses.astuple(key)[0] for key in path]  # type: ignore[call-overload]
+
+
+def _dotted(*parts: Any) -> str:
+    return ".".join(map(str, parts))
+
+
+def _inputs(program: ExportedProgram) -> Iterator[Port]:
+    call = program.module_call_graph[0].signature
+    assert call is not None and call.forward_arg_names is not None
+    for is_keyword, key, *rest in _paths(call.in_spec):
+        if is_keyword or key > 0:
+            yield Port(_dotted(key if is_keyword else call.forward_arg_names[key], *rest), "batch")
+        else:
+            yield Port(rest[0], "state")
+
+
+def _outputs(program: ExportedProgram, has_gradients: bool) -> Iterator[Port]:
+    for part, *rest in _paths(program.call_spec.out_spec):
+        if part == 0:
+            yield Port("loss", "loss")
+        elif part == 1:
+            yield Port(_dotted("new", *rest), "update", rest[0])
+        elif part == 2 and has_gradients:
+            yield Port(_dotted("gradient", *rest), "gradient", rest[0])
+        else:
+            yield Port(_dotted("output", *rest), "output")
+
+
+def _of_tensors(ports: Iterator[Port], specs: list[Any]) -> list[Port]:
+    own = [spec for spec in specs if spec.kind.name.startswith("USER")]
+    pairs = zip(ports, own, strict=True)
+    return [port for port, spec in pairs if not isinstance(spec.arg, ConstantArgument)]
+
+
+def flat_step(program: ExportedProgram, has_gradients: bool) -> FlatStep:
+    signature = program.graph_signature
+    inputs = _of_tensors(_inputs(program), signature.input_specs)
+    outputs = _of_tensors(_outputs(program, has_gradients), signature.output_specs)
+    flat = signatures.on_flat_tensors(program)
+    given = dict(zip(flat.graph_signature.user_inputs, inputs, strict=True))
+    results = flat.graph_signature.user_outputs
+    places = [
+        place
+        for place, (port, node) in enumerate(zip(outputs, results, strict=True))
+        if port.role != "update" or given.get(node) != Port(str(port.of), "state")
+    ]
+    places.sort(key=lambda place: outputs[place].role != "update")
+    ports = _distinct([*inputs, *(outputs[place] for place in places)])
+    count = len(inputs)
+    return FlatStep(signatures.with_outputs(flat, places), ports[:count], ports[count:])
+
+
+def _distinct(ports: list[Port]) -> list[Port]:
+    """The state keeps its names. Whatever else has one of them gets its role in front."""
+    counts = collections.Counter(port.name for port in ports)
+    ports = [
+        port._replace(name=_dotted(port.role, port.name))
+        if counts[port.name] > 1 and port.role != "state"
+        else port
+        for port in ports
+    ]
+    name, count = collections.Counter(port.name for port in ports).most_common(1)[0]
+    if count > 1:
+        raise TrainingError(f"two of the step's inputs and outputs are named {name}")
+    return ports

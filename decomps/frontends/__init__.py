@@ -1,1 +1,0 @@
-"""Adapters for the ways into torch's compiler."""

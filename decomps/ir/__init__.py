@@ -1,0 +1,1 @@
+"""Editing an exported program."""

@@ -1,0 +1,99 @@
+"""Programs that take and give tensors in a flat list, as a runtime's file does."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+from torch.export.graph_signature import ConstantArgument, OutputKind, OutputSpec, TensorArgument
+from torch.utils._pytree import tree_leaves, tree_structure
+
+from decomps.core.traits import is_empty
+from decomps.ir.editor import GraphEditor
+from decomps.ir.splicing import substitute
+from decomps.ir.strides import separate_outputs
+from decomps.passes.simplify.cleanup import drop_dead_code
+
+
+def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tensor]:
+    """The tensors among a call's arguments, in the order in which the program takes them."""
+    names = program.call_spec.in_spec.child(1).context
+    leaves = tree_leaves((args, {name: kwargs[name] for name in names}))
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def flatten_calls(editor: GraphEditor) -> None:
+    taken, given = map(len, (editor.signature.user_inputs, editor.signature.user_outputs))
+    structures = tree_structure(((0,) * taken, {})), tree_structure((0,) * given)
+    editor.calls = [ModuleCallEntry("", ModuleCallSignature([], [], *structures))]
+    editor.example_inputs = None  # with them, torch checks guards that name the old arguments
+
+
+def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
+    """Without the numbers, strings and Nones among inputs and outputs, which export has fixed."""
+    editor = GraphEditor(program)
+    signature, output = editor.signature, editor.module.graph.output_node()
+    kept = [
+        (spec, result)
+        for spec, result in zip(signature.output_specs, output.args[0], strict=True)  # type: ignore[arg-type]
+        if not isinstance(spec.arg, ConstantArgument)
+    ]
+    signature.output_specs = [spec for spec, _ in kept]
+    output.args = (tuple(result for _, result in kept),)
+    inputs = editor.inputs()
+    signature.input_specs = [s for _, s in inputs if not isinstance(s.arg, ConstantArgument)]
+    for node, spec in inputs:
+        if isinstance(spec.arg, ConstantArgument):
+            substitute(node, spec.arg.value)
+    flatten_calls(editor)
+    return editor.finish()
+
+
+def with_outputs(program: ExportedProgram, places: Sequence[int]) -> ExportedProgram:
+    """The flat program with only these of its outputs, in this order."""
+    editor = GraphEditor(program)
+    output = editor.module.graph.output_node()
+    output.args = (tuple(output.args[0][place] for place in places),)  # type: ignore[index]
+    editor.signature.output_specs = [editor.signature.output_specs[place] for place in places]
+    flatten_calls(editor)
+    return editor.finish()
+
+
+def writing_to_inputs(program: ExportedProgram, updates: Mapping[int, int]) -> ExportedProgram:
+    """The flat program, in which an output goes into the input whose place `updates` gives."""
+    others = [i for i in range(len(program.graph_signature.output_specs)) if i not in updates]
+    editor = GraphEditor(with_outputs(program, [*updates, *others]))
+    specs, names = editor.signature.output_specs, editor.signature.user_inputs
+    for i, place in enumerate(updates.values()):
+        specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[place]))
+    flatten_calls(editor)
+    return editor.finish()
+
+
+def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
+    """The flat program as far as the named node. It gives the tensors that the rest would use."""
+    editor = GraphEditor(program)
+    graph = editor.module.graph
+    last = next(node for node in graph.nodes if node.name == name)
+    while last.next.target is operator.getitem:
+        last = last.next
+    live = [
+        node
+        for node in graph.nodes
+        if node.op == "call_function" and node <= last and any(user > last for user in node.users)
+    ]
+    # A size comes out with the tensor that has it; an empty tensor holds nothing to compare.
+    live = [n for n in live if isinstance(t := n.meta.get("val"), Tensor) and not is_empty(t)]
+    if not live:
+        return None
+    graph.output_node().args = (tuple(live),)
+    while graph.output_node().prev is not last:
+        graph.erase_node(graph.output_node().prev)
+    editor.signature.output_specs = [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in live
+    ]
+    drop_dead_code(editor)
+    separate_outputs(editor)
+    flatten_calls(editor)
+    return editor.finish()

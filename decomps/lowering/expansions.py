@@ -1,0 +1,76 @@
+"""Ways round the ops of the minimal set, for a target that has them only in part."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from decomps.blocks.extremes import never_empty
+from decomps.blocks.indexing import floor_div
+from decomps.blocks.precision import upcast
+from decomps.blocks.signs import is_negative
+from decomps.core.entry import backend_supports
+from metas.checks import INTEGERS
+from metas.ops.aten.reduction import reduced_dims, reduced_shape
+
+aten = torch.ops.aten
+
+
+def _sum(self: Tensor, dim: Sequence[int] | None, keepdim: bool = False, **_options: Any) -> Any:
+    """The last of the running sums. Some kernels add integers up as floats."""
+    if self.dtype != torch.int64 or not backend_supports(aten.cumsum.default, self, 0):
+        return NotImplemented
+    dims = reduced_dims(self, dim)
+    rows = self.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))
+    total = never_empty(rows, -1, 0).cumsum(-1).select(-1, -1)
+    return total.reshape(reduced_shape(self, dims, keepdim))
+
+
+def _fmod(self: Tensor, other: Tensor) -> Any:
+    """For integers: a - b floor(a / b), moved by one divisor to take the sign of a."""
+    if self.dtype not in INTEGERS:
+        return NotImplemented
+    if backend_supports(aten.div.Tensor_mode, self, other, rounding_mode="floor"):
+        rest = self - other * floor_div(self, other)
+    elif backend_supports(aten.floor_divide.default, self, other):
+        rest = self - other * torch.floor_divide(self, other)
+    else:
+        return NotImplemented
+    return torch.where((rest != 0) & ((self < 0) != (other < 0)), rest - other, rest)
+
+
+def _by_squaring(base: Tensor, exponent: Tensor, bits: int) -> Tensor:
+    power = torch.ones_like(base)
+    for bit in range(bits):
+        power, base = torch.where(exponent & (1 << bit) != 0, power * base, power), base * base
+    return power
+
+
+def _power(self: Tensor, exponent: Tensor) -> Tensor:
+    """|x|^n exp((y - n) log |x|), with n the whole part of y, up to 31: small powers are exact.
+
+    A negative x needs a whole y, and gives its sign if that is odd. Of the integers, only 1 and -1
+    have a negative power other than 0.
+    """
+    if self.dtype in INTEGERS:
+        power = _by_squaring(self, exponent.abs(), self.itemsize * 8 - self.dtype.is_signed)
+        return torch.where((exponent < 0) & (self.abs() != 1), 0, power)
+    x, y = upcast(self), upcast(exponent)
+    n = torch.where(y.isnan(), 0, y.clamp(-31, 31)).int()
+    whole, rest = _by_squaring(x.abs(), n.abs(), 5), y - n
+    is_one = (rest == 0) | (x == 1) | ((x == -1) & y.isinf())
+    size = torch.where(n < 0, 1 / whole, whole) * torch.where(
+        is_one, 1, (rest * x.abs().log()).exp()
+    )
+    is_whole = y.floor() == y
+    signed = torch.where(is_negative(x) & is_whole & ((y / 2).floor() != y / 2), -size, size)
+    return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
+
+
+SUBSTITUTES: dict[OpOverload, Callable[..., Any]] = {
+    aten.sum.dim_IntList: _sum,
+    aten.fmod.Tensor: _fmod,
+    aten.pow.Tensor_Tensor: _power,
+}

@@ -1,0 +1,1 @@
+"""FBGEMM's jagged, sparse and table-batched ops."""

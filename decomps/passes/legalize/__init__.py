@@ -1,0 +1,1 @@
+"""Passes that remove what a target lacks: dtypes, loops, checks, complex and sparse tensors."""

@@ -1,0 +1,69 @@
+"""Float8 for a target that lacks it: the same values, held in float32."""
+
+import functools
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from decomps.blocks import bits
+from decomps.ir.editor import GraphEditor
+from decomps.ir.splicing import Table, emit
+from decomps.passes.legalize import dtypes
+
+_MOVES = """cat clone embedding flip gather index index_select lift_fresh_copy repeat
+    select_scatter slice_scatter"""
+
+
+def _makes_new_values(node: Node) -> bool:
+    op = node.target
+    return isinstance(op, torch._ops.OpOverload) and not (
+        op.is_view or op._opname in _MOVES.split()
+    )
+
+
+def _follow(editor: GraphEditor, node: Node, before: Node, table: Table, *call: object) -> None:
+    """Give the users of `node` the result of `call`: a function, and its arguments."""
+    users = set(node.users)
+    result = emit(editor, before, table, *call)  # type: ignore[arg-type]
+    node.replace_all_uses_with(result, users.__contains__)
+
+
+def _looked_up(codes: Tensor, values: Tensor) -> Tensor:
+    return values.index_select(0, codes.flatten().int() + 128).view(codes.shape)
+
+
+def _store_as_bytes(editor: GraphEditor, table: Table, missing: Collection[torch.dtype]) -> None:
+    """So that the weights stay as small as they were."""
+    written = {spec.target for spec in editor.signature.output_specs}
+    first = next(node for node in editor.module.graph.nodes if node.op != "placeholder")
+
+    @functools.cache
+    def values_of(dtype: torch.dtype) -> Node:
+        return editor.add_constant(torch.arange(-128, 128, dtype=torch.int8).view(dtype).float())
+
+    for node, spec in editor.inputs():
+        value = editor.state(spec)
+        if value is not None and value.dtype in missing and spec.target not in written:
+            editor.set_state(spec, codes := value.detach().view(torch.int8))
+            node.meta["val"] = editor.fake_mode.from_tensor(codes, static_shapes=True)
+            node.meta.pop("tensor_meta", None)
+            _follow(editor, node, first, table, _looked_up, node, values_of(value.dtype))
+
+
+def emulate(editor: GraphEditor, table: Table, available: Collection[torch.dtype]) -> set[Node]:
+    """Each op that gave float8 is followed by its rounding. Returns the nodes that changed."""
+    missing = dtypes.substitutes_for(available, dtypes.dtypes_in(editor) & {*bits.ALL_FLOAT8S})
+    if not missing:
+        return set()
+    results = ((node, node.meta.get("val")) for node in editor.nodes())
+    holders = {n: t.dtype for n, t in results if isinstance(t, Tensor) and t.dtype in missing}
+    _store_as_bytes(editor, table, missing)
+    changed = dtypes.replace_dtypes(editor, missing)
+    for node, dtype in holders.items():
+        if _makes_new_values(node):
+            overflow = torch.tensor(torch.inf).to(dtype).item()  # releases of torch differ in it
+            rounding = functools.partial(bits.rounded_to, dtype, overflow=overflow)
+            _follow(editor, node, node.next, table, rounding, node)
+    return changed

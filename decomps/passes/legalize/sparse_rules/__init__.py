@@ -1,0 +1,10 @@
+"""What each op does to a sparse tensor, in dense ops whose work follows the number of entries.
+
+A rule has the name of its ATen op, which is also that of the Python function, and takes the
+arguments of either. Autograd differentiates the rules as they stand.
+"""
+
+from decomps.passes.legalize.sparse_rules import conversions, elementwise, products  # noqa: F401
+from decomps.passes.legalize.sparse_rules.registry import MAKERS, READERS, apply_rule
+
+__all__ = ["MAKERS", "READERS", "apply_rule"]

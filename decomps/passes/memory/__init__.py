@@ -1,0 +1,1 @@
+"""Passes for targets that plan or limit their memory."""

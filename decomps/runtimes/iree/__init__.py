@@ -1,0 +1,1 @@
+"""IREE on the CPU that compiles the program, through iree-turbine."""

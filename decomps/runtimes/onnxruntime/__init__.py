@@ -1,0 +1,1 @@
+"""ONNX Runtime on the CPU, through `torch.onnx.export`."""

@@ -1,0 +1,1 @@
+"""Measuring which calls of each op a runtime computes correctly."""

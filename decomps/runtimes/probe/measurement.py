@@ -1,0 +1,267 @@
+"""Run every op on a runtime, and write down which calls give eager's results.
+
+python -m tools.runtimes.probe RUNTIME [--only REGEX]
+"""
+
+import argparse
+import collections
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_map_only
+
+from decomps.core.randomness import is_random
+from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, is_empty, traits
+from decomps.lowering import target_files
+from decomps.lowering.targets import RUNTIMES
+from decomps.runtimes.isolation import RuntimeFailure, in_a_child
+from decomps.runtimes.probe.calls import Named, collect, in_dtype, variety
+from decomps.runtimes.probe.hard_calls import DTYPES
+from decomps.runtimes.protocol import Runtime
+from decomps.verify.calls import tensors_in
+from metas import schemas
+from tools.runtimes import setup
+
+CALLS = Path("build/probe-calls.pt")
+_TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_OVERFLOWING = ("pow", "prod", "mm", "bmm", "matmul", "linear", "addmm", "mul", "_to_copy")
+
+_INCIDENTAL = re.compile(r"[1-9]-D| of |^dims?\b")
+
+
+class Outcome(NamedTuple):
+    traits: frozenset[str]
+    dtype: str
+    problem: str | None
+    is_telling: bool = True
+    """False for so few values that a wrong kernel may well get them right."""
+
+
+def _portable(tensor: Tensor) -> Tensor:
+    """numpy has no bfloat16."""
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
+    if (got.shape, got.dtype) != (want.shape, _portable(want).dtype):
+        return f"wrong: {got.dtype} {list(got.shape)} for {want.dtype} {list(want.shape)}"
+    if is_random(op) and op._opname != "scaled_dot_product_attention":
+        moments = [torch.stack(torch.std_mean(t.double())) for t in (got, want)]
+        return (
+            "wrong: distribution"
+            if got.numel() > 999 and moments[0].dist(moments[1]) > 0.12
+            else None
+        )
+    tolerance = _TOLERANCES.get(want.dtype, 0)
+    # Small results of pointwise ops must be right in their own digits too, as of log1p.
+    is_relative = op._opname in ("log1p", "expm1", "sinh", "asinh", "atanh") and want.itemsize > 2
+    sizes = want.double().abs().nan_to_num(0, 0, 0)
+    floor = 1e-30 if is_relative else tolerance * max(float(sizes.median()), 0.1)
+    is_close = (
+        got.double().isclose(want.double(), tolerance, floor, True) if tolerance else got == want
+    )
+    return None if is_close.all() else f"wrong: {got[~is_close][0]} for {want[~is_close][0]}"
+
+
+def _filled(results: Any) -> list[Tensor]:
+    """An empty result, as batch norm gives, never reaches a runtime."""
+    return [tensor for tensor in tensors_in(results) if not is_empty(tensor)]
+
+
+def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
+    """One program that makes all the calls."""
+    calls = tree_map_only(Tensor, torch.clone, list(calls))
+    tensors = tensors_in(calls)
+
+    def run_all(anchor: Tensor, *inputs: Tensor) -> list[Tensor]:
+        given = iter(
+            t.to(like.dtype) if t.dtype != like.dtype else t
+            for t, like in zip(inputs, tensors, strict=True)
+        )
+        results = [
+            call_with(op, each) for each in tree_map_only(Tensor, lambda _: next(given), calls)
+        ]
+        return [
+            anchor + anchor,
+            *(r.float() if r.dtype == torch.bfloat16 else r for r in _filled(results)),
+        ]
+
+    inputs = [torch.ones(1), *map(_portable, tensors)]
+    program = setup.export(run_all, *inputs)
+    for node in program.graph.find_nodes(
+        op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
+    ):
+        program.graph.erase_node(node)
+    program.graph_module.recompile()
+    assert runtime.run is not None
+    got = iter(runtime.run(program)(*inputs)[1:])
+    found = (
+        [_difference(op, next(got), want) for want in _filled(call_with(op, each))]
+        for each in calls
+    )
+    return [next(filter(None, problems), None) for problems in found]
+
+
+def _problems(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
+    """If the program fails as a whole, its parts are tried."""
+    if not calls:
+        return []
+    try:
+        return in_a_child(lambda: _attempt(runtime, op, calls), 60)
+    except RuntimeFailure as failure:
+        if len(calls) == 1:
+            return [str(failure)]
+    size = -(-len(calls) // (2 if len(calls) > 4 else 4))
+    parts = (calls[i : i + size] for i in range(0, len(calls), size))
+    return [problem for part in parts for problem in _problems(runtime, op, part)]
+
+
+def _large(named: Named) -> Named:
+    """Integers that a float of their width, or a narrower integer, does not hold exactly."""
+
+    def scale(tensor: Tensor) -> Tensor:
+        total = int(tensor.abs().sum())
+        if tensor.dtype == torch.int32:
+            return tensor * ((2**31 - 2) // max(total, 2) - 1 | 1)
+        return tensor * (2**53 + 2**31 + 1 if total < 512 else 2**31 + 1)
+
+    first = next((n for n, v in named.items() if n not in NOT_DATA and tensors_in(v)), None)
+    return named | {first: tree_map_only(Tensor, scale, named[first])} if first else named
+
+
+def _in_other_dtypes(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[Named]:
+    """For each mode of the op, as `reduce` names one, the first call that each dtype allows."""
+    modes = collections.defaultdict(list)
+    for call in calls:
+        modes[tuple(value for value in call.values() if isinstance(value, str))].append(call)
+    found = []
+    for dtype, group in itertools.product(DTYPES, modes.values()):
+        first = next(filter(None, (in_dtype(op, each, dtype) for each in group)), None)
+        if first is None or dtype not in runtime.dtypes:
+            continue
+        found += [first] * (dtype != dtype_of(group[0]))
+        if (
+            dtype in (torch.int64, torch.int32)
+            and op._opname not in _OVERFLOWING
+            and "prod" not in map(str, first.values())
+        ):
+            found += filter(None, [in_dtype(op, _large(first), dtype)])
+    return found
+
+
+def measure(runtime: Runtime, op: OpOverload, calls: list[Named]) -> list[Outcome]:
+    calls = [c for c in calls if {dtype_of(c), c.get("dtype") or torch.bool} <= runtime.dtypes]
+    if runtime.lists(op) is False and not torch.Tag.core in op.tags:  # noqa: E713
+        return []
+    problems = _problems(runtime, op, calls[:2])
+    if all(problems) and (len(calls) < 3 or all(_problems(runtime, op, calls[-1:]))):
+        calls = calls[:2]
+    else:
+        problems += _problems(runtime, op, calls[2:])
+    outcomes = _outcomes(op, calls, problems)
+    # One call in another dtype cannot clear a kernel that was wrong without a known reason.
+    trusted = (summarise(outcomes) or {}).get("dtypes", "").split()
+    working = [
+        c
+        for c, each in zip(calls, outcomes, strict=True)
+        if not each.problem and each.dtype in trusted
+    ]
+    if working and op is not torch.ops.aten._to_copy.default:
+        others = _in_other_dtypes(runtime, op, working)
+        outcomes += _outcomes(op, others, _problems(runtime, op, others))
+    return outcomes
+
+
+def _outcomes(
+    op: OpOverload, calls: Sequence[Named], problems: Sequence[str | None]
+) -> list[Outcome]:
+    found = []
+    for call, problem in zip(calls, problems, strict=True):
+        dtype: Any = dtype_of(call)
+        is_telling = variety(call) > 5 or not tensors_in(call) or dtype == torch.bool
+        found.append(Outcome(traits(op, call), dtype_name(dtype), problem, is_telling))
+    return found
+
+
+def _explanations(failure: Outcome, passing: Sequence[Outcome]) -> list[tuple[str, ...]]:
+    """The groups of its traits that no working call has, the smallest first."""
+    words = sorted(failure.traits | {failure.dtype})
+    if is_wrong := str(failure.problem).startswith("wrong"):
+        # That such a call had some rank says nothing: its values made it go wrong.
+        words = [word for word in words if not _INCIDENTAL.search(word)]
+    others = [each.traits | {each.dtype} for each in passing if each.is_telling or not is_wrong]
+    groups = (group for width in (1, 2, 3) for group in itertools.combinations(words, width))
+    found = [group for group in groups if not any(other.issuperset(group) for other in others)]
+    # Among many traits, some pair is always new. It must not excuse a wrong result.
+    return [g for g in found if not is_wrong or len(g) == 1 or (len(g) == 2 and failure.dtype in g)]
+
+
+def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+    """The dtypes that work, and the traits that tell each failing call from those that work.
+
+    If nothing tells one apart, its dtype counts as missing; with float32, every floating one.
+    """
+    passing = [each for each in outcomes if not each.problem]
+    failures = [(each.dtype, _explanations(each, passing)) for each in outcomes if each.problem]
+    missing = {dtype for dtype, found in failures if not found or (dtype,) in found}
+    missing |= {each.dtype for each in passing if "float" in each.dtype and "float32" in missing}
+    working = {each.dtype for each in passing} - missing
+    dtypes = [name for name in map(dtype_name, DTYPES) if name in working]
+    left = [found for dtype, found in failures if dtype in dtypes]
+    # A trait that no working call has is not to be trusted, even if another explains the failure.
+    exceptions = sorted({group[0] for found in left for group in found if len(group) == 1})
+    left = [found for found in left if len(found[0]) > 1]
+    while left:
+        counts = collections.Counter(group for found in left for group in found)
+        best = min(
+            counts,
+            key=lambda g: (-counts[g] / len(g) ** 2, len(g), "-D" in g[0] and "0-D" not in g[0], g),
+        )
+        exceptions.append(", ".join(best))
+        left = [found for found in left if best not in found]
+    if not dtypes:
+        return None
+    return {"dtypes": " ".join(dtypes)} | ({"except": sorted(exceptions)} if exceptions else {})
+
+
+def _write(runtime: Runtime, ops: dict[str, Any]) -> None:
+    versions = {"torch": torch.__version__.partition("+")[0], **runtime.versions()}
+    rows = ",\n".join(
+        f"    {json.dumps(op)}: {json.dumps(ops[op])}" for op in sorted(ops) if ops[op]
+    )
+    head = f'"version": {target_files.VERSION},\n  "measured_with": {json.dumps(versions)}'
+    runtime.file.write_text(f'{{\n  {head},\n  "ops": {{\n{rows}\n  }}\n}}\n', encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runtime", choices=RUNTIMES)
+    parser.add_argument("--only", default="", help="measure these ops, and keep the others' rows")
+    options = parser.parse_args()
+    runtime = setup.runtime_named(options.runtime)
+    # A delegate must not hide a missing kernel: it takes only some calls of an op.
+    setup.without_delegates()
+    if not CALLS.exists():
+        CALLS.parent.mkdir(exist_ok=True)
+        torch.save({str(op): calls for op, calls in collect()}, CALLS)
+    setup.warm_up(runtime)
+    ops = json.loads(runtime.file.read_bytes())["ops"]
+    for name, calls in torch.load(CALLS, weights_only=False).items():
+        if re.search(options.only, name):
+            outcomes = measure(runtime, schemas.overloads(name)[0], calls)
+            ops[name] = summarise(outcomes)
+            print(name, ops[name] or "is missing", flush=True)
+            for each in (each for each in outcomes if each.problem):
+                print("   ", each.dtype, sorted(each.traits), each.problem)
+            _write(runtime, ops)
+
+
+if __name__ == "__main__":
+    main()
