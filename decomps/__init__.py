@@ -10,11 +10,12 @@ from decomps.lowering.tables import install, table, uninstall
 from decomps.lowering.targets import find_target
 
 if TYPE_CHECKING:
-    from decomps import rewrite, testing
+    from decomps import ir, rewrite, runtimes, testing
     from decomps.checking.loading import load
     from decomps.checking.model import check
     from decomps.checking.report import InputError, Report
-    from decomps.lowering.export import lower
+    from decomps.lowering.pipelines import lower, pipeline
+    from decomps.passes.pipeline import Pass, Pipeline
     from decomps.training.errors import TrainingError
     from decomps.training.step import TrainingStep, training_step
 
@@ -24,6 +25,8 @@ __all__ = [
     "InputError",
     "LeftoverWarning",
     "LoweringError",
+    "Pass",
+    "Pipeline",
     "Report",
     "Target",
     "TargetWarning",
@@ -32,10 +35,13 @@ __all__ = [
     "check",
     "find_target",
     "install",
+    "ir",
     "load",
     "lower",
+    "pipeline",
     "register",
     "rewrite",
+    "runtimes",
     "table",
     "testing",
     "training_step",
@@ -45,18 +51,21 @@ __all__ = [
 # These import much of torch's compiler, which takes seconds.
 _LAZY = {
     "InputError": "decomps.checking.report",
+    "Pass": "decomps.passes.pipeline",
+    "Pipeline": "decomps.passes.pipeline",
     "Report": "decomps.checking.report",
     "TrainingError": "decomps.training.errors",
     "TrainingStep": "decomps.training.step",
     "check": "decomps.checking.model",
     "load": "decomps.checking.loading",
-    "lower": "decomps.lowering.export",
+    "lower": "decomps.lowering.pipelines",
+    "pipeline": "decomps.lowering.pipelines",
     "training_step": "decomps.training.step",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("rewrite", "testing"):
+    if name in ("ir", "rewrite", "runtimes", "testing"):
         return importlib.import_module(f"decomps.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(_LAZY[name]), name)

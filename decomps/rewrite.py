@@ -1,22 +1,19 @@
-"""The passes of `decomps.lower(program, target=...)`, one by one.
+"""The main passes of `decomps.lower(program, target=...)`, as functions of a program.
 
 Each returns a new program, and leaves the one that it gets as it was.
 """
 
-import contextlib
-import warnings
-from collections.abc import Iterator
-
 from torch.export import ExportedProgram
 
-from decomps.core import context
-from decomps.core.diagnostics import LoweringError, Obstacle, TargetWarning, recording
+from decomps.core.diagnostics import LoweringError, Obstacle
 from decomps.core.target import Dtypes, parse_dtypes
-from decomps.ir.editor import GraphEditor, functional
-from decomps.lowering import export, tables
-from decomps.passes.legalize import assertions, complex_pairs, dtypes, retracing, unrolling
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import is_loop
+from decomps.lowering.pipelines import lower
+from decomps.passes.legalize import assertions, dtypes, retracing, unrolling
 from decomps.passes.legalize.assertions import unchecked
 from decomps.passes.memory import bounds
+from decomps.passes.pipeline import Pass, PassLike, Pipeline
 from decomps.passes.simplify import cleanup
 
 __all__ = [
@@ -30,64 +27,47 @@ __all__ = [
 ]
 
 
-@contextlib.contextmanager
-def _editing(program: ExportedProgram) -> Iterator[GraphEditor]:
-    export.require_program(program)
-    with recording() as diagnostics:
-        editor = GraphEditor(functional(program))
-        yield editor
-        cleanup.drop_dead_code(editor)
-        retracing.lift_constants(editor)
-    for loss in diagnostics.losses:
-        warnings.warn(loss, TargetWarning, stacklevel=4)
+def _apply(program: ExportedProgram, *passes: PassLike) -> ExportedProgram:
+    tidying = GraphEditor.eliminate_dead_code, retracing.lift_constants
+    result = Pipeline([retracing.functionalize, *passes, *tidying]).run(program)
+    result.warn(stacklevel=3)
+    return result.program
 
 
 def to_real(program: ExportedProgram) -> ExportedProgram:
     """Core ATen without complex tensors. Inputs and outputs get a last dimension of size 2."""
-    table = tables.table()
-    with _editing(export.lower(program)) as editor, context.using(reads_bases_only=True):
-        complex_pairs.to_real(editor, table, keeps_signature=False)
-    return editor.finish()
+    return lower(program, lower=["view_as_complex", "view_as_real"])
 
 
 def unroll_loops(program: ExportedProgram, limit: int = 512) -> ExportedProgram:
     """Without `while_loop`, `scan` and `map`. Constants must decide the number of their steps."""
-    with _editing(program) as editor:
-        unrolling.unroll_loops(editor, {}, limit)
-    reason = f"it is not known to end within {limit} steps"
-    advice = "Count its steps with a constant, or lower the original program with `unroll`"
-    if left := [
-        Obstacle.at(node, reason, advice) for node in editor.nodes() if unrolling.is_loop(node)
-    ]:
-        raise LoweringError(*left)
-    return editor.finish()
+
+    def refuse_loops(editor: GraphEditor) -> None:
+        reason = f"it is not known to end within {limit} steps"
+        advice = "Count its steps with a constant, or lower the original program with `unroll`"
+        if left := [Obstacle.at(node, reason, advice) for node in editor.nodes() if is_loop(node)]:
+            raise LoweringError(*left)
+
+    unroll = Pass.of(unrolling.unroll_loops, limit=limit)
+    drop_unused = Pass.of(GraphEditor.eliminate_dead_code, "drop_unused_loops")
+    return _apply(program, unroll, drop_unused, refuse_loops)
 
 
 def replace_dtypes(program: ExportedProgram, allowed: Dtypes) -> ExportedProgram:
     """With each real dtype that is not `allowed` replaced by the nearest of its kind that is."""
-    with _editing(program) as editor:
-        present = dtypes.real_dtypes_in(editor)
-        dtypes.replace_dtypes(editor, dtypes.substitutes_for(parse_dtypes(allowed), present))
-    return editor.finish()
+    return _apply(program, Pass.of(dtypes.replace_missing, allowed=parse_dtypes(allowed)))
 
 
 def drop_checks(program: ExportedProgram) -> ExportedProgram:
     """Without run-time checks. `unchecked` lists them."""
-    with _editing(program) as editor:
-        assertions.drop_checks(editor)
-    return editor.finish()
+    return _apply(program, assertions.erase_checks)
 
 
 def bound_sizes(program: ExportedProgram, max_size: int) -> ExportedProgram:
     """With `max_size` as the bound of every size that has none."""
-    export.require_program(program)
-    with _editing(bounds.with_own_symbols(program)) as editor:
-        bounds.bound_sizes(editor, max_size)
-    return editor.finish()
+    return _apply(program, bounds.copy_symbols, Pass.of(bounds.bound_sizes, max_size=max_size))
 
 
 def simplify(program: ExportedProgram) -> ExportedProgram:
     """With constants computed, and without repeated work, needless copies and dead code."""
-    with _editing(program) as editor:
-        cleanup.simplify(editor)
-    return editor.finish()
+    return _apply(program, cleanup.simplify)

@@ -16,8 +16,9 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map_only
 
+from decomps.core.cotangents import gradients
 from decomps.verify import cuda
-from decomps.verify.calls import Call, exact_copy, gradients, is_inexact
+from decomps.verify.calls import Call, exact_copy, is_inexact
 from decomps.verify.reference import Reference
 from metas import schemas
 

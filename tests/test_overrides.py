@@ -14,9 +14,10 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 
 import metas
 from decomps.core import registry
+from decomps.core.inputs import tensors_in
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import Call, tensors_in
+from decomps.verify.calls import Call
 from metas import registry as meta_registry
 from metas.compat.registration import torchs_decomposition
 from metas.compat.versions import RELEASE

@@ -18,7 +18,7 @@ import decomps
 import metas
 from decomps.core.graphs import op_nodes
 from decomps.core.options import is_core
-from decomps.runtimes.isolation import root_cause
+from decomps.runtimes.isolation.server import root_cause
 
 STEPS, BATCH, WIDTH, TOKENS = 5, 8, 16, 50
 

@@ -1,38 +1,22 @@
-"""A step's program as a runtime takes it: flat lists of tensors, each with a name and a role."""
+"""A training step as a method of a bundle."""
 
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument
 from torch.utils._pytree import TreeSpec, tree_flatten_with_path
 
+from decomps.bundle.methods import Method, Port
 from decomps.ir import signatures
-from decomps.runtimes.protocol import Wiring
 from decomps.training.errors import TrainingError
+from decomps.training.step import TrainingStep
 
-
-class Port(NamedTuple):
-    name: str
-    role: str
-    """`state` or `batch` for an input; `update`, `loss`, `gradient` or `output` for an output."""
-    of: str | None = None
-    """The entry of the state that an update replaces, or that a gradient belongs to."""
-
-
-class FlatStep(NamedTuple):
-    program: ExportedProgram
-    """It gives the entries of the state that change, then the loss, and then the rest."""
-    inputs: list[Port]
-    outputs: list[Port]
-
-    def wiring(self) -> Wiring:
-        names = [port.name for port in self.inputs]
-        places = {name: place for place, name in enumerate(names)}
-        updated = [places[str(port.of)] for port in self.outputs if port.role == "update"]
-        return Wiring(names, [port.name for port in self.outputs], dict(enumerate(updated)))
+STEP = "step"
+"""The name of a training step's method, and of its files."""
 
 
 def _paths(structure: TreeSpec) -> Iterator[list[Any]]:
@@ -72,26 +56,32 @@ def _of_tensors(ports: Iterator[Port], specs: list[Any]) -> list[Port]:
     return [port for port, spec in pairs if not isinstance(spec.arg, ConstantArgument)]
 
 
-def flat_step(program: ExportedProgram, has_gradients: bool) -> FlatStep:
+def step_method(step: TrainingStep) -> Method:
+    """It gives the entries of the state that change, then the loss, and then the rest."""
+    program, has_gradients = step.program, step._step_function.update is None
     signature = program.graph_signature
     inputs = _of_tensors(_inputs(program), signature.input_specs)
     outputs = _of_tensors(_outputs(program, has_gradients), signature.output_specs)
     flat = signatures.on_flat_tensors(program)
     given = dict(zip(flat.graph_signature.user_inputs, inputs, strict=True))
     results = flat.graph_signature.user_outputs
-    places = [
-        place
-        for place, (port, node) in enumerate(zip(outputs, results, strict=True))
+    positions = [
+        position
+        for position, (port, node) in enumerate(zip(outputs, results, strict=True))
         if port.role != "update" or given.get(node) != Port(str(port.of), "state")
     ]
-    places.sort(key=lambda place: outputs[place].role != "update")
-    ports = _distinct([*inputs, *(outputs[place] for place in places)])
+    positions.sort(key=lambda position: outputs[position].role != "update")
+    ports = _distinct([*inputs, *(outputs[position] for position in positions)])
     count = len(inputs)
-    return FlatStep(signatures.with_outputs(flat, places), ports[:count], ports[count:])
+    method = Method(signatures.with_outputs(flat, positions), ports[:count], ports[count:])
+    for port, value in zip(ports, [*method.input_values(), *method.output_values()], strict=True):
+        if not isinstance(value, Tensor):
+            raise TrainingError(f"{port.name} is a dynamic number, but a file has only tensors")
+    return method
 
 
 def _distinct(ports: list[Port]) -> list[Port]:
-    """The state keeps its names. Whatever else has one of them gets its role in front."""
+    """The state keeps its names. Another port whose name is taken gets its role in front."""
     counts = collections.Counter(port.name for port in ports)
     ports = [
         port._replace(name=_dotted(port.role, port.name))

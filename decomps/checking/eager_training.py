@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from decomps.checking.results import autograd_leaves
+from decomps.core.snapshots import same_attributes, same_random_numbers
 from decomps.training.rng import keyed_rng
 from decomps.training.step import TrainingStep
 from decomps.training.step_function import COUNT, KEY, StepFunction, sum_name
 from decomps.training.swap_parameters import tensors_by_name
 from decomps.training.update import STARTED, State
-from decomps.verify.state import same_attributes, same_random_numbers
 from metas.compat import dispatcher
 
 Batch = tuple[Any, dict[str, Any]]
@@ -61,7 +61,7 @@ def _errors(parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     return {p: torch.randn(p.shape, generator=source).to(p.device) for p in parameters}
 
 
-def _blur(errors: Mapping[Tensor, Tensor], noise: float) -> None:
+def _add_rounding_noise(errors: Mapping[Tensor, Tensor], noise: float) -> None:
     """A gradient that cancels is all rounding error, and Adam makes a whole step of that."""
     dense = {p.grad: e for p, e in errors.items() if p.grad is not None and not p.grad.is_sparse}
     floor = noise * max(map(_size, dense), default=0)
@@ -92,7 +92,7 @@ def _one_step(
             _backward(loss / step_function.accumulate, set(trained.values()))
         extra = [each.detach().clone() for each in tree_leaves(outputs) if isinstance(each, Tensor)]
         results = {"loss": loss.detach()} | {f"output {i}": t for i, t in enumerate(extra)}
-        _blur(errors, noise)
+        _add_rounding_noise(errors, noise)
         count = (int(state.get(COUNT, 0)) + 1) % step_function.accumulate
         if count == 0 and step_function.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(trained.values(), step_function.max_grad_norm)

@@ -12,12 +12,14 @@ from decomps.checking.running import Phase
 from decomps.core import selection
 from decomps.core.diagnostics import Declined
 from decomps.core.graphs import op_nodes, source_line
-from decomps.core.options import is_collective
+from decomps.core.options import Options, is_collective
+from decomps.ir.nodes import is_loop
 
 
 def list_ops(
     graphs: Sequence[tuple[Phase, GraphModule]],
     table: Mapping[Any, Any],
+    options: Options,
     declined: Mapping[OpOverload, Declined],
     report: Report,
 ) -> None:
@@ -25,15 +27,9 @@ def list_ops(
     for phase, graph in graphs:
         for op, node in op_nodes(graph):
             calls[phase, op].append(node)
-        report.has_loops |= any(
-            "while_loop" in str(n.target)
-            for g in graph.modules()
-            if isinstance(g, GraphModule)
-            for n in g.graph.nodes
-        )
-    reasons = selection.why_left(
-        (op for _, op in calls), table, selection.options_of(table), declined
-    )
+        modules = (each for each in graph.modules() if isinstance(each, GraphModule))
+        report.has_loops |= any(is_loop(node) for each in modules for node in each.graph.nodes)
+    reasons = selection.why_left((op for _, op in calls), table, options, declined)
     for (phase, op), nodes in sorted(
         calls.items(), key=lambda c: (c[0][0] != "forward", str(c[0][1]))
     ):

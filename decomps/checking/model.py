@@ -1,7 +1,5 @@
 """`decomps.check`."""
 
-import contextlib
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,16 +8,19 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
 from decomps.checking import loading
-from decomps.checking.report import InputError, Report
+from decomps.checking.lowering_check import LoweringCheck, reporting_on
+from decomps.checking.report import NO_GRADIENTS, InputError, Report
 from decomps.checking.running import ModelRun
 from decomps.checking.table_check import TableCheck
 from decomps.checking.target_check import TargetCheck
 from decomps.checking.text import first_line
 from decomps.checking.training_check import TrainingCheck, batches_for
+from decomps.core import selection
+from decomps.core.inputs import as_arguments
+from decomps.core.options import Options
 from decomps.lowering import tables
 from decomps.lowering.targets import TargetLike, find_target
 from decomps.passes.legalize import devices
-from decomps.runtimes.protocol import Runtime
 from decomps.training.step import TrainingStep
 from decomps.verify import reference
 from decomps.verify.comparison import Results
@@ -51,25 +52,34 @@ def check(
     """
     if table is not None and target is not None:
         raise ValueError("give either a table or a target: a target has its own table")
-    table = tables.table(target=target) if table is None else table
-    if not isinstance(table, Mapping):
+    if table is None:
+        options = (
+            Options() if target is None else selection.parse_options(target=find_target(target))
+        )
+        table = tables.table_with(options)
+    elif isinstance(table, Mapping):
+        options = selection.options_of(table)
+    else:
         raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
+    lowering, backend = (
+        LoweringCheck(options, table, max_size, timeout),
+        None if target is None else options.target,
+    )
     if isinstance(model, TrainingStep):
         if dynamic or backward is False:
             raise ValueError(
                 "a training step has its own dynamic sizes, and always a backward pass"
             )
-        backend = None if target is None else find_target(target)
-        batches = batches_for(model, inputs, kwargs, steps)
-        return TrainingCheck(model, table, backend, max_size, timeout).run(batches)
+        return TrainingCheck(model, lowering, backend).run(
+            batches_for(model, inputs, kwargs, steps)
+        )
     if steps is not None:
         raise ValueError("steps is for what `training_step` returns")
     backward = target is None if backward is None else backward
     program = model if isinstance(model, ExportedProgram) else None
-    report = Report()
+    report = lowering.report
     if program is not None:
-        is_for_a_runtime = target is not None and isinstance(find_target(target), Runtime)
-        if is_for_a_runtime or loading.lacks_its_device(program):
+        if (backend and backend.cpu_only) or loading.lacks_its_device(program):
             program = devices.on_the_cpu(program)
             inputs, kwargs = tree_map_only(Tensor, Tensor.cpu, (inputs, kwargs))
         if names := loading.provide_stand_ins(program):
@@ -79,49 +89,36 @@ def check(
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
     tables.apply_patches()
-    step = ModelRun(
-        model, *_arguments(model, inputs, dict(kwargs or {})), backward and target is None
-    )
-    eager = _run_eager(step, report)
+    run = ModelRun(model, *as_arguments(inputs, kwargs, model), backward and backend is None)
+    eager = _run_eager(run, report)
 
-    with reference.recording_doubts() as doubts:
-        if target is None:
-            TableCheck(step, table, dynamic, report).run(eager, program)
+    with reference.recording_doubts() as doubts, reporting_on(backend, report):
+        if backend is None:
+            TableCheck(run, options, table, dynamic, report).run(eager, program)
         else:
-            inquiry = TargetCheck(find_target(target), table, report, max_size, timeout)
-            inquiry.run(step, program, backward, dynamic)
+            TargetCheck(lowering).run(run, program, backward, dynamic)
     report.notes += [f"Not verified: {doubt}." for doubt in sorted(doubts)]
     return report
-
-
-def _arguments(model: Any, inputs: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    if isinstance(inputs, tuple | list):
-        return tuple(inputs), kwargs
-    if isinstance(inputs, Mapping):
-        with contextlib.suppress(TypeError):  # else the dict is the model's one argument
-            inspect.signature(getattr(model, "forward", model)).bind(**inputs, **kwargs)
-            return (), {**inputs, **kwargs}
-    return (inputs,), kwargs
 
 
 def _has_gradients(results: Results) -> bool:
     return any(name.startswith("gradient") for name in results)
 
 
-def _run_eager(step: ModelRun, report: Report) -> Results:
+def _run_eager(run: ModelRun, report: Report) -> Results:
     try:
-        eager = step.in_eager()
+        eager = run.in_eager()
     except Exception as error:
         raise InputError(f"the model refuses these inputs: {first_line(error)}") from error
-    if not any(name.startswith("output") for name in eager) and not step.journal.written:
+    if not any(name.startswith("output") for name in eager) and not run.write_log.written:
         raise InputError("the model returns no tensor or number, so there is nothing to compare")
-    if step.backward and not _has_gradients(eager):
-        step.differentiates_inputs = True
+    if run.backward and not _has_gradients(eager):
+        run.differentiates_inputs = True
         try:
-            eager = step.in_eager()
+            eager = run.in_eager()
         except RuntimeError:
-            step.differentiates_inputs = False
-            eager = step.in_eager()
+            run.differentiates_inputs = False
+            eager = run.in_eager()
         if not _has_gradients(eager):
-            report.notes.append("Nothing has a gradient, so only the forward pass was checked.")
+            report.notes.append(NO_GRADIENTS)
     return eager

@@ -12,16 +12,18 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from decomps.bundle.arrays import as_pairs
 from decomps.checking.report import RuntimeFault
 from decomps.checking.running import ModelRun
 from decomps.core.graphs import op_nodes, source_line
+from decomps.core.inputs import tensors_in
 from decomps.core.randomness import draws
-from decomps.core.target import Runner
 from decomps.ir import signatures
-from decomps.runtimes.isolation import RuntimeFailure, RuntimeHang, in_a_child
+from decomps.runtimes.execution import Compiler, run_program
+from decomps.runtimes.isolation.client import RuntimeFailure, RuntimeHang, run_isolated
 from decomps.verify import comparison
-from decomps.verify.calls import tensors_in
-from decomps.verify.comparison import Results
+from decomps.verify.comparison import Results, ValueDifference
+from decomps.verify.rounding import Rounding
 
 
 def outputs_of(results: Results) -> dict[str, Any]:
@@ -46,76 +48,78 @@ def _has_half_the_digits(got: Tensor, want: Tensor, precision: torch.dtype) -> b
     return torch.allclose(got.double(), want.double(), tolerance, floor, equal_nan=True)
 
 
+def output_differences(
+    program: ExportedProgram, got: Results, want: Results, rerun: Callable[[Rounding], Results]
+) -> dict[str, str]:
+    """If `program` draws random numbers, only the shapes and dtypes of its outputs count."""
+    (found,) = comparison.differences([got], want, rerun, precision_of(program))
+    ignored = ValueDifference if draws_random_numbers(program) else ()
+    return {name: text for name, text in found.items() if not isinstance(text, ignored)}
+
+
 @dataclasses.dataclass
-class Trial:
+class RuntimeCheck:
     """A lowered program on a runtime, beside the same program in torch."""
 
-    run: Callable[[ExportedProgram], Runner]
+    compile: Compiler
     program: ExportedProgram
     """Takes and gives flat tensors."""
     inputs: Sequence[Tensor]
-    seconds: float
+    timeout: float
+    preload: Sequence[str]
 
-    def differences(self, program: ExportedProgram) -> dict[int, str]:
-        """By the place of the output. This raises `RuntimeFailure` if the program does not run."""
-        copies = [each.detach().clone() for each in self.inputs]
-        got = in_a_child(lambda: list(self.run(program)(*copies)), self.seconds)
-        step = ModelRun(program.module(), tuple(self.inputs), {}, backward=False)
-        want = _as_reals(step.in_eager())
+    def run(self, finds_node: bool) -> tuple[dict[int, str], RuntimeFault | None]:
+        """The outputs that differ, by their position, and the fault if there is one."""
+        blame = self._first_fault if finds_node else RuntimeFault
+        try:
+            found = self._differences(self.program)
+        except RuntimeHang as hang:
+            return {}, RuntimeFault(str(hang))
+        except RuntimeFailure as failure:
+            return {}, blame(str(failure))
+        return found, blame(next(iter(found.values()))) if found else None
+
+    def _differences(self, program: ExportedProgram) -> dict[int, str]:
+        """This raises `RuntimeFailure` if the program does not run."""
+        job = run_program, self.compile, program, [each.detach().clone() for each in self.inputs]
+        got = run_isolated(*job, timeout=self.timeout, preload=self.preload)
+        in_torch = ModelRun(program.module(), tuple(self.inputs), {}, backward=False)
+        want = _as_reals(in_torch.in_eager())
         if len(got) != len(want):
             raise RuntimeFailure(f"it gives {len(got)} outputs, not {len(want)}")
-        actual = _as_reals(dict(zip(want, got, strict=True)))
-        precision, is_drawn = precision_of(program), draws_random_numbers(program)
-        (found,) = comparison.differences(
-            [actual], want, lambda rounding: _as_reals(step.as_reference(rounding)), precision
+        actual, precision = _as_reals(dict(zip(want, got, strict=True))), precision_of(program)
+        found = output_differences(
+            program, actual, want, lambda rounding: _as_reals(in_torch.as_reference(rounding))
         )
         return {
-            place: found[name]
-            for place, name in enumerate(want)
-            if name in found
-            and not (is_drawn and "values differ" in found[name])
-            and not _has_half_the_digits(actual[name], want[name], precision)
+            position: found[name]
+            for position, name in enumerate(want)
+            if name in found and not _has_half_the_digits(actual[name], want[name], precision)
         }
 
-    def first_fault(self, problem: str) -> RuntimeFault:
-        """Bisects the graph. Each part runs as a whole, so the converter fuses it as before."""
+    def _first_fault(self, problem: str) -> RuntimeFault:
+        """Bisects the graph. Each prefix runs as a whole, so the converter fuses it as before."""
         nodes = [node for _, node in op_nodes(self.program.graph_module)]
         nodes = [node for node in nodes if node.graph is self.program.graph]
 
         @functools.cache
-        def trouble(place: int) -> str | None:
+        def problem_at(position: int) -> str | None:
             try:
-                part = signatures.up_to(self.program, nodes[place].name)
-                return next(iter(self.differences(part).values()), None) if part else None
+                prefix = signatures.up_to(self.program, nodes[position].name)
+                return next(iter(self._differences(prefix).values()), None) if prefix else None
             except RuntimeHang:
                 raise
             except RuntimeFailure as failure:
                 return str(failure)
 
         with contextlib.suppress(RuntimeHang):
-            place = bisect.bisect_left(range(len(nodes)), True, key=lambda i: bool(trouble(i)))
-            if place < len(nodes):
-                node: Any = nodes[place]
-                return RuntimeFault(
-                    trouble(place) or problem, node.target, node.name, source_line(node)
-                )
+            first = bisect.bisect_left(range(len(nodes)), True, key=lambda i: bool(problem_at(i)))
+            if first < len(nodes):
+                node: Any = nodes[first]
+                text = problem_at(first) or problem
+                return RuntimeFault(text, node.target, node.name, source_line(node))
         return RuntimeFault(problem)
-
-    def fault(self) -> tuple[dict[int, str], RuntimeFault | None]:
-        """The outputs that differ, and what is to blame."""
-        try:
-            found = self.differences(self.program)
-        except RuntimeHang as hang:
-            return {}, RuntimeFault(str(hang))
-        except RuntimeFailure as failure:
-            return {}, self.first_fault(str(failure))
-        return found, self.first_fault(next(iter(found.values()))) if found else None
 
 
 def _as_reals(results: Results) -> dict[str, Tensor]:
-    """Runtimes know nothing of strides."""
-    outputs = outputs_of(results)
-    return {
-        name: (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t).contiguous()
-        for name, t in zip(outputs, map(torch.as_tensor, outputs.values()), strict=True)
-    }
+    return {name: as_pairs(torch.as_tensor(value)) for name, value in outputs_of(results).items()}

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 
 from decomps.checking.model import InputError, check
+from decomps.core import opinfo
 from decomps.verify.calls import Call
 
-ENTRIES = {info.full_name: info for info in op_db}
 _WORST_FIRST = ["wrong", "untraceable", "leftover", "lowered"]
 _UNINITIALISED = re.compile(r"empty")
 _FAMILIES = {
@@ -33,14 +32,9 @@ def family(name: str) -> str:
 
 def judge(name: str, table: Mapping[Any, Any], count: int, seed: int) -> tuple[str, list[str]]:
     """The worst verdict on `count` samples of an entry, and its details."""
-    info = ENTRIES[name]
-    dtype = next(
-        (d for d in (torch.float32, torch.int64) if d in info.supported_dtypes("cpu")), None
-    )
-    if dtype is None or "sparse" in name:
+    if (drawn := opinfo.samples(name)) is None:
         return "skipped", ["no dense CPU kernel for float32 or int64"]
-    backward = dtype.is_floating_point and info.supports_autograd
-    samples = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
+    info, (samples, backward) = opinfo.ENTRIES[name], drawn
     chosen = random.Random(f"{seed} {name}").sample(samples, min(count, len(samples)))
     calls = (Call(info.op, (s.input, *s.args), s.kwargs) for s in chosen)
     verdicts = [v for call in calls if (v := _judge_call(name, call, table, backward))]
@@ -65,7 +59,7 @@ def _judge_call(
     differences = {} if _UNINITIALISED.search(name) else report.differences
     if report.faults or differences:
         return "wrong", [*report.faults.values()] or [f"{k}: {v}" for k, v in differences.items()]
-    if report.error or (breaks := [n for n in report.notes if "graph breaks" in n]):
-        return "untraceable", [report.error] if report.error else breaks
-    left = [str(each.op) for each in report.leftovers if each.reason != "kept"]
+    if report.error or report.graph_break:
+        return "untraceable", [report.error or f"The graph breaks: {report.graph_break}"]
+    left = [str(each.op) for each in report.leftovers if not each.is_kept]
     return ("leftover", left) if left else ("lowered", [])

@@ -12,6 +12,9 @@ from torch._ops import OpOverload
 
 from decomps.checking.plot import loss_curves
 from decomps.checking.text import JSON_VERSION, Section, printable
+from decomps.core.selection import KEPT
+
+NO_GRADIENTS = "Nothing has a gradient, so only the forward pass was checked."
 
 
 class InputError(ValueError):
@@ -29,6 +32,10 @@ class Leftover:
     """`file:line` of its first use."""
     reason: str
     """`kept`, `no entry`, or `declined: ` and why."""
+
+    @property
+    def is_kept(self) -> bool:
+        return self.reason == KEPT
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class Report:
     """Whether it must implement `while_loop` as well."""
     collectives: dict[OpOverload, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    graph_break: str | None = None
+    """Why the model was not traced as one graph. A note tells of it too."""
     target: str | None = None
     runtime_fault: RuntimeFault | None = None
     unchecked: list[str] = field(default_factory=list)

@@ -14,11 +14,13 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.checking import tracer_faults
 from decomps.checking.results import autograd_leaves, named_leaves
+from decomps.core.cotangents import cotangents_for
+from decomps.core.snapshots import same_random_numbers
 from decomps.verify import reference
-from decomps.verify.calls import cotangents_for, exact_copy, is_inexact
+from decomps.verify.calls import exact_copy, is_inexact
 from decomps.verify.comparison import Results
 from decomps.verify.rounding import EAGER, Rounding
-from decomps.verify.state import Journal, same_random_numbers
+from decomps.verify.state import WriteLog
 from metas.compat.tracing import isolated_compiler
 
 Phase = Literal["forward", "backward"]
@@ -30,12 +32,12 @@ class ModelRun:
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: Any, backward: bool) -> None:
         self.model, self.args, self.kwargs, self.backward = model, args, kwargs, backward
         self.differentiates_inputs = False
-        self.journal = Journal()
+        self.write_log = WriteLog()
         self.names: dict[int, str] = {}
         self.root_names: list[str] = []
         self.weights: list[Tensor] = []
         if isinstance(model, nn.Module):
-            self.journal.note_module(model)
+            self.write_log.note_module(model)
             self.names = {id(t): n for n, t in (*model.named_parameters(), *model.named_buffers())}
 
     def in_eager(self) -> Results:
@@ -52,10 +54,10 @@ class ModelRun:
         inputs = dict(named_leaves(args, "input")) | dict(named_leaves(kwargs, "input"))
         inputs = {name: t for name, t in inputs.items() if isinstance(t, Tensor)}
         own = {name: t for name, t in inputs.items() if t.requires_grad and t.is_leaf}
-        self.journal.note_fresh(inputs.values())
+        self.write_log.note_fresh(inputs.values())
         try:
             with same_random_numbers(), torch.set_grad_enabled(self.backward):
-                with self.journal.watching() if is_eager else contextlib.nullcontext():
+                with self.write_log.recording() if is_eager else contextlib.nullcontext():
                     outputs = dict(named_leaves(function(*args, **kwargs), "output"))
                 roots = {n: t for n, t in outputs.items() if getattr(t, "requires_grad", False)}
                 if is_eager:
@@ -66,12 +68,12 @@ class ModelRun:
                     ]
                 leaves = own | self._named(self.weights, "weight")
                 gradients = self._gradients(outputs, leaves) if self.backward else {}
-            state = self._named(self.journal.written, "state")
+            state = self._named(self.write_log.written, "state")
             after = {f"{name} afterwards": t for name, t in (state | inputs).items()}
             values = tree_map_only(Tensor, lambda t: t.detach().clone(), outputs | after)
             return values | {f"gradient of {n}": g for n, g in gradients.items() if g is not None}
         finally:
-            self.journal.restore()
+            self.write_log.restore()
 
     def _copy(self, tensor: Tensor) -> Tensor:
         wanted = tensor.requires_grad or (self.differentiates_inputs and is_inexact(tensor))
@@ -98,8 +100,8 @@ class ModelRun:
 class Compilation:
     """A step through torch.compile and aot_autograd, whose graphs run as they are."""
 
-    def __init__(self, step: ModelRun, table: Mapping[Any, Any], dynamic: bool) -> None:
-        self.step, self.table, self.dynamic = step, table, dynamic
+    def __init__(self, model: ModelRun, table: Mapping[Any, Any], dynamic: bool) -> None:
+        self.model, self.table, self.dynamic = model, table, dynamic
         self.graphs: list[tuple[Phase, GraphModule]] = []
         self.graph_break: str | None = None
         self.tracer_note = ""
@@ -127,8 +129,8 @@ class Compilation:
                     decompositions=self.table,
                 )
                 options = {"fullgraph": self.graph_break is None, "dynamic": self.dynamic}
-                self._compiled = compile(self.step.model, backend=backend, **options)
-            return self.step.run(self._compiled)
+                self._compiled = compile(self.model.model, backend=backend, **options)
+            return self.model.run(self._compiled)
 
     def _keep(self, phase: Phase, graph: GraphModule, _inputs: Any) -> Any:
         self.graphs.append((phase, graph))

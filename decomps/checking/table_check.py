@@ -1,4 +1,4 @@
-"""The runs behind `decomps.check`, and what follows from comparing them."""
+"""`decomps.check` without a target: a model in eager, beside its graphs from a table."""
 
 import dataclasses
 import functools
@@ -18,12 +18,15 @@ from decomps.checking.running import Compilation, ModelRun, Phase
 from decomps.checking.text import first_line
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import op_nodes
+from decomps.core.inputs import tensors_in
+from decomps.core.options import Options
 from decomps.core.randomness import is_random, may_draw
-from decomps.lowering.export import lower_with
+from decomps.lowering.pipelines import pipeline_with
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, tensors_in
+from decomps.verify.calls import Call
 from decomps.verify.comparison import Results
 from decomps.verify.entries import Audit
+from decomps.verify.layouts import Missing
 from decomps.verify.rounding import EAGER, Rounding
 from metas.compat.dispatcher import is_composite
 
@@ -47,7 +50,8 @@ class _Composites(TorchFunctionMode):
 
 @dataclasses.dataclass
 class TableCheck:
-    step: ModelRun
+    model: ModelRun
+    options: Options
     table: Mapping[Any, Any]
     dynamic: bool
     report: Report
@@ -55,14 +59,14 @@ class TableCheck:
     def run(self, eager: Results, program: ExportedProgram | None) -> None:
         with recording() as diagnostics:
             candidates, graphs = self._lowered(self.table, program)
-        list_ops(graphs, self.table, diagnostics.declined, self.report)
-        on_kernels = Compilation(self.step, {}, dynamic=False)
+        list_ops(graphs, self.table, self.options, diagnostics.declined, self.report)
+        on_kernels = Compilation(self.model, {}, dynamic=False)
         audit = self._audit(on_kernels, program)
         if candidates and audit.random_entries:
             note = "Lowered random ops draw other numbers: their distributions were compared, and"
             self.report.notes.append(f"{note} the step ran with their kernels.")
-            certain = {op: entry for op, entry in self.table.items() if not may_draw(op)}
-            candidates, _ = self._lowered(certain, program)
+            deterministic = {op: entry for op, entry in self.table.items() if not may_draw(op)}
+            candidates, _ = self._lowered(deterministic, program)
         if candidates:
             self._compare(candidates, eager, on_kernels)
 
@@ -70,24 +74,25 @@ class TableCheck:
         self, table: Mapping[Any, Any], program: ExportedProgram | None
     ) -> tuple[list[Results], Graphs]:
         """The results of aot_autograd's graphs; then those of the program that `lower` returns."""
-        compilation = Compilation(self.step, table, self.dynamic)
+        compilation = Compilation(self.model, table, self.dynamic)
         candidates, graphs = [], compilation.graphs
         try:
             candidates.append(compilation.run())
             if program is not None:
-                lowered = lower_with(program, table)[0]
+                lowered = pipeline_with(self.options, table).run(program).program
                 graphs = [
                     ("forward", lowered.graph_module),
                     *(g for g in graphs if g[0] != "forward"),
                 ]
-                run = ModelRun(lowered.module(), self.step.args, self.step.kwargs, backward=False)
+                run = ModelRun(lowered.module(), self.model.args, self.model.kwargs, backward=False)
                 outputs = {n: t for n, t in run.in_eager().items() if n.startswith("output")}
                 candidates.append({**candidates[0], **outputs})
         except Exception as error:
             self.report.error = first_line(getattr(error, "inner_exception", error))
             candidates = []
-        note = f"The graph breaks, and what lies between runs in eager: {compilation.graph_break}"
-        if compilation.graph_break and note not in self.report.notes:
+        if compilation.graph_break and not self.report.graph_break:
+            self.report.graph_break = cause = compilation.graph_break
+            note = f"The graph breaks, and what lies between runs in eager: {cause}"
             self.report.notes += [note, compilation.tracer_note]
         return candidates, graphs
 
@@ -97,7 +102,7 @@ class TableCheck:
             on_kernels.run(audit)
             if program is not None:
                 with _Composites(audit):
-                    self.step.run(self.step.model)
+                    self.model.run(self.model.model)
         except Exception as error:
             self.report.notes.append(f"Not every entry could be checked: {first_line(error)}")
         for op, fault in sorted(audit.faults.items(), key=lambda item: str(item[0])):
@@ -110,23 +115,27 @@ class TableCheck:
         values = [node.meta.get("val") for _, node in nodes]
         precision = comparison.coarsest(tensors_in([dict(eager), values]))
 
-        def judge(run: Callable[[Rounding], Results], *others: Results) -> list[dict[str, str]]:
+        def compare(run: Callable[[Rounding], Results], *others: Results) -> list[dict[str, str]]:
             # Every rank must make as many runs as the others.
-            in_step = bool(self.report.collectives)
-            return comparison.differences(others, run(EAGER), run, precision, (), in_step)
+            in_lockstep = bool(self.report.collectives)
+            return comparison.differences(others, run(EAGER), run, precision, (), in_lockstep)
 
-        in_eager = functools.partial(self.step.as_reference, choices=self.table)
-        uncorrected, *found = judge(in_eager, eager, *candidates)
+        in_eager = functools.partial(self.model.as_reference, choices=self.table)
+        uncorrected, *found = compare(in_eager, eager, *candidates)
         if any(found) and any(is_random(op) for op, _ in nodes):
 
             def in_trace(rounding: Rounding) -> Results:
                 return on_kernels.run(reference.Reference(rounding, self.table))
 
-            if judge(in_eager, in_trace(EAGER))[0]:
+            if compare(in_eager, in_trace(EAGER))[0]:
                 note = "Tracing changes the random numbers; the unlowered trace stood for eager."
                 self.report.notes.append(note)
-                lost = {name: problem for name, problem in found[0].items() if problem == "missing"}
-                found = [*judge(in_trace, *candidates), lost]
+                lost: dict[str, str] = {
+                    name: problem
+                    for name, problem in found[0].items()
+                    if isinstance(problem, Missing)
+                }
+                found = [*compare(in_trace, *candidates), lost]
         self.report.differences = {name: text for each in found for name, text in each.items()}
         if uncorrected and not self.report.differences:
             self.report.notes.append(

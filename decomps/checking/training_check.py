@@ -1,12 +1,11 @@
 """`decomps.check` for a training step: several steps on the target, beside eager."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,26 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from decomps.bundle import files
-from decomps.bundle.steps import FlatStep
+from decomps.bundle.arrays import cast_like
+from decomps.bundle.methods import Method
+from decomps.bundle.steps import STEP, step_method
 from decomps.checking.eager_training import Batch, eager_step
+from decomps.checking.lowering_check import LoweringCheck, reporting_on
 from decomps.checking.on_runtime import precision_of
 from decomps.checking.report import InputError, Report, RuntimeFault
 from decomps.checking.running import ModelRun
-from decomps.checking.step_verdict import Verdict
+from decomps.checking.step_comparison import StepComparison
 from decomps.checking.table_check import TableCheck
 from decomps.checking.target_check import TargetCheck
 from decomps.checking.text import first_line
-from decomps.core.diagnostics import LoweringError, other_than_checks
-from decomps.core.graphs import op_nodes
-from decomps.core.target import Runner, Target
+from decomps.core.diagnostics import LoweringError
+from decomps.core.inputs import as_arguments
+from decomps.core.target import Target
 from decomps.ir import signatures
-from decomps.passes.legalize import assertions
-from decomps.passes.legalize.unrolling import is_loop
-from decomps.runtimes.isolation import RuntimeFailure, RuntimeHang, in_a_child
-from decomps.runtimes.protocol import Runtime
-from decomps.training.objective import as_arguments
-from decomps.training.states import fitted
+from decomps.runtimes.discovery import runtime_of
+from decomps.runtimes.execution import run_steps, stateful_from_compiler, stateful_from_folder
+from decomps.runtimes.folders import state_for, write_bundle
+from decomps.runtimes.isolation.client import RuntimeFailure, RuntimeHang, run_here, run_isolated
 from decomps.training.step import TrainingStep
 from decomps.training.update import State
 
@@ -63,131 +62,108 @@ def batches_for(step: TrainingStep, inputs: Any, kwargs: Any, steps: int | None)
 @dataclasses.dataclass
 class TrainingCheck:
     step: TrainingStep
-    table: Mapping[Any, Any]
+    lowering: LoweringCheck
     target: Target | None
-    max_size: int | None
-    seconds: float
-    stage: Callable[[str], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     def run(self, batches: list[Batch], folder: Path | None = None) -> Report:
-        """A runtime's files go into `folder`. With no batches, they are only written."""
-        self.report = report = Report(target=self.target.name if self.target else None)
-        self.start = fitted(self.step.state, self.step._layout)
+        """A runtime's files go into `folder`, if there is one."""
+        self.report, self.stage = self.lowering.report, self.lowering.stage
+        self.start = self.step._checked(self.step.state)
         with self.stage("Training in eager"):
-            report.losses["eager"] = list(self._eager_losses(batches))
+            self.report.losses["eager"] = list(self._eager_losses(batches))
+        method = step_method(self.step)
         try:
-            with self.stage("Lowering"):
-                flat, notes = files.lowered(self.step._flat(), self.table, self.max_size)
-            self._describe(flat, notes)
+            lowered = self.lowering.lower(method.program)
         except LoweringError as error:
-            report.error = "; ".join(map(str, error.obstacles))
-            return report
-        with tempfile.TemporaryDirectory() as scratch:
+            self.report.target = self.target.name if self.target else None
+            self.report.error = "; ".join(map(str, error.obstacles))
+            return self.report
+        method = dataclasses.replace(method, program=lowered.program)
+        with reporting_on(self.target, self.report), tempfile.TemporaryDirectory() as scratch:
+            results = {Path(scratch, f"{i}.pt"): batch for i, batch in enumerate(batches)}
             try:
-                self._train(flat, notes, batches, folder or Path(scratch), Path(scratch))
+                self._train(method, list(lowered.losses), results, folder or Path(scratch))
             except RuntimeFailure as failure:
-                report.runtime_fault = RuntimeFault(str(failure))
-                if batches and not isinstance(failure, RuntimeHang):
-                    self._blame(self.start, batches[0])
+                self.report.runtime_fault = RuntimeFault(str(failure))
+                if not isinstance(failure, RuntimeHang):
+                    self._find_cause(self.start, batches[0])
             else:
                 with self.stage("Comparing each step with eager's"):
-                    self._compare(flat, batches, Path(scratch))
-        return report
+                    self._compare(method, results)
+        return self.report
 
     def _eager_losses(self, batches: list[Batch]) -> Iterator[float]:
         state = self.start
         for number, (args, kwargs) in enumerate(batches, 1):
             try:
-                _require_fit(self.step.program, (state, *args), kwargs)
+                _require_exported_form(self.step.program, (state, *args), kwargs)
                 results = eager_step(self.step, (args, kwargs), state)
             except Exception as error:
                 raise InputError(f"the step refuses batch {number}: {first_line(error)}") from error
             state = {name: results[f"new {name}"] for name in state}
             yield results["loss"].item()
 
-    def _describe(self, flat: FlatStep, notes: list[str]) -> None:
-        self.report.notes += [f"{note}." for note in other_than_checks(notes)]
-        self.report.unchecked = assertions.unchecked(flat.program)
-        ops = (op for op, _ in op_nodes(flat.program.graph_module))
-        self.report.ops = dict(collections.Counter(ops))
-        self.report.has_loops = any(map(is_loop, flat.program.graph.nodes))
-        if isinstance(self.target, Runtime):
-            files.require_runtime(self.target).preload()
-            self.report.notes += self.target.version_notes()
-        elif self.target and self.target.run is None:
-            self.report.notes.append(f"{self.target.name} has no `run`: the program ran in torch.")
-
     def _train(
-        self, flat: FlatStep, notes: list[str], batches: list[Batch], folder: Path, scratch: Path
+        self, method: Method, notes: list[str], batches: Mapping[Path, Batch], folder: Path
     ) -> None:
-        """Each step's results go to a file, as those of all steps may not fit into memory."""
-        target = self.target
-        declared = files.declared_inputs(flat.program)[len(self.start) :]
+        """The results of each batch go to its file."""
+        target, declared = self.target, method.input_values()[len(self.start) :]
 
-        def train() -> None:
-            state = {name: t.clone() for name, t in files.state_for(flat, self.start).items()}
-            run = self._runner(flat, list(state.values()), folder)
-            for number, (args, kwargs) in enumerate(batches, 1):
-                tensors = signatures.flat_tensors(self.step.program, args, kwargs)
-                outputs = run(*map(files.as_declared, tensors, declared))
-                torch.save((list(outputs), state), scratch / f"{number}.pt")
+        def as_taken(batch: Batch) -> list[Tensor]:
+            tensors = signatures.flat_tensors(self.step.program, *batch)
+            pairs = zip(tensors, declared, strict=True)
+            return [cast_like(tensor.detach().cpu(), like).contiguous() for tensor, like in pairs]
 
-        if isinstance(target, Runtime):
-            with self.stage(f"Converting {len(flat.program.graph.nodes)} nodes for {target.name}"):
-                in_a_child(
-                    lambda: files.write(flat, self.start, target, notes, folder), self.seconds
-                )
+        if target is None or target.run is None:
+            compile, execute = ExportedProgram.module, run_here
+        else:
+            limits = {"timeout": self.lowering.timeout, "preload": target.modules}
+            compile, execute = target.run, functools.partial(run_isolated, **limits)  # type: ignore[assignment,arg-type]
+        if runtime := runtime_of(target):
+            count = len(method.program.graph.nodes)
+            with self.stage(f"Converting {count} nodes for {runtime.name}"):
+                execute(write_bundle, runtime, {STEP: method}, self.start, notes, folder)
+            load = functools.partial(stateful_from_folder, runtime, STEP, folder)
+        else:
+            start = state_for([method], self.start)
+            load = functools.partial(stateful_from_compiler, compile, method, start)
         with self.stage(f"Training on {target.name if target else 'torch'}"):
-            in_a_child(train, self.seconds)
+            execute(run_steps, load, {file: as_taken(batch) for file, batch in batches.items()})
 
-    def _runner(self, flat: FlatStep, state: list[Tensor], folder: Path) -> Runner:
-        """It updates `state`, and gives the other outputs."""
-        target, wiring = self.target, flat.wiring()
-        if isinstance(target, Runtime):
-            return target.load_in_place(folder / files.program_file(target), wiring, state)
-        run = target.run(flat.program) if target and target.run else flat.program.module()
-
-        def updating(*inputs: Tensor) -> list[Tensor]:
-            outputs = [each.clone() for each in run(*state, *inputs)]
-            for output, input in wiring.updates.items():
-                state[input].copy_(outputs[output])
-            return outputs[len(wiring.updates) :]
-
-        return updating
-
-    def _compare(self, flat: FlatStep, batches: list[Batch], scratch: Path) -> None:
+    def _compare(self, method: Method, batches: Mapping[Path, Batch]) -> None:
         """Eager takes each step from the target's state, so that roundings do not pile up."""
-        verdict, state = Verdict(precision_of(flat.program)), self.start
+        comparison, state = StepComparison(precision_of(method.program)), self.start
         losses = self.report.losses[self.report.target or "lowered"] = []
         first_wrong = None
-        for number, batch in enumerate(batches, 1):
-            outputs, stored = torch.load(scratch / f"{number}.pt", mmap=True)
-            new = fitted(stored, self.step._layout)
-            got = _named(flat, outputs) | {f"new {name}": t for name, t in new.items()}
+        for number, (file, batch) in enumerate(batches.items(), 1):
+            outputs, stored = torch.load(file, mmap=True)
+            new = self.step._checked(stored)
+            got = _named(method, outputs) | {f"new {name}": t for name, t in new.items()}
             losses.append(got["loss"].item())
-            verdict.consider(number, state, got, functools.partial(eager_step, self.step, batch))
-            first_wrong = first_wrong or ((state, batch) if verdict.differences else None)
+            comparison.add(number, state, got, functools.partial(eager_step, self.step, batch))
+            first_wrong = first_wrong or ((state, batch) if comparison.differences else None)
             state = new
-        self.report.differences = verdict.differences
+        self.report.differences = comparison.differences
         if first_wrong:
-            self._blame(*first_wrong)
+            self._find_cause(*first_wrong)
 
-    def _blame(self, state: State, batch: Batch) -> None:
+    def _find_cause(self, state: State, batch: Batch) -> None:
         """Tells a wrong entry from a wrong kernel, as for any other program."""
         program, found = self.step.program, Report()
+        lowering = dataclasses.replace(self.lowering, stage=contextlib.nullcontext, report=found)
         one = ModelRun(program.module(), (state, *batch[0]), batch[1], backward=False)
         with self.stage("Looking for the cause"):
             if self.target is None:
-                TableCheck(one, self.table, False, found).run(one.in_eager(), program)
+                check = TableCheck(one, lowering.options, lowering.table, False, found)
+                check.run(one.in_eager(), program)
             else:
-                inquiry = TargetCheck(self.target, self.table, found, self.max_size, self.seconds)
-                inquiry.run(one, program, backward=False, dynamic=False)
+                TargetCheck(lowering).run(one, program, backward=False, dynamic=False)
         self.report.faults, self.report.scripts = found.faults, found.scripts
         self.report.runtime_fault = found.runtime_fault or self.report.runtime_fault
 
 
-def _named(flat: FlatStep, outputs: list[Tensor]) -> State:
-    ports = [port for port in flat.outputs if port.role != "update"]
+def _named(method: Method, outputs: list[Tensor]) -> State:
+    ports = [port for port in method.outputs if port.role != "update"]
     extra = (f"output {i}" for i in itertools.count())
     names = [
         next(extra) if p.role == "output" else f"gradient of {p.of}" if p.of else "loss"
@@ -196,13 +172,13 @@ def _named(flat: FlatStep, outputs: list[Tensor]) -> State:
     return dict(zip(names, outputs, strict=True))
 
 
-def _require_fit(program: ExportedProgram, args: Any, kwargs: Any) -> None:
+def _require_exported_form(program: ExportedProgram, args: Any, kwargs: Any) -> None:
     names = list(program.example_inputs[1])
     if sorted(kwargs) != sorted(names) or len(args) != len(program.example_inputs[0]):
         count = len(program.example_inputs[0]) - 1
         raise ValueError(f"it takes {count} arguments and the keywords {names}")
     given = tree_leaves((args, {name: kwargs[name] for name in names}))
-    for value, like in zip(given, files.declared_inputs(program), strict=True):
+    for value, like in zip(given, signatures.input_values(program), strict=True):
         if isinstance(like, Tensor):
             sizes = zip(value.shape, like.shape, strict=False)
             if (value.dtype, value.ndim) != (like.dtype, like.ndim) or any(

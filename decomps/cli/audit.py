@@ -12,8 +12,6 @@ from typing import Any
 
 import click
 import torch
-from rich.console import Console
-from rich.progress import track
 
 from decomps.checking.text import Section, first_line
 from decomps.cli import loading
@@ -80,9 +78,9 @@ class _Worker:
 def _judged(names: list[str], worker: _Worker, timeout: float) -> Iterator[Row]:
     from decomps.checking import opinfo
 
-    progress = Console(stderr=True)
-    with contextlib.closing(worker):
-        for name in track(names, "Auditing", console=progress, disable=not progress.is_terminal):
+    shown: Any = {"label": "Auditing", "file": sys.stderr, "hidden": not sys.stderr.isatty()}
+    with contextlib.closing(worker), click.progressbar(names, **shown) as progress:
+        for name in progress:
             verdict, details = worker.judge(name, timeout)
             yield {
                 "name": name,
@@ -156,7 +154,7 @@ def audit(
     with quietly():
         loading.table(table)
         try:
-            from decomps.checking import opinfo
+            from decomps.core import opinfo
         except ImportError as error:
             raise Misuse(f"torch's OpInfo samples do not load: {first_line(error)}") from error
     names = [name for name in opinfo.ENTRIES if matches(name)]
@@ -173,6 +171,8 @@ def audit(
             print_section(_section("Findings", findings))
         click.echo(_summary(rows))
     if page is not None:
-        with replacing(page) as draft:
-            draft.write_text(_page(f"Audit of {name} on torch {torch.__version__}", rows), "utf-8")
+        with replacing(page) as scratch:
+            scratch.write_text(
+                _page(f"Audit of {name} on torch {torch.__version__}", rows), "utf-8"
+            )
     sys.exit(1 if findings else 0)

@@ -95,12 +95,12 @@ def check(
             raise Misuse(error) from error
     click.echo(report.to_json() if as_json else report)
     if html is not None:
-        with replacing(html) as draft:
+        with replacing(html) as scratch:
             head = '<!doctype html>\n<meta charset="utf-8">\n<title>decomps check</title>\n'
-            draft.write_text(head + report._repr_html_(), encoding="utf-8")
+            scratch.write_text(head + report._repr_html_(), encoding="utf-8")
     if scripts is not None:
         _write_scripts(scripts, report.scripts)
-    is_unlowered = any(each.reason != "kept" for each in report.leftovers)
+    is_unlowered = not all(each.is_kept for each in report.leftovers)
     sys.exit(1 if not report.ok or is_unlowered else 0)
 
 
@@ -110,5 +110,5 @@ def _write_scripts(folder: Path, scripts: dict[Any, str]) -> None:
     except OSError as error:
         raise Misuse(f"cannot make the folder {folder}: {error.strerror}") from error
     for op, source in scripts.items():
-        with replacing(folder / f"reproduce_{str(op).replace('.', '_')}.py") as draft:
-            draft.write_text(source, encoding="utf-8")
+        with replacing(folder / f"reproduce_{str(op).replace('.', '_')}.py") as scratch:
+            scratch.write_text(source, encoding="utf-8")

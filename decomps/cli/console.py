@@ -3,10 +3,7 @@
 import contextlib
 import json
 import logging
-import os
-import shutil
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,12 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from decomps.checking.text import JSON_VERSION, Section, printable
-from decomps.lowering.targets import NAMES
+from decomps.core.files import staging
 from metas.registry import CompatibilityWarning
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -34,7 +28,9 @@ table_option = click.option(
 def target_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
-            "--target", metavar="NAME", help=f"One of {', '.join(NAMES)}; or a .json file."
+            "--target",
+            metavar="NAME",
+            help="A runtime, such as onnxruntime, executorch or iree; minimal; or a .json file.",
         ),
         click.option(
             "--max-size",
@@ -97,13 +93,7 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def print_section(section: Section) -> None:
-    table = Table(title=Text(section.title), title_justify="left", box=None, pad_edge=False)
-    for column in section.columns:
-        table.add_column(column, overflow="fold")
-    for row in section.rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    # Names must not be folded on their way into a pipe.
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    click.echo(section.as_text())
 
 
 def require_writable(path: Path) -> None:
@@ -115,22 +105,14 @@ def require_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` if the block succeeds, and vanishes if not.
+    """A new file that takes the place of `path` if the block succeeds, and vanishes if not.
 
-    Files that the block writes beside the draft come along, as the weights of a large ONNX model.
+    Files that the block writes beside it come along, such as the weights of a large ONNX model.
     """
     require_writable(path)
     target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".decomps-") as folder:
-            draft = Path(folder, target.name)
-            yield draft
-            if target.exists():
-                shutil.copymode(target, draft)
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            for companion in set(Path(folder).iterdir()) - {draft}:
-                companion.replace(target.with_name(companion.name))
-            draft.replace(target)
+        with staging(target.parent, last=target.name) as folder:
+            yield folder / target.name
     except OSError as error:
         raise Misuse(f"cannot write {path}: {error.strerror or error}") from error

@@ -24,7 +24,8 @@ from decomps.core import registry
 from decomps.core.target import Target
 from decomps.lowering import tables
 from decomps.lowering.targets import find_target
-from decomps.runtimes.protocol import MissingRuntime, Runtime
+from decomps.runtimes.discovery import find_runtime
+from decomps.runtimes.protocol import Runtime
 from metas import schemas
 from metas.registry import libraries
 
@@ -146,11 +147,18 @@ def target(name: str | None, runs: bool) -> Target | None:
     """With `runs`, its runtime must be installed."""
     try:
         found = None if name is None else find_target(name)
-        if runs and isinstance(found, Runtime):
-            found.versions()
-    except (ValueError, MissingRuntime) as error:
+        if runs and found is not None:
+            found.require_installed()
+    except (ValueError, ImportError) as error:
         raise Misuse(error) from error
     return found
+
+
+def runtime(name: str) -> Runtime:
+    try:
+        return find_runtime(name)
+    except (ValueError, ImportError) as error:
+        raise Misuse(error) from error
 
 
 def overloads(name: str, place: str = "") -> list[OpOverload]:

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import torch
@@ -25,13 +26,14 @@ from decomps.cli.console import (
     stage,
     target_options,
 )
-from decomps.core.diagnostics import other_than_checks, recording
+from decomps.core import selection
 from decomps.core.target import Target
-from decomps.ir import signatures
-from decomps.lowering.targets import RUNTIMES
-from decomps.passes.legalize import assertions
-from decomps.runtimes.isolation import RuntimeFailure, in_a_child
-from decomps.runtimes.protocol import Runtime
+from decomps.lowering.tables import table_with
+from decomps.runtimes.discovery import runtime_for_suffix, runtime_of
+from decomps.runtimes.protocol import Runtime, run_from_file
+
+if TYPE_CHECKING:
+    from decomps.checking.lowering_check import LoweringCheck
 
 
 @click.command()
@@ -51,6 +53,7 @@ from decomps.runtimes.protocol import Runtime
     type=click.IntRange(min=0),
     help="Emit no loop: unroll static sizes up to this, and leave the other ops as they are.",
 )
+@click.option("--passes", "lists_passes", is_flag=True, help="List the passes, with their times.")
 @target_options
 @json_option
 def lower(
@@ -60,6 +63,7 @@ def lower(
     extra: tuple[str, ...],
     supported: Path | None,
     unroll: int | None,
+    lists_passes: bool,
     target: str | None,
     max_size: int | None,
     timeout: float,
@@ -67,7 +71,8 @@ def lower(
 ) -> None:
     """Lower an exported program, verify it on its example inputs, and write it.
 
-    If OUT ends in .onnx, .pte or .vmfb, the program is converted, and verified on that runtime.
+    If OUT has a runtime's suffix, such as .onnx, .pte or .vmfb, the program is converted, and
+    verified on that runtime.
 
     Ops are separated by commas, spaces or lines, in any usual spelling: add, aten::add,
     torch.ops.aten.add.Tensor. Loading a .pt2 file can run code: open only files that you trust.
@@ -75,6 +80,8 @@ def lower(
     A result that differs is a finding, and nothing is written. Ops left over are a finding too;
     without a target, the program is written all the same.
     """
+    from decomps.checking.lowering_check import LoweringCheck
+
     require_writable(output)
     with quietly():
         backend, runtime = _destination(target, output)
@@ -83,83 +90,80 @@ def lower(
         listed = None if supported is None else loading.op_file(supported)
         try:
             ops = loading.op_options(keep), loading.op_options(extra)
-            table = decomps.table(*ops, supported=listed, unroll=unroll, target=backend)
+            options = selection.parse_options(*ops, listed, unroll, backend)
         except ValueError as error:
             raise Misuse(error) from error
-        job = _Job(program, inputs, table, max_size, timeout, shows_progress=backend is not None)
+        progress: Any = contextlib.nullcontext if backend is None else stage
+        job = _Job(LoweringCheck(options, table_with(options), max_size, timeout, progress))
         try:
-            with replacing(output) as draft:
-                job.write(draft, runtime)
+            with replacing(output) as scratch:
+                job.write(program, inputs, scratch, runtime)
         except NotWritten as error:
             job.problems = list(error.args)
+    if lists_passes and not as_json:
+        times = [(name, f"{seconds:.3f}") for name, seconds in job.seconds.items()]
+        print_section(Section("Passes", ("pass", "seconds"), times))
     _tell(job, output, runtime, as_json)
     sys.exit(1 if job.problems or job.leftovers else 0)
 
 
-def _destination(target: str | None, output: Path) -> tuple[Target | None, Runtime | None]:
+def _destination(name: str | None, output: Path) -> tuple[Target | None, Runtime | None]:
     """The target, and the runtime whose file is to be written. The suffix can name both."""
-    runtimes: list[Any] = [decomps.find_target(name) for name in RUNTIMES]
-    runtime: Any = next((each for each in runtimes if each.suffix == output.suffix.lower()), None)
-    backend = loading.target(target or (runtime and runtime.name), runs=False)
-    if runtime is not None and target not in (None, runtime.name):
-        raise Misuse(f"{output.suffix} is the file of {runtime.name}, but the target is {target}")
-    if runtime is not None:
-        loading.target(runtime.name, runs=True)
-    return backend, runtime
+    target, suffix = loading.target(name, runs=False), output.suffix.lower()
+    if (runtime := runtime_of(target)) is None or runtime.suffix != suffix:
+        runtime = None if suffix == ".pt2" else runtime_for_suffix(suffix)
+    if runtime is None:
+        return target, None
+    if target not in (None, runtime):
+        raise Misuse(f"{output.suffix} is the file of {runtime.name}, but the target is {name}")
+    return runtime, loading.runtime(runtime.name)
 
 
 @dataclasses.dataclass
 class _Job:
-    program: ExportedProgram
-    inputs: tuple[Any, Any]
-    table: dict[Any, Any]
-    max_size: int | None
-    seconds: float
-    shows_progress: bool
+    check: "LoweringCheck"
     problems: list[str] = dataclasses.field(default_factory=list)
     leftovers: dict[Any, str] = dataclasses.field(default_factory=dict)
-    notes: list[str] = dataclasses.field(default_factory=list)
-    unchecked: list[str] = dataclasses.field(default_factory=list)
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
 
-    def _stage(self, text: str) -> contextlib.AbstractContextManager[None]:
-        return stage(text) if self.shows_progress else contextlib.nullcontext()
-
-    def write(self, draft: Path, runtime: Runtime | None) -> None:
-        from decomps.checking import in_torch as in_torch
+    def write(
+        self, program: ExportedProgram, inputs: tuple[Any, Any], path: Path, runtime: Runtime | None
+    ) -> None:
+        from decomps.checking.lowering_check import reporting_on
         from decomps.checking.running import ModelRun
 
         try:
-            original = ModelRun(self.program.module(), *self.inputs, backward=False)
+            original = ModelRun(program.module(), *inputs, backward=False)
             original.in_eager()
         except Exception as error:
             raise Misuse(f"the program fails on its example inputs: {first_line(error)}") from error
-        with self._stage("Lowering"):
-            lowered = self._lowered(None if runtime else draft)
-        with self._stage("Comparing with the original"):
-            try:
-                found = in_torch.differences(lowered, original, self.table)
-            except Exception as error:
-                text = f"the program fails on its example inputs: {first_line(error)}"
-                raise NotWritten(text) from error
-        for name, problem in found.items():
-            raise NotWritten(f"the lowered program differs: {name}: {problem}")
-        if runtime is not None:
-            taken = in_torch.as_the_target_takes(self.inputs, self.table)
-            self._convert(lowered, signatures.flat_tensors(lowered, *taken), runtime, draft)
-
-    def _lowered(self, path: Path | None) -> ExportedProgram:
-        """If there is a path, as it loads from there."""
-        from decomps.lowering.export import lower_with
-
+        lowered, report = self._lowered(program, None if runtime else path), self.check.report
+        convert = functools.partial(run_from_file, runtime, path) if runtime else None
         try:
-            with recording() as diagnostics:
-                lowered, self.leftovers = lower_with(self.program, self.table, self.max_size)
-            self.notes = other_than_checks(diagnostics.losses)
-            self.unchecked = assertions.unchecked(lowered)
+            with reporting_on(runtime, report):
+                self.check.compare(lowered, original, convert, finds_node=False)
+        except OSError:
+            raise
+        except Exception as error:
+            text = f"the program fails on its example inputs: {first_line(error)}"
+            raise NotWritten(text) from error
+        differences = [f"{name}: {problem}" for name, problem in report.differences.items()]
+        if fault := report.runtime_fault:
+            problem = f"differs in {differences[0]}" if differences else f"fails: {fault}"
+            hint = f"`decomps check --target {report.target}` finds the node"
+            raise NotWritten(f"{report.target} {problem}", hint)
+        if differences:
+            raise NotWritten(f"the lowered program differs: {differences[0]}")
+
+    def _lowered(self, program: ExportedProgram, path: Path | None) -> ExportedProgram:
+        """If there is a path, the program is saved there, and returned as it loads again."""
+        try:
+            result = self.check.lower(program)
+            self.leftovers, self.seconds = result.leftovers, result.seconds
             if path is None:
-                return lowered
+                return result.program
             with path.open("wb") as file:
-                torch.export.save(lowered, file)
+                torch.export.save(result.program, file)
             with path.open("rb") as saved:
                 return torch.export.load(saved)
         except OSError:
@@ -169,34 +173,18 @@ class _Job:
         except Exception as error:
             raise NotWritten(f"lowering failed: {first_line(error)}") from error
 
-    def _convert(self, lowered: ExportedProgram, inputs: Any, runtime: Runtime, path: Path) -> None:
-        from decomps.checking.on_runtime import Trial
-
-        self.notes += runtime.version_notes()
-        flat = signatures.on_flat_tensors(lowered)
-        hint = f"`decomps check --target {runtime.name}` finds the node"
-        try:
-            with self._stage(f"Converting {len(flat.graph.nodes)} nodes for {runtime.name}"):
-                in_a_child(lambda: runtime.save(flat, path), self.seconds)
-            with self._stage(f"Running on {runtime.name}"):
-                found = Trial(
-                    lambda _: runtime.runner(path, flat), flat, inputs, self.seconds
-                ).differences(flat)
-        except RuntimeFailure as failure:
-            raise NotWritten(f"{runtime.name} fails: {failure}", hint) from failure
-        for place, problem in found.items():
-            raise NotWritten(f"output {place} differs on {runtime.name}: {problem}", hint)
-
 
 def _tell(job: _Job, output: Path, runtime: Runtime | None, as_json: bool) -> None:
+    report = job.check.report
     if as_json:
         print_json(
             {
                 "written": None if job.problems else str(output),
                 "error": "\n".join(job.problems) or None,
                 "leftovers": [{"op": str(op), "reason": why} for op, why in job.leftovers.items()],
-                "notes": job.notes,
-                "unchecked": job.unchecked,
+                "notes": report.notes,
+                "unchecked": report.unchecked,
+                "passes": job.seconds,
             }
         )
     elif job.problems:
@@ -204,11 +192,11 @@ def _tell(job: _Job, output: Path, runtime: Runtime | None, as_json: bool) -> No
     else:
         how = f"with {runtime.name} " if runtime else ""
         click.echo(printable(f"Wrote {output}, verified {how}on its example inputs."))
-        for note in job.notes:
+        for note in report.notes:
             click.echo(printable(f"Note: {note}"))
         sections = [
             Section("Left over", ("op", "why"), [*job.leftovers.items()]),
-            Section("No longer checked", ("check",), [(each,) for each in job.unchecked]),
+            Section("No longer checked", ("check",), [(each,) for each in report.unchecked]),
         ]
         for section in (each for each in sections if each.rows):
             print_section(section)

@@ -18,8 +18,10 @@ from decomps.cli.console import (
     stage,
     target_options,
 )
-from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.protocol import MissingRuntime
+from decomps.core import selection
+from decomps.core.files import staging
+from decomps.lowering.tables import table_with
+from decomps.lowering.targets import runtime_names
 
 
 @click.command()
@@ -46,23 +48,24 @@ def ship(
     FACTORY returns what `decomps.training_step` does, or (model, inputs, optimizer). FOLDER gets
     the runtime's file, state.safetensors and step.json. After a finding, nothing is written.
     """
-    from decomps.bundle import files
+    from decomps.bundle.steps import STEP
+    from decomps.checking.lowering_check import LoweringCheck
     from decomps.checking.training_check import TrainingCheck, batches_for
 
+    if target is None:
+        raise Misuse(f"name a runtime with --target: one of {', '.join(runtime_names())}")
     with quietly():
-        if (backend := loading.target(target, runs=True)) is None:
-            raise Misuse(f"name a runtime with --target: one of {', '.join(RUNTIMES)}")
+        runtime = loading.runtime(target)
+        options = selection.parse_options(target=runtime)
         try:
-            runtime = files.require_runtime(backend)
-            with contextlib.suppress(NotWritten), files.filling(output) as draft:
+            with contextlib.suppress(NotWritten), staging(output, f"{STEP}.json") as scratch:
                 with stage("Tracing"):
                     step = loading.training_step(factory)
-                table = decomps.table(target=runtime)
                 batches = batches_for(step, None, None, steps or 2 * step._step_function.accumulate)
-                inquiry = TrainingCheck(step, table, runtime, max_size, timeout, stage)
-                if not (report := inquiry.run(batches, draft)).ok:
+                lowering = LoweringCheck(options, table_with(options), max_size, timeout, stage)
+                if not (report := TrainingCheck(step, lowering, runtime).run(batches, scratch)).ok:
                     raise NotWritten
-        except (decomps.TrainingError, decomps.InputError, MissingRuntime) as error:
+        except (decomps.TrainingError, decomps.InputError) as error:
             raise Misuse(error) from error
         except OSError as error:
             raise Misuse(f"cannot write {output}: {error.strerror or error}") from error

@@ -72,6 +72,8 @@ class Diagnostics:
     """The last reason that each op's entry gave."""
     losses: dict[str, Loss] = dataclasses.field(default_factory=dict)
     """The text of each `TargetWarning`, with its kind."""
+    leftovers: dict[OpOverload, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -80,6 +82,11 @@ def recording() -> Iterator[Diagnostics]:
     diagnostics = Diagnostics()
     with context.using(recorders=(*context.current().recorders, diagnostics)):
         yield diagnostics
+
+
+def innermost_recorder() -> Diagnostics:
+    """In a pass: what has been reported since its pipeline started."""
+    return context.current().recorders[-1]
 
 
 def report_decline(op: OpOverload, reason: Declined) -> None:
@@ -93,5 +100,7 @@ def report_loss(text: str, kind: Loss = Loss.OTHER) -> None:
         recorder.losses[text] = kind
 
 
-def other_than_checks(losses):
-    return [k for k, v in losses.items() if v is not Loss.CHECKS]
+def report_note(text: str) -> None:
+    """Add a remark on the check itself to the report in progress."""
+    for recorder in context.current().recorders:
+        recorder.notes.append(text)

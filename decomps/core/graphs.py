@@ -1,4 +1,4 @@
-"""Reading the graphs that a table produces."""
+"""Tracing a function, and reading the graph."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from metas.compat import tracing
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_TORCHS, _OURS = Path(torch.__file__).parent, Path(__file__).parents[1]
+_TORCH_FOLDER, _OWN_FOLDER = Path(torch.__file__).parent, Path(__file__).parents[1]
 
 
 def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
@@ -30,8 +30,8 @@ def op_nodes(graph: GraphModule) -> Iterator[tuple[OpOverload, Node]]:
 def source_line(node: Node) -> str | None:
     """`file:line` of the innermost frame that is the user's, else of torch's innermost."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if not Path(frame[0]).is_relative_to(_OURS)]
-    own = [frame for frame in frames if not Path(frame[0]).is_relative_to(_TORCHS)]
+    frames = [frame for frame in frames if not Path(frame[0]).is_relative_to(_OWN_FOLDER)]
+    own = [frame for frame in frames if not Path(frame[0]).is_relative_to(_TORCH_FOLDER)]
     return ":".join((own or frames)[-1]) if frames else None
 
 
@@ -41,6 +41,21 @@ def trace(
     """The graph of `function`, for these shapes."""
     with enable_python_dispatcher(), tracing.using_table(table):
         return make_fx(lambda *inputs: function(*inputs), table, tracing_mode="fake")(*tensors)
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+
+def export_function(
+    function: Callable[..., Any], *inputs: Tensor
+) -> "torch.export.ExportedProgram":
+    return torch.export.export(_Function(function), inputs)
 
 
 def as_text(graph: GraphModule) -> str:

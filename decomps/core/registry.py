@@ -52,8 +52,8 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
     """Decorator: make a function the decomposition of `op` in every table made from now on.
 
     It takes the op's arguments, must be functional, and may raise `Declined`. To take the place
-    of an entry that is registered already, give the reason with `replaces`. Our entries for Core
-    ATen ops are only defaults, since each backend lowers those in its own way, so they need none.
+    of an entry that is registered already, give the reason with `replaces`. Our entries for core
+    ops are only defaults, since each backend lowers those in its own way, so they need none.
     """
     known = entries()
     targets = [o for name in schemas.each(op) for o in schemas.functional_overloads(name)]

@@ -1,5 +1,6 @@
 """A backend: the calls that it runs, and what else it can hold."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ from metas.schemas import Op, Ops
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
+
+    from decomps.passes.pipeline import Pipeline
 
 Runner = Callable[..., Sequence[torch.Tensor]]
 Dtypes = Iterable[torch.dtype | str]
@@ -99,9 +102,14 @@ class Target:
     uses it.
     """
 
-    _prefers_products = False
+    run: "Callable[[ExportedProgram], Runner] | None" = None
+    modules: Sequence[str] = ()
+    """Slow imports of `run`. The process that runs programs makes them once, ahead of time."""
+    cpu_only = False
+    """Whether a program that was traced for a GPU must be moved to the CPU."""
+    prefers_matmul = False
     """Whether a matrix product beats a convolution with a huge kernel and a tiny result."""
-    _compares_sizes = False
+    has_sym_min = False
     """Whether it takes `sym_min` of dynamic sizes."""
 
     def __init__(
@@ -129,7 +137,30 @@ class Target:
         )
         self.dtypes = _all_dtypes(dtypes, complex)
         self.name, self.loops, self.complex, self.checks = str(name), loops, complex, checks
-        self.plans_memory, self.unroll, self.run = plans_memory, unroll, run
+        self.plans_memory, self.unroll = plans_memory, unroll
+        if run is not None:
+            self.run = run
+
+    def choose_passes(self, pipeline: "Pipeline") -> "Pipeline":
+        """The passes that lower for this target, given those that its attributes call for."""
+        return pipeline
+
+    def with_passes(self, change: "Callable[[Pipeline], Pipeline]") -> "Target":
+        """A copy of this target, whose pipeline is `change(pipeline)`."""
+        changed = copy.copy(self)
+        changed.choose_passes = lambda pipeline: change(self.choose_passes(pipeline))  # type: ignore[method-assign]
+        return changed
+
+    def has_op(self, op: OpOverload) -> bool | None:
+        """Whether the installed backend has `op` at all, or None if it cannot tell."""
+        return None
+
+    def require_installed(self) -> None:
+        """Raise ImportError unless the packages that `run` needs are installed."""
+
+    def caveats(self) -> list[str]:
+        """What a report must say about how far a check on this target can be trusted."""
+        return [] if self.run else [f"{self.name} has no `run`: the program ran in torch."]
 
     def __repr__(self) -> str:
         return f"<Target {self.name}: {len(self.ops)} overloads>"

@@ -1,4 +1,4 @@
-"""What sets one call of an op apart from another, in words.
+"""The traits of a call: the words by which a target tells one call of an op from another.
 
 A backend may take `amax` only with dims, or `scatter_reduce` but not with "mean". A target states
 that with traits, such as `dim=[]` and `reduce=mean`.
@@ -71,7 +71,7 @@ def is_empty(tensor: Tensor) -> bool:
     return any(isinstance(size, int) and size == 0 for size in tensor.shape)
 
 
-def are_alike(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
+def same_sizes(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
     """Whether they are equal as expressions. This is quick, and puts no guard on a symbol."""
     first, second = ([n if isinstance(n, int) else n.node.expr for n in s] for s in (sizes, others))
     return first == second
@@ -119,7 +119,7 @@ def traits(op: OpOverload, named: Mapping[str, Any]) -> frozenset[str]:
         if isinstance(value, Tensor):
             words = set(_of_tensor(value, dtype))
             words -= {dtype_name(dtype)} if dtype and name not in NOT_DATA else set()
-            if first is not None and not are_alike(value.shape, first.shape):
+            if first is not None and not same_sizes(value.shape, first.shape):
                 words.add("of another shape")
             found += (f"{name} {word}" for word in words)
         elif isinstance(value, list | tuple):

@@ -1,1 +1,25 @@
-"""Editing an exported program."""
+"""Editing an exported program. These names are for passes, in this package or outside it."""
+
+from decomps.core.diagnostics import report_loss
+from decomps.core.traits import same_sizes
+from decomps.ir.constants import Constants
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import named_arguments
+from decomps.ir.strides import base_of, contiguous_copy, restride
+from decomps.ir.tags import Phase, forbid_merging, may_merge, phase_of, set_phase
+
+__all__ = [
+    "Constants",
+    "GraphEditor",
+    "Phase",
+    "base_of",
+    "contiguous_copy",
+    "forbid_merging",
+    "may_merge",
+    "named_arguments",
+    "phase_of",
+    "report_loss",
+    "restride",
+    "same_sizes",
+    "set_phase",
+]

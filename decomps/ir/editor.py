@@ -1,21 +1,28 @@
-"""Editing a copy of an exported program. Every pass works on a `GraphEditor`."""
+"""The editor of an exported program. Every pass is a function of one."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_map_only
 
-from decomps.core.graphs import op_nodes
+from decomps.core.layout import match_layout
+from decomps.ir.nodes import fake_arguments, tensors_of
+from decomps.ir.splicing import Table, inherit, splice
+from decomps.ir.tags import complete_phases
 
 
 def _copied(module: GraphModule) -> GraphModule:
@@ -33,9 +40,24 @@ def _copied(module: GraphModule) -> GraphModule:
     return result
 
 
+def require_program(program: object) -> None:
+    if not isinstance(program, ExportedProgram):
+        kind = type(program).__name__
+        raise TypeError(f"expected an ExportedProgram, got {kind}; call torch.export.export first")
+
+
 class GraphEditor:
+    """Edits a copy of a program. `finish` returns the result; the original stays as it was."""
+
     def __init__(self, program: ExportedProgram) -> None:
-        self.program = program
+        self.table: Table = {}
+        """The decompositions that `trace` applies. A pipeline sets it in its pass `decompose`."""
+        self.reset(program)
+
+    def reset(self, program: ExportedProgram) -> None:
+        """Drop all edits, and go on with a copy of `program`."""
+        require_program(program)
+        self._verifiers = program.verifiers
         self.module = _copied(program.graph_module)
         self.signature = copy.deepcopy(program.graph_signature)
         self.constants = dict(program.constants)
@@ -44,6 +66,12 @@ class GraphEditor:
         self.ranges = dict(program.range_constraints)
         self.example_inputs = program.example_inputs
         self.fake_mode = _fake_mode_of(self.module)
+        complete_phases(self.graph)
+
+    @property
+    def graph(self) -> Graph:
+        """The program's own graph, without the bodies of branches and loops."""
+        return self.module.graph
 
     def modules(self) -> Iterator[GraphModule]:
         """The bodies of branches and loops, innermost first, and then the program's own graph."""
@@ -51,10 +79,12 @@ class GraphEditor:
         return reversed(found)
 
     def nodes(self) -> list[Node]:
+        """The nodes of all graphs, as a list that later edits do not change."""
         return [node for module in self.modules() for node in module.graph.nodes]
 
     def inputs(self) -> list[tuple[Node, InputSpec]]:
-        nodes = [node for node in self.module.graph.nodes if node.op == "placeholder"]
+        """The placeholders, each with its entry in the signature."""
+        nodes = [node for node in self.graph.nodes if node.op == "placeholder"]
         return list(zip(nodes, self.signature.input_specs, strict=True))
 
     def state(self, spec: InputSpec) -> Tensor | None:
@@ -88,7 +118,7 @@ class GraphEditor:
     def drop_unused_constants(self) -> None:
         for node, spec in self.inputs():
             if spec.kind == InputKind.CONSTANT_TENSOR and not node.users:
-                self.module.graph.erase_node(node)
+                self.graph.erase_node(node)
                 self.signature.input_specs = [
                     s for s in self.signature.input_specs if s is not spec
                 ]
@@ -96,7 +126,7 @@ class GraphEditor:
 
     def add_constant(self, value: Tensor) -> Node:
         """A new input of the program's own graph, which holds `value`."""
-        graph, specs = self.module.graph, self.signature.input_specs
+        graph, specs = self.graph, self.signature.input_specs
         taken = {*self.constants, *(spec.arg.name for spec in specs)}
         names = (f"lowered_constant_{i}" for i in itertools.count(len(taken)))
         name = next(each for each in names if each not in taken)
@@ -108,24 +138,93 @@ class GraphEditor:
         self.constants[name] = value
         return node
 
+    @contextlib.contextmanager
+    def _without_data(self) -> Iterator[None]:
+        with self.fake_mode, torch.no_grad(), enable_python_dispatcher():
+            yield
+
+    def infer(self, node: Node) -> Any:
+        """The fake value that the node gives for its present inputs."""
+        args, kwargs = fake_arguments(node)
+        with self._without_data():
+            return node.target(*args, **kwargs)  # type: ignore[operator]
+
+    def insert(self, before: Node, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Node:
+        """A new call of `op`, with the source line and the tags of `before`."""
+        with before.graph.inserting_before(before):
+            node = before.graph.call_function(op, args, kwargs)
+        inherit(node, before)
+        node.meta["val"] = self.infer(node)
+        return node
+
+    def trace(self, before: Node, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Insert the ops that `function(*arguments)` calls. Nodes stand for tensors, in and out."""
+        with self._without_data():
+            return splice(before, self.table, function, arguments)
+
+    def replace(self, node: Node, result: Any) -> None:
+        """Erase `node`, and give its users `result`: a node, a number, or a list of those."""
+        if isinstance(result, list | tuple):
+            for item in [user for user in node.users if user.target is operator.getitem]:
+                self.replace(item, result[item.args[1]])  # type: ignore[index]
+        for user in list(node.users):
+            user.args, user.kwargs = map_arg(
+                (user.args, user.kwargs), lambda each: result if each is node else each
+            )
+        node.graph.erase_node(node)
+
+    def retrace(self, node: Node, function: Callable[..., Any] | None = None) -> None:
+        """Replace `node` by the trace of `function`, or of its own op, on its arguments.
+
+        The result gets the dtype and the strides that the node had.
+        """
+        run: Any = function or node.target
+        is_view = getattr(node.target, "is_view", False)
+
+        def call(args: Any, kwargs: Any) -> Any:
+            result = run(*args, **kwargs)
+            return result if is_view else match_layout(result, node.meta.get("val"), [])
+
+        self.replace(node, self.trace(node, call, node.args, node.kwargs))
+
+    def decompose(self, node: Node) -> None:
+        """Replace `node` by its decomposition, even if the target runs it. Kept ops stay."""
+        if (entry := self.table.get(node.target)) is not None:
+            self.retrace(node, getattr(entry, "decomposition", entry))
+
+    def eliminate_dead_code(self) -> None:
+        """Erases the nodes that no output needs, and the bodies that no node calls."""
+        for module in self.modules():
+            module.graph.eliminate_dead_code()
+        used = {
+            f"{name}.{node.target}".lstrip(".")
+            for name, module in self.module.named_modules()
+            if hasattr(module, "graph")
+            for node in module.graph.find_nodes(op="get_attr")
+        }
+        for name in [name for name, _ in self.module.named_modules() if name and name not in used]:
+            self.module.delete_submodule(name)
+
     def finish(self) -> ExportedProgram:
+        """The edited program. It shares this editor's graph, so `reset` before any further edit."""
+        complete_phases(self.graph)
         for module in self.modules():
             module.recompile()
-        outputs = self.module.graph.output_node().args[0]
+        outputs = self.graph.output_node().args[0]
         for i, (spec, node) in enumerate(zip(self.signature.output_specs, outputs, strict=True)):  # type: ignore[arg-type]
             if isinstance(node, Node) and spec.arg.name != node.name:
                 renamed = dataclasses.replace(spec.arg, name=node.name)  # type: ignore[type-var]
                 self.signature.output_specs[i] = dataclasses.replace(spec, arg=renamed)
         return ExportedProgram(
             self.module,
-            self.module.graph,
+            self.graph,
             self.signature,
             self.state_dict,
             self.ranges,
             self.calls,
             self.example_inputs,
             self.constants,
-            verifiers=self.program.verifiers,
+            verifiers=self._verifiers,
         )
 
 
@@ -133,27 +232,3 @@ def _fake_mode_of(module: GraphModule) -> torch._subclasses.FakeTensorMode:
     values = (value for node in module.graph.nodes for value in tensors_of(node))
     modes = (value.fake_mode for value in values if hasattr(value, "fake_mode"))
     return next(modes, None) or torch._subclasses.FakeTensorMode(shape_env=ShapeEnv())
-
-
-def tensors_of(node: Node) -> list[Any]:
-    """The fake tensors that a node gives."""
-    value = node.meta.get("val")
-    if isinstance(value, Tensor):
-        return [value]
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
-
-
-def is_control_flow(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.HigherOrderOperator)
-
-
-def feeds_control_flow(node: Node) -> bool:
-    """A loop needs the same strides in every step, and no two operands that share memory."""
-    return isinstance(node.meta.get("val"), Tensor) and any(map(is_control_flow, node.users))
-
-
-def functional(program: ExportedProgram) -> ExportedProgram:
-    """The program without in-place ops, and without the blocks of autocast and of no_grad."""
-    writes = any(op._schema.is_mutable for op, _ in op_nodes(program.graph_module))
-    has_blocks = any("wrap_with" in str(node.target) for node in program.graph.nodes)
-    return program.run_decompositions({}) if writes or has_blocks else program

@@ -1,19 +1,23 @@
 """Programs that take and give tensors in a flat list, as a runtime's file does."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
-from torch.export.graph_signature import ConstantArgument, OutputKind, OutputSpec, TensorArgument
+from torch.export.graph_signature import (
+    ConstantArgument,
+    InputKind,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
 from torch.utils._pytree import tree_leaves, tree_structure
 
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import substitute
 from decomps.ir.strides import separate_outputs
-from decomps.passes.simplify.cleanup import drop_dead_code
 
 
 def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tensor]:
@@ -23,7 +27,14 @@ def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tenso
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
+def input_values(program: ExportedProgram) -> list[Any]:
+    """The fake values of the inputs that a caller gives."""
+    nodes = zip(program.graph.nodes, program.graph_signature.input_specs, strict=False)
+    return [node.meta.get("val") for node, spec in nodes if spec.kind == InputKind.USER_INPUT]
+
+
 def flatten_calls(editor: GraphEditor) -> None:
+    """The program is called with a flat tuple from now on, and returns one."""
     taken, given = map(len, (editor.signature.user_inputs, editor.signature.user_outputs))
     structures = tree_structure(((0,) * taken, {})), tree_structure((0,) * given)
     editor.calls = [ModuleCallEntry("", ModuleCallSignature([], [], *structures))]
@@ -33,7 +44,7 @@ def flatten_calls(editor: GraphEditor) -> None:
 def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
     """Without the numbers, strings and Nones among inputs and outputs, which export has fixed."""
     editor = GraphEditor(program)
-    signature, output = editor.signature, editor.module.graph.output_node()
+    signature, output = editor.signature, editor.graph.output_node()
     kept = [
         (spec, result)
         for spec, result in zip(signature.output_specs, output.args[0], strict=True)  # type: ignore[arg-type]
@@ -45,28 +56,17 @@ def on_flat_tensors(program: ExportedProgram) -> ExportedProgram:
     signature.input_specs = [s for _, s in inputs if not isinstance(s.arg, ConstantArgument)]
     for node, spec in inputs:
         if isinstance(spec.arg, ConstantArgument):
-            substitute(node, spec.arg.value)
+            editor.replace(node, spec.arg.value)
     flatten_calls(editor)
     return editor.finish()
 
 
-def with_outputs(program: ExportedProgram, places: Sequence[int]) -> ExportedProgram:
+def with_outputs(program: ExportedProgram, positions: Sequence[int]) -> ExportedProgram:
     """The flat program with only these of its outputs, in this order."""
     editor = GraphEditor(program)
-    output = editor.module.graph.output_node()
-    output.args = (tuple(output.args[0][place] for place in places),)  # type: ignore[index]
-    editor.signature.output_specs = [editor.signature.output_specs[place] for place in places]
-    flatten_calls(editor)
-    return editor.finish()
-
-
-def writing_to_inputs(program: ExportedProgram, updates: Mapping[int, int]) -> ExportedProgram:
-    """The flat program, in which an output goes into the input whose place `updates` gives."""
-    others = [i for i in range(len(program.graph_signature.output_specs)) if i not in updates]
-    editor = GraphEditor(with_outputs(program, [*updates, *others]))
-    specs, names = editor.signature.output_specs, editor.signature.user_inputs
-    for i, place in enumerate(updates.values()):
-        specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[place]))
+    output = editor.graph.output_node()
+    output.args = (tuple(output.args[0][i] for i in positions),)  # type: ignore[index]
+    editor.signature.output_specs = [editor.signature.output_specs[i] for i in positions]
     flatten_calls(editor)
     return editor.finish()
 
@@ -74,7 +74,7 @@ def writing_to_inputs(program: ExportedProgram, updates: Mapping[int, int]) -> E
 def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
     """The flat program as far as the named node. It gives the tensors that the rest would use."""
     editor = GraphEditor(program)
-    graph = editor.module.graph
+    graph = editor.graph
     last = next(node for node in graph.nodes if node.name == name)
     while last.next.target is operator.getitem:
         last = last.next
@@ -93,7 +93,7 @@ def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
     editor.signature.output_specs = [
         OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in live
     ]
-    drop_dead_code(editor)
+    editor.eliminate_dead_code()
     separate_outputs(editor)
     flatten_calls(editor)
     return editor.finish()

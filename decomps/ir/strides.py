@@ -8,10 +8,9 @@ from torch import Tensor
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
-from decomps.core.traits import are_alike
-from decomps.ir.editor import GraphEditor, is_control_flow, tensors_of
-from decomps.ir.splicing import infer, insert
-from metas.schemas import bind
+from decomps.core.traits import same_sizes
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import is_control_flow, named_arguments, tensors_of
 
 aten = torch.ops.aten
 STRIDED = (aten.as_strided.default, aten.as_strided_copy.default)
@@ -40,20 +39,21 @@ def _sharing_base(node: Node) -> Node:
 
 
 def read_from_bases(editor: GraphEditor) -> None:
-    """`as_strided` of a view reads the storage behind it, which a lowered view no longer has."""
+    """Points each `as_strided` at the base of its view, whose storage a lowered view lacks."""
     for node in editor.nodes():
         if node.target in STRIDED:
-            named = bind(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
+            named = named_arguments(node)
             view, offset = named["self"], named["storage_offset"]
             if (base := _sharing_base(view)) is view:
                 continue
             if offset is None and not isinstance(offset := view.meta["val"].storage_offset(), int):
-                offset = insert(editor, node, aten.sym_storage_offset.default, view)
+                offset = editor.insert(node, aten.sym_storage_offset.default, view)
             node.args, node.kwargs = (base, named["size"], named["stride"], offset), {}
 
 
 def contiguous_copy(editor: GraphEditor, before: Node, source: Node) -> Node:
-    return insert(editor, before, aten.clone.default, source, memory_format=torch.contiguous_format)
+    """A new node that copies `source` into contiguous memory."""
+    return editor.insert(before, aten.clone.default, source, memory_format=torch.contiguous_format)
 
 
 def _layout(node: Node) -> list[Any]:
@@ -69,15 +69,15 @@ def _reshapes_a_broadcast(node: Node) -> bool:
 
 
 def restride(editor: GraphEditor, rewired: set[Node]) -> None:
-    """Infer anew what follows from the nodes whose inputs changed. Copy where `view` needs it."""
+    """Infer the strides again after `rewired` got new inputs, and copy where a `view` needs it."""
     copies: dict[Node, Node] = {}
-    for node in list(editor.module.graph.nodes):
+    for node in list(editor.graph.nodes):
         is_settled = is_control_flow(node) or node.meta.get("unbacked_bindings")
         if node not in rewired or node.op != "call_function" or is_settled or not tensors_of(node):
             continue
         before = _layout(node)
         try:
-            node.meta["val"] = infer(editor, node)
+            node.meta["val"] = editor.infer(node)
             needs_copy = _reshapes_a_broadcast(node)
         except (RuntimeError, ValueError):
             if not (needs_copy := getattr(node.target, "is_view", False)):
@@ -86,28 +86,15 @@ def restride(editor: GraphEditor, rewired: set[Node]) -> None:
             source: Any = node.args[0]
             copies[source] = copies.get(source) or contiguous_copy(editor, node, source)
             node.update_arg(0, copies[source])
-            node.meta["val"] = infer(editor, node)
+            node.meta["val"] = editor.infer(node)
         node.meta.pop("tensor_meta", None)
-        if not are_alike(_layout(node), before):
+        if not same_sizes(_layout(node), before):
             rewired.update(node.users)
 
 
-def make_inputs_contiguous(editor: GraphEditor) -> None:
-    """For a runtime that takes the strides of the example inputs for those of every input."""
-    rewired: set[Node] = set()
-    for node, _ in editor.inputs():
-        if isinstance(value := node.meta.get("val"), Tensor) and not is_contiguous_or_false(value):
-            with editor.fake_mode:
-                node.meta["val"] = value.contiguous()
-            rewired.update(node.users)
-    if rewired:
-        editor.convert_inputs(Tensor.contiguous)
-        restride(editor, rewired)
-
-
-def spell_out_narrow_indices(editor: GraphEditor) -> None:
+def copy_expanded_int32_indices(editor: GraphEditor) -> None:
     """The CPU's kernels read an expanded int32 index as if it were int64."""
-    for node in list(editor.module.graph.nodes):
+    for node in list(editor.graph.nodes):
         if node.target in (aten.gather.default, aten.scatter_add.default, aten.scatter_reduce.two):
             index: Any = node.args[2]
             value = index.meta["val"]
@@ -117,7 +104,7 @@ def spell_out_narrow_indices(editor: GraphEditor) -> None:
 
 def separate_outputs(editor: GraphEditor) -> None:
     """No output shares memory with an input, or with another output."""
-    output = editor.module.graph.output_node()
+    output = editor.graph.output_node()
     taken: set[Node] = set()
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     for i, result in enumerate(results):

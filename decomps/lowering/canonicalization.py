@@ -1,4 +1,7 @@
-"""Other ways to write the same call. Each returns NotImplemented where it does not apply."""
+"""Canonical and other equivalent forms of a call.
+
+Each function makes the equivalent call, or returns NotImplemented where it does not apply.
+"""
 
 import functools
 import re
@@ -28,7 +31,7 @@ _UNPROMOTED = ("clone", "isnan", "isinf", "masked_fill", "copy", "_to_copy")
 _ACCUMULATING = ("sum", "prod", "cumsum", "mean")
 _OVER_ALL_BY_DEFAULT = ("sum", "mean", "amax", "amin", "var")
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
-_AT_PLACES = (
+_AT_POSITIONS = (
     aten.slice.Tensor,
     aten.slice_scatter.default,
     aten.select.int,
@@ -36,7 +39,7 @@ _AT_PLACES = (
 )
 _PER_AXIS = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 _WRITES = (*_SCATTERS, "index_put", "slice_scatter", "masked_scatter")
-_IDLE_ON_INTEGERS = ("floor", "ceil", "round", "trunc")
+_IDENTITY_ON_INTEGERS = ("floor", "ceil", "round", "trunc")
 _OPERANDS = ("self", "other", "exponent")
 _TENSOR_OVERLOADS = {
     "Scalar": "Tensor",
@@ -63,8 +66,8 @@ def _cast(named: Named, dtype: torch.dtype, only: torch.dtype | None = None) -> 
     return {name: value if name in NOT_DATA else cast(value) for name, value in named.items()}
 
 
-def _with_plain_dims(op: OpOverload, named: Named) -> Any:
-    """Dimensions are listed, and counted from the front; so are places along them."""
+def _canonical_dims(op: OpOverload, named: Named) -> Any:
+    """Dimensions are listed, and counted from the front; so are positions along them."""
     first = next((tensor for _, tensor in tensors_of(named)), None)
     if first is None:
         return NotImplemented
@@ -80,12 +83,12 @@ def _with_plain_dims(op: OpOverload, named: Named) -> Any:
     is_total |= op._opname in _OVER_ALL_BY_DEFAULT and named.get("dim", 0) in (None, [], ())
     if is_total and first.ndim:
         changes["dim"] = list(range(first.ndim))
-    if op in _AT_PLACES and not changes:
-        changes = _plain_places(named, first.shape[named["dim"]])
+    if op in _AT_POSITIONS and not changes:
+        changes = _canonical_positions(named, first.shape[named["dim"]])
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 
-def _plain_places(named: Named, size: Any) -> dict[str, Any]:
+def _canonical_positions(named: Named, size: Any) -> dict[str, Any]:
     if not isinstance(size, int):
         return {}
     if "index" in named:
@@ -99,7 +102,7 @@ def _plain_places(named: Named, size: Any) -> dict[str, Any]:
     return {} if plain == ends else dict(zip(("start", "end"), plain, strict=True))
 
 
-def _with_plain_windows(op: OpOverload, named: Named) -> Any:
+def _canonical_windows(op: OpOverload, named: Named) -> Any:
     """A convolution or a pooling has a batch, and each of its options once for every axis."""
     image, weight = named.get("input", named.get("self")), named.get("weight")
     pooled = re.fullmatch(r"(?:avg|max)_pool([123])d(?:_with_indices)?", op._opname)
@@ -127,7 +130,7 @@ def _without_empty_operands(op: OpOverload, named: Named) -> Any:
     return NotImplemented
 
 
-def _with_plain_indices(op: OpOverload, named: Named, target: Target) -> Any:
+def _canonical_indices(op: OpOverload, named: Named, target: Target) -> Any:
     """Indices are int64, and a scatter's source has the shape of its index."""
     index, source = named.get("index"), named.get("src")
     if op._opname in _SCATTERS and isinstance(source, Tensor) and isinstance(index, Tensor):
@@ -160,7 +163,7 @@ def _computing_dtype(op: OpOverload, named: Named, target: Target) -> torch.dtyp
 
 
 def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
-    """Type promotion is written out, and so is `alpha`."""
+    """Type promotion becomes explicit casts, and `alpha` an explicit product."""
     name, dtype = op._opname, _computing_dtype(op, named, target)
     dtypes = {t.dtype for n, t in tensors_of(named) if n not in NOT_DATA}
     if dtype is not None and dtypes != {dtype}:
@@ -173,14 +176,14 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
             return call_with(op, {**named, "dtype": None})
         if torch.int64 in target.dtypes:
             return call_with(op, {**named, "dtype": None}).to(dtype)
-    if name in _IDLE_ON_INTEGERS and dtypes.isdisjoint(INEXACT):
+    if name in _IDENTITY_ON_INTEGERS and dtypes.isdisjoint(INEXACT):
         return named["self"].clone()
     if name in ("add", "sub") and named["alpha"] != 1:
         return op(named["self"], named["other"] * named["alpha"])
-    return _with_plain_numbers(op, named)
+    return _canonical_numbers(op, named)
 
 
-def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
+def _canonical_numbers(op: OpOverload, named: Named) -> Any:
     """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
     dtype, changes = dtype_of(named), {}
     if op is aten.pow.Tensor_Scalar and dtype in INTEGERS and named["exponent"] in (2, 3, 4):
@@ -197,7 +200,7 @@ def _with_plain_numbers(op: OpOverload, named: Named) -> Any:
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 
-def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
+def _without_redundant_arguments(op: OpOverload, named: Named) -> Any:
     """`squeeze` names only dimensions that go. A number comes second, or in a tensor."""
     first: Any = named.get("self")
     if (
@@ -221,14 +224,14 @@ def _without_idle_arguments(op: OpOverload, named: Named) -> Any:
     return NotImplemented
 
 
-def plainly(op: OpOverload, named: Named, target: Target) -> Any:
-    """The spelling that every target gets, so that none need know the others."""
-    steps = [_without_empty_operands, _with_plain_dims, _with_plain_windows]
+def canonicalize(op: OpOverload, named: Named, target: Target) -> Any:
+    """The form of the call that every target gets, so that none need handle the others."""
+    steps = [_without_empty_operands, _canonical_dims, _canonical_windows]
     if aten._to_copy.default in target.ops:
         steps += [
-            functools.partial(s, target=target) for s in (_with_one_dtype, _with_plain_indices)
+            functools.partial(s, target=target) for s in (_with_one_dtype, _canonical_indices)
         ]
-    results = (step(op, named) for step in (*steps, _without_idle_arguments))
+    results = (step(op, named) for step in (*steps, _without_redundant_arguments))
     return next((result for result in results if result is not NotImplemented), NotImplemented)
 
 

@@ -1,4 +1,4 @@
-"""Ways round the ops of the minimal set, for a target that has them only in part."""
+"""Formulas for ops of the minimal set, for a target that lacks them in some dtypes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -69,7 +69,7 @@ def _power(self: Tensor, exponent: Tensor) -> Tensor:
     return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
 
 
-SUBSTITUTES: dict[OpOverload, Callable[..., Any]] = {
+EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {
     aten.sum.dim_IntList: _sum,
     aten.fmod.Tensor: _fmod,
     aten.pow.Tensor_Tensor: _power,

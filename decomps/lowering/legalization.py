@@ -1,4 +1,4 @@
-"""Fitting a table to a target: a call stays if the target runs it, or else goes another way."""
+"""Legalizing calls for a target: one that it runs stays, and any other is rewritten."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from decomps.core.target import refusal, running_dtype
 from decomps.core.traits import NUMBER, ZERO_DIM, dtype_of, has_kind, is_empty, tensors_of
 from decomps.lowering import canonicalization
 from decomps.lowering.canonicalization import Named
-from decomps.lowering.expansions import SUBSTITUTES
+from decomps.lowering.expansions import EXPANSIONS
 from metas import schemas
 from metas.compat import dispatcher
 from metas.schemas import bind
@@ -39,7 +39,15 @@ def _dtypes(named: Named) -> set[torch.dtype]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Legalizer(Entry):
-    """`function` is the op's decomposition, which is the last resort."""
+    """The entry of an op in a target's table.
+
+    It canonicalizes the call, and leaves it if the target runs it. Otherwise it tries tensors for
+    numbers, a wider dtype, the op's decomposition, and last float32 for float64.
+    """
+
+    @property
+    def decomposition(self) -> Function:
+        return self.function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         op, target = self.op, self.options.target
@@ -52,7 +60,7 @@ class Legalizer(Entry):
             return NotImplemented  # a pass changes the dtype, and then asks again
         if lacking:
             return self.function(*args, **kwargs)
-        for result in self._respelled(named):
+        for result in self._equivalent_calls(named):
             if result is not NotImplemented:
                 return result if op.is_view else self._laid_out(result, named)
         has_work = not any(is_empty(t) for _, t in tensors_of(named))
@@ -60,7 +68,7 @@ class Legalizer(Entry):
             return NotImplemented
         if (result := self.function(*args, **kwargs)) is not NotImplemented:
             return result
-        return self._rounded(named) if has_work else NotImplemented
+        return self._in_float32(named) if has_work else NotImplemented
 
     def _runs(self, named: Named) -> bool:
         assert self.options.target is not None
@@ -69,13 +77,13 @@ class Legalizer(Entry):
     def _laid_out(self, result: Any, named: Named) -> Any:
         return match_layout(result, canonicalization.expected(self.op, named), [])
 
-    def _respelled(self, named: Named) -> Iterator[Any]:
+    def _equivalent_calls(self, named: Named) -> Iterator[Any]:
         op, target = self.op, self.options.target
         assert target is not None
-        if self.options.expects(op) or canonicalization.tensor_overload(op) or op in SUBSTITUTES:
-            yield canonicalization.plainly(op, named, target)
+        if self.options.expects(op) or canonicalization.tensor_overload(op) or op in EXPANSIONS:
+            yield canonicalization.canonicalize(op, named, target)
         if not self.options.expects(op):
-            if canonicalization.tensor_overload(op) or op in SUBSTITUTES:
+            if canonicalization.tensor_overload(op) or op in EXPANSIONS:
                 yield canonicalization.with_tensors(op, named)
             return
         if not (refused := refusal(target, op, named)):
@@ -91,7 +99,7 @@ class Legalizer(Entry):
             result = canonicalization.in_dtype(op, named, wider)
             yield _cast_back(result, canonicalization.expected(op, named)) if op.is_view else result
 
-    def _rounded(self, named: Named) -> Any:
+    def _in_float32(self, named: Named) -> Any:
         op, target = self.op, self.options.target
         assert target is not None
         if dtype_of(named) != torch.float64 or not running_dtype(
@@ -115,8 +123,8 @@ def _no_decomposition(*_args: Any, **_kwargs: Any) -> Any:
 
 
 def _decomposition(op: OpOverload, table: Table) -> Function:
-    if op in table or op in SUBSTITUTES:
-        return table.get(op) or SUBSTITUTES[op]
+    if op in table or op in EXPANSIONS:
+        return table.get(op) or EXPANSIONS[op]
     return dispatcher.composite_kernel(op) if dispatcher.is_composite(op) else _no_decomposition
 
 
@@ -125,7 +133,7 @@ def _gives_tensors(op: OpOverload) -> bool:
 
 
 def legalizing(table: Table, options: Options) -> Table:
-    """`table` must have the entries of core ops too."""
+    """`table`, with a `Legalizer` for each op of the target. It must have core entries too."""
     assert options.target is not None
     with_numbers = (op for name in _WITH_NUMBERS.split() for op in schemas.overloads(name))
     resizing = (aten.upsample_bilinear2d.vec, aten.upsample_nearest2d.vec)
@@ -133,7 +141,7 @@ def legalizing(table: Table, options: Options) -> Table:
         *options.target.ops,
         *filter(is_core, with_numbers),
         *resizing,
-        *SUBSTITUTES,
+        *EXPANSIONS,
     } - options.keep
     return table | {
         op: Legalizer(op, _decomposition(op, table), options=options)

@@ -65,7 +65,7 @@ def _in_autocast(op: Any, entry: Function) -> Function:
 
 def _after_scalar_pass(graph: GraphModule) -> None:
     if isinstance(tracing.active_table().get(scalar_ops.CONVERT), Entry):
-        scalar_ops.use_core_spellings(graph)
+        scalar_ops.use_core_ops(graph)
 
 
 def apply_patches() -> None:

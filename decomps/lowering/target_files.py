@@ -13,7 +13,7 @@ _OTHER_KEYS = ("version", "extends", "measured_with")
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The arguments of `Target`."""
+    """The file's content, which has a known version and only known keys."""
     content = json.loads(path.read_bytes())
     if not isinstance(content, dict):
         raise ValueError('it must hold an object, such as {"version": 1, "ops": ["add", "mul"]}')
@@ -21,6 +21,11 @@ def read(path: Path) -> dict[str, Any]:
         raise ValueError(f'"version" must be {VERSION} for this release, got {json.dumps(version)}')
     for key in content.keys() - {*_OPTIONS, *_OTHER_KEYS}:
         raise ValueError(f"unknown key {key!r}{schemas.suggestion(key, (*_OPTIONS, *_OTHER_KEYS))}")
+    return content
+
+
+def target_arguments(path: Path) -> dict[str, Any]:
+    content = read(path)
     options = {key: content[key] for key in _OPTIONS if key in content}
     options["name"] = options.get("name") or path.stem
     if "extends" in content:

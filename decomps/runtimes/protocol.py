@@ -1,26 +1,32 @@
-"""What the built-in runtimes share: measured ops, a converter, and a way to run its file."""
+"""A runtime: a target that can convert methods to files, and load them."""
 
 import abc
 import importlib.metadata
-import json
+import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from decomps.blocks.bits import ALL_FLOAT8S
+from decomps.bundle.arrays import Array, to_array, to_tensor
+from decomps.bundle.description import Description, describe
+from decomps.bundle.methods import Method
 from decomps.core.target import Runner, Target
-from decomps.ir.editor import GraphEditor
-from decomps.ir.signatures import on_flat_tensors
+from decomps.lowering import target_files
 from metas import schemas
 
-_SIZES = """sym_size.int sym_numel.default _local_scalar_dense.default _assert_scalar.default
+State = dict[str, Array]
+LoadedMethod = Callable[..., Sequence[Array]]
+"""From the inputs that are not state to the outputs that are not updates."""
+
+# Arithmetic on sizes, and hints about their ranges. No probe can run these alone.
+_ON_SIZES = """sym_size.int sym_numel.default _local_scalar_dense.default _assert_scalar.default
     sym_constrain_range.default sym_constrain_range_for_size.default"""
 
 
@@ -28,122 +34,139 @@ class MissingRuntime(ImportError):
     pass
 
 
-class Wiring(NamedTuple):
-    """The names of a flat program's inputs and outputs."""
-
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    updates: Mapping[int, int]
-    """From the place of each of the first outputs to that of the input that it replaces."""
-
-
 class Runtime(Target, abc.ABC):
-    """Its ops stand in a JSON file of its name, which `python -m tools.runtimes.probe` writes."""
+    """Subclass this, and name an instance in the entry point group `decomps.runtimes`.
+
+    `ops_file` holds the ops that `decomps probe` has measured, once it has run. `extra_ops` adds
+    ops without a measurement, as `Target` takes them. `conditions` restricts measured ops: each
+    by a function of its arguments, or by the traits of the calls that do not run. The other
+    arguments are those of `Target`.
+    """
 
     suffix: ClassVar[str]
-    packages: ClassVar[tuple[str, ...]]
-    modules: ClassVar[tuple[str, ...]]
-    """What converting and running import."""
+    """That of its files, with the dot."""
+    packages: ClassVar[Sequence[str]] = ()
+    """The distributions that converting and running need. Reports and files name their versions."""
+    install_hint: ClassVar[str | None] = None
+    """What to give `pip install` if one of them is missing; by default its name."""
     returns_updates: ClassVar[bool] = True
-    """Whether `convert_in_place` leaves the updates among the outputs."""
-    _prefers_products = True
+    """False if its files write the updates into their inputs, and have no outputs for them."""
+    cpu_only = True
+    prefers_matmul = True
 
-    def __init__(self, name: str, also: Mapping[Any, Any], **options: Any) -> None:
-        """`also` holds what no probe can tell: more ops, and conditions on measured ones."""
-        self.file = Path(__file__).with_name(name) / "ops.json"
-        measured = json.loads(self.file.read_bytes())
-        self.measured_with: dict[str, str] = measured["measured_with"]
-        ops = {n: s for n, s in measured["ops"].items() if _exists(n)}
-        for op, accepts in (dict.fromkeys(_SIZES.split()) | dict(also)).items():
-            if isinstance(accepts, Mapping):
-                ops[op] = accepts
-            elif accepts is None or op in ops:
-                ops[op] = accepts and ops[op] | {"if": accepts}
-        super().__init__(ops, name=name, run=self._run, **options)
-        self.dtypes = self.dtypes.difference(ALL_FLOAT8S)
+    def __init__(
+        self,
+        name: str,
+        ops_file: Path,
+        *,
+        extra_ops: Mapping[Any, Any] | None = None,
+        conditions: Mapping[str, Callable[..., bool] | str] | None = None,
+        **options: Any,
+    ) -> None:
+        self.ops_file = ops_file
+        measured = target_files.read(ops_file) if ops_file.exists() else {}
+        self.measured_with: dict[str, str] = measured.get("measured_with", {})
+        ops = {op: calls for op, calls in measured.get("ops", {}).items() if _exists(op)}
+        for op, condition in (conditions or {}).items():
+            if op in ops and isinstance(condition, str):
+                ops[op] |= {"except": [*ops[op].get("except", ()), condition]}
+            elif op in ops:
+                ops[op] |= {"if": condition}
+        ops = dict.fromkeys(_ON_SIZES.split()) | ops | dict(extra_ops or {})
+        super().__init__(ops, name=name, **options)
+        if options.get("dtypes") is None:
+            self.dtypes = self.dtypes.difference(ALL_FLOAT8S)
+
+    @abc.abstractmethod
+    def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
+        """Write the lowered methods into `folder`, and return the name of the file for each.
+
+        The file of a lone method is its name with `suffix`. Other files may lie beside it.
+        """
+
+    @abc.abstractmethod
+    def load(
+        self, methods: Mapping[str, Description], folder: Path, state: State
+    ) -> Mapping[str, LoadedMethod]:
+        """A function for each method that `convert` wrote. Arrays are as the description says.
+
+        Each call reads `state`, and leaves its updates there, in the same arrays or in new ones.
+        Between calls, the caller may write into those arrays. Outputs are the caller's own.
+        """
+
+    def without_delegates(self) -> "Runtime":
+        """What `decomps probe` measures. A delegate for some calls could hide a missing kernel."""
+        return self
 
     def versions(self) -> dict[str, str]:
-        """Of the installed packages. This raises if one is missing."""
+        """Those of the installed `packages`. This raises ImportError if one is missing."""
         try:
             return {package: importlib.metadata.version(package) for package in self.packages}
         except importlib.metadata.PackageNotFoundError as error:
-            text = f"{error.name} is not installed: pip install 'torch-decomps[{self.name}]'"
+            text = f"{error.name} is not installed: pip install '{self.install_hint or error.name}'"
             raise MissingRuntime(text) from None
 
-    def preload(self) -> None:
-        """Spares each child process the imports, which take longer than a small conversion."""
-        self.versions()
-        for name in self.modules:
-            importlib.import_module(name)
+    def is_installed(self) -> bool:
+        try:
+            self.versions()
+        except MissingRuntime:
+            return False
+        return True
 
-    def version_notes(self) -> list[str]:
+    def require_installed(self) -> None:
+        self.versions()
+
+    def caveats(self) -> list[str]:
         return [
             f"The ops were measured with {package} {self.measured_with[package]}, not {version}."
             for package, version in self.versions().items()
             if version != self.measured_with.get(package, version)
         ]
 
-    def adapt(self, editor: GraphEditor) -> None:
-        """The last pass: it keeps the program clear of the faults of the converter."""
-
-    def unfused(self, editor: GraphEditor) -> Iterable[Node]:
-        """The calls to lower after all: it runs them only in a pattern, or spoils the one here."""
-        return ()
-
-    def lists(self, op: OpOverload) -> bool | None:
-        """Whether the installed runtime claims to have `op`, or None if it cannot tell."""
-        return None
-
-    def save(self, program: ExportedProgram, path: Path) -> None:
-        """The file takes and gives the program's tensors, in a flat list."""
-        self.versions()
-        self.convert(on_flat_tensors(program), path)
-
-    @abc.abstractmethod
-    def convert(self, program: ExportedProgram, path: Path) -> None: ...
-
-    @abc.abstractmethod
-    def load(self, path: Path) -> Runner:
-        """The function no longer needs the file."""
-
-    @abc.abstractmethod
-    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
-        """Write a file whose state the caller need not copy from one call to the next."""
-
-    @abc.abstractmethod
-    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
-        """The function takes the other inputs, updates `state`, and gives the other outputs."""
-
-    def runner(self, path: Path, program: ExportedProgram) -> Runner:
-        """As `load`, but it gives just the outputs of `program`, in their own dtypes."""
-        run, flat = self.load(path), on_flat_tensors(program)
-        results, count = flat.graph.output_node().args[0], len(flat.graph_signature.user_outputs)
-        declared = [node.meta["val"] for node in results[len(results) - count :]]  # type: ignore[arg-type,index,union-attr]
-
-        def as_declared(*inputs: Tensor) -> list[Tensor]:
-            outputs = run(*inputs)  # updated inputs may come first
-            return list(map(_as_declared, outputs[len(outputs) - count :], declared))
-
-        return as_declared
-
-    def _run(self, program: ExportedProgram) -> Runner:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"model{self.suffix}")
-            self.save(program, path)
-            return self.runner(path, program)
+    def run(self, program: ExportedProgram) -> Runner:  # type: ignore[override]
+        """The program, converted and loaded, as a function of flat tensors."""
+        folder = Path(tempfile.mkdtemp())
+        try:
+            run = run_from_file(self, folder / f"model{self.suffix}", program)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        weakref.finalize(run, shutil.rmtree, folder, ignore_errors=True)
+        return run
 
 
-def has_fixed_parts(_self: Tensor, split_sizes: Sequence[Any], _dim: int) -> bool:
-    """Given a dynamic one, IREE fails, and ExecuTorch fixes the size at that of the example."""
-    return all(isinstance(size, int) for size in split_sizes)
+def convert(
+    runtime: Runtime, methods: Mapping[str, Method], folder: Path
+) -> dict[str, Description]:
+    """Write the methods' files, and describe each method."""
+    runtime.require_installed()
+    files = runtime.convert(methods, folder)
+    return {
+        name: describe(method, files[name], runtime.returns_updates)
+        for name, method in methods.items()
+    }
 
 
-def _as_declared(output: Tensor, declared: Any) -> Tensor:
-    """ONNX has pairs for complex numbers, and IREE's bytes have no sign."""
-    dtype = getattr(declared, "dtype", output.dtype)
-    if dtype.is_complex and not output.is_complex():
-        return torch.view_as_complex(output)
-    return output.view(dtype) if {dtype, output.dtype} == {torch.int8, torch.uint8} else output
+def on_tensors(method: LoadedMethod, description: Description) -> Runner:
+    ports = [port for port in description["outputs"] if port["role"] != "update"]
+
+    def run(*inputs: Tensor) -> list[Tensor]:
+        outputs = [to_tensor(each) for each in method(*map(to_array, inputs))]
+        if len(outputs) != len(ports):
+            raise RuntimeError(f"it gives {len(outputs)} outputs, not {len(ports)}")
+        pairs = zip(outputs, ports, strict=True)
+        return [torch.view_as_complex(t) if port.get("complex") else t for t, port in pairs]
+
+    return run
+
+
+def run_from_file(runtime: Runtime, path: Path, program: ExportedProgram) -> Runner:
+    """Convert a program without state to `path`, and load it from there."""
+    name = path.stem
+    description = convert(runtime, {name: Method.stateless(program)}, path.parent)[name]
+    (path.parent / description["program"]).replace(path)  # the suffix may be in another case
+    description["program"] = path.name
+    return on_tensors(runtime.load({name: description}, path.parent, {})[name], description)
 
 
 def _exists(name: str) -> bool:

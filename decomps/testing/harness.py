@@ -12,15 +12,17 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
 from decomps.core import registry, selection
+from decomps.core.cotangents import gradients
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import op_nodes
+from decomps.core.inputs import tensors_in
 from decomps.core.options import is_core
 from decomps.core.randomness import is_random
 from decomps.lowering import tables
 from decomps.testing import tracing
 from decomps.testing.modes import Lowered
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, exact_copy, gradients, is_inexact, tensors_in
+from decomps.verify.calls import Call, exact_copy, is_inexact
 from decomps.verify.distributions import distribution_difference
 from decomps.verify.entries import named_outputs
 from decomps.verify.layouts import form_difference

@@ -1,13 +1,15 @@
-"""A function's gradients as a graph, which can be exported and lowered like any model."""
+"""A function's gradients as a program, which can be lowered like any model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
+
+from decomps.ir.signatures import on_flat_tensors
+from decomps.training.tracing import export_step
 
 
 def differentiable(outputs: Any) -> list[Tensor]:
@@ -31,10 +33,13 @@ def with_gradients(
     return gradients
 
 
-def as_graph(function: Callable[..., Any], inputs: Sequence[Tensor]) -> GraphModule:
-    """Export cannot trace `autograd.grad`, but it can trace this."""
-    trace = make_fx(lambda *flat: function(*flat), tracing_mode="fake", _allow_non_fake_inputs=True)
-    graph = trace(*inputs)
-    graph.graph.set_codegen(torch.fx.graph.CodeGen())
-    graph.recompile()
-    return graph
+def export_gradients(
+    gradients: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
+) -> ExportedProgram:
+    """The program of what `with_gradients` returns, which torch cannot export itself."""
+
+    def step(_state: Any, args: Any, _kwargs: Any, _tracker: Any) -> tuple[Any, ...]:
+        return gradients(*args), {}
+
+    names = [f"input_{i}" for i in range(len(inputs))]
+    return on_flat_tensors(export_step(step, {}, tuple(inputs), {}, names, None)[0])

@@ -1,4 +1,4 @@
-"""What a traced step reads and writes."""
+"""Tracking which tensors a traced step reads and writes."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from decomps.core.inputs import tensors_in
 from decomps.training.errors import TrainingError
-from decomps.verify.calls import tensors_in
 from metas.compat import dispatcher
 from metas.schemas import bind
 

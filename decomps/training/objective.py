@@ -7,21 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from decomps.core.inputs import signature_of
 from decomps.training.errors import TrainingError, some_of
 
 _Parameter = inspect.Parameter
 _POSITIONAL = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def as_arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-    """A tuple holds arguments, a mapping holds keywords, and anything else is the one argument."""
-    if isinstance(inputs, Mapping):
-        return (), {**inputs, **(kwargs or {})}
-    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), dict(kwargs or {})
-
-
 def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
-    return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    return list(signature_of(function).parameters.values())
 
 
 @dataclass(frozen=True)

@@ -36,16 +36,16 @@ def plain_group(group: Mapping[str, Any], parameters: list[Tensor]) -> dict[str,
     return {**group, **forms, "params": parameters}
 
 
-def twin_of(
+def shallow_copy(
     optimizer: Optimizer, groups: list[dict[str, Any]], state: Mapping[Tensor, Slots]
 ) -> Optimizer:
-    twin: Optimizer = object.__new__(
+    clone: Optimizer = object.__new__(
         MaskedAdam if type(optimizer) is SparseAdam else type(optimizer)
     )
-    vars(twin).update(vars(optimizer))
-    vars(twin).pop("step", None)  # a scheduler's wrapper, which would step the original
-    twin.param_groups, twin.state = groups, collections.defaultdict(dict, state)
-    return twin
+    vars(clone).update(vars(optimizer))
+    vars(clone).pop("step", None)  # a scheduler's wrapper, which would step the original
+    clone.param_groups, clone.state = groups, collections.defaultdict(dict, state)
+    return clone
 
 
 class _FirstValues(dict[str, Any]):
@@ -87,10 +87,10 @@ def starting_slots(
         trial.grad = gradient.clone()
         # A rate that warms up from 0 would hide any difference in the parameter.
         settings = plain_group(group, [trial]) | ({"lr": 1e-3} if group.get("lr") == 0 else {})
-        twin = twin_of(optimizer, [settings], {trial: slots})
+        clone = shallow_copy(optimizer, [settings], {trial: slots})
         with torch.no_grad():
-            _without_hooks(twin)
-        return {**twin.state[trial], "": trial.detach()}
+            _without_hooks(clone)
+        return {**clone.state[trial], "": trial.detach()}
 
     recorded = _FirstValues()
     first = after_a_step(recorded, gradient)
@@ -108,7 +108,7 @@ def starting_slots(
     return slots, is_alike
 
 
-def _without_hooks(twin: Optimizer) -> None:
+def _without_hooks(clone: Optimizer) -> None:
     """A hook may write to the model, which a trial must leave alone."""
-    step: Any = type(twin).step
-    (step.__wrapped__ if getattr(step, "hooked", False) else step)(twin)
+    step: Any = type(clone).step
+    (step.__wrapped__ if getattr(step, "hooked", False) else step)(clone)

@@ -14,8 +14,8 @@ from decomps.blocks import generator
 from decomps.core import registry
 from decomps.core.diagnostics import recording
 from decomps.core.randomness import draws, is_random
+from decomps.core.snapshots import same_random_numbers
 from decomps.training.errors import TrainingError
-from decomps.verify.state import same_random_numbers
 from metas.checks import Size
 from metas.compat import dispatcher
 from metas.schemas import bind

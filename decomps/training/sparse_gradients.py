@@ -17,7 +17,7 @@ from decomps.training.errors import TrainingError
 _ROWS = "rows_with_gradients"
 
 
-class Lookups:
+class SparseLookups:
     """Each reads from a leaf of its own, which tells whether the loss depends on it."""
 
     def __init__(self, tables: Iterable[Tensor]) -> None:
@@ -32,7 +32,7 @@ class Lookups:
             table = leaf
         return look_up(indices, table, *rest, **kwargs | {"sparse": False})
 
-    def hand_over(self) -> None:
+    def assign_gradients(self) -> None:
         """After the backward pass: give each table its gradient, and its rows."""
         for table, uses in self._uses.items():
             if table.grad is not None:

@@ -13,7 +13,7 @@ def _kind(dtype: torch.dtype) -> tuple[bool, bool]:
     return dtype.is_floating_point, dtype.is_complex
 
 
-def fitted(state: Mapping[str, Any], layout: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def checked_state(state: Mapping[str, Any], layout: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """`state` in the order and the dtypes of `layout`. A target may have narrowed them."""
     if not isinstance(state, Mapping):
         raise TypeError(f"a state is a dict of tensors, got {type(state).__name__}")

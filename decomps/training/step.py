@@ -2,9 +2,7 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,15 +10,15 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.optim import Optimizer
 
-from decomps.bundle import files
-from decomps.bundle.steps import FlatStep, flat_step
-from decomps.core.diagnostics import TargetWarning
+from decomps.core.graphs import op_nodes
+from decomps.core.inputs import as_arguments
+from decomps.core.randomness import draws, is_random
 from decomps.lowering import tables
-from decomps.lowering.targets import TargetLike, find_target
+from decomps.lowering.targets import TargetLike
 from decomps.training.errors import TrainingError
-from decomps.training.objective import Objective, as_arguments
+from decomps.training.objective import Objective
 from decomps.training.sparse_tensors import is_sparse
-from decomps.training.states import fitted
+from decomps.training.states import checked_state
 from decomps.training.step_function import COUNT, StepFunction, sum_name
 from decomps.training.swap_parameters import tensors_by_name
 from decomps.training.tracing import export_step
@@ -40,7 +38,7 @@ class TrainingStep:
 
     def load(self, state: Mapping[str, Any]) -> None:
         """Put tensors or arrays into the model and the optimizer, or raise and change nothing."""
-        new, step_function = fitted(state, self._layout), self._step_function
+        new, step_function = self._checked(state), self._step_function
         own = {k: v for k, v in tensors_by_name(step_function.objective.model).items() if k in new}
         for name, tensor in own.items():
             if tensor.shape != new[name].shape:
@@ -63,15 +61,12 @@ class TrainingStep:
 
         `max_size` is that of `decomps.lower`. A failure leaves the folder as it was.
         """
-        runtime = files.require_runtime(find_target(target))
-        with files.filling(Path(folder)) as draft:
-            flat, notes = files.lowered(self._flat(), tables.table(target=runtime), max_size)
-            for note in notes:
-                warnings.warn(note, TargetWarning, stacklevel=2)
-            files.write(flat, fitted(self.state, self._layout), runtime, notes, draft)
+        from decomps.runtimes.saving import save_step  # runtimes stand on this package
 
-    def _flat(self) -> FlatStep:
-        return flat_step(self.program, has_gradients=self._step_function.update is None)
+        save_step(self, folder, target, max_size)
+
+    def _checked(self, state: Mapping[str, Any]) -> State:
+        return checked_state(state, self._layout)
 
 
 def training_step(
@@ -107,9 +102,11 @@ def training_step(
     args, keywords = as_arguments(inputs, kwargs)
     names = step_function.objective.input_names(args, keywords)
     state = step_function.initial_state()
-    return TrainingStep(
-        *export_step(step_function, state, args, keywords, names, dynamic_shapes), step_function
-    )
+    program, state = export_step(step_function, state, args, keywords, names, dynamic_shapes)
+    for op, node in op_nodes(program.graph_module):
+        if is_random(op) and draws(op, node.args, node.kwargs):
+            raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")
+    return TrainingStep(program, state, step_function)
 
 
 def _check_options(model: Any, optimizer: Any, max_grad_norm: Any, accumulate: Any) -> None:

@@ -14,6 +14,7 @@ from decomps.training.mutations import MutationTracker
 from decomps.training.objective import Objective
 from decomps.training.rng import keyed_rng
 from decomps.training.swap_parameters import swapped_parameters, tensors_by_name
+from decomps.training.tracing import end_phase
 from decomps.training.update import State, Update
 
 KEY = "random.key"
@@ -39,7 +40,7 @@ class StepFunction:
         return {name: p for name, p in self.objective.model.named_parameters() if p.requires_grad}
 
     def initial_state(self) -> State:
-        """All that a step may need. A trace tells what it does need."""
+        """Every tensor that a step may need. The trace tells which ones it does need."""
         own = {KEY: generator.new_key()} | (self.update.initial_state() if self.update else {})
         if self.accumulate > 1:
             own[COUNT] = torch.tensor(0, dtype=torch.int32)
@@ -57,28 +58,31 @@ class StepFunction:
         """It may write to `state`. The state that it returns has only what the step needs."""
         model, trained = self.objective.model, self.trained()
         persistent = model.state_dict(keep_vars=True).keys()
-        notes_rows = self.update is not None and isinstance(self.update.optimizer, SparseAdam)
+        tracks_rows = self.update is not None and isinstance(self.update.optimizer, SparseAdam)
         with (
-            keyed_rng(state[KEY]) as drawing,
-            swapped_parameters(model, state, trained, tracker, notes_rows) as (own, lookups),
+            keyed_rng(state[KEY]) as rng,
+            swapped_parameters(model, state, trained, tracker, tracks_rows) as (own, lookups),
         ):
             with torch.enable_grad():
                 loss, outputs = self.objective(args, kwargs)
+                end_phase("forward")
                 torch.autograd.backward(loss / self.accumulate if self.accumulate > 1 else loss)
-                lookups.hand_over()
+                lookups.assign_gradients()
+                end_phase("backward")
             with torch.no_grad():
                 outputs = tree_map_only(Tensor, torch.clone, outputs)  # it may be a parameter
                 parameters = {name: own[name] for name in trained}
                 new, rest = self._apply(state, parameters), []
                 if self.update is None:
                     rest = [{name: p.grad for name, p in parameters.items() if p.grad is not None}]
-            current = _current(model, own)
+            current = _model_tensors(model, own)
         kept = {
             name: tensor
             for name, tensor in current.items()
             if name in persistent or tensor is not own[name] or tracker.has_written(tensor)
         }
-        new = kept | new | ({KEY: generator.next_key(state[KEY])} if drawing.has_drawn else {})
+        new = kept | new | ({KEY: generator.next_key(state[KEY])} if rng.has_drawn else {})
+        end_phase("update")
         return loss, new, *rest, *([outputs] if self.objective.outputs else [])
 
     def _apply(self, state: State, parameters: State) -> State:
@@ -105,7 +109,7 @@ class StepFunction:
         return self.update(state, parameters) if self.update else {}
 
 
-def _current(model: torch.nn.Module, given: State) -> State:
+def _model_tensors(model: torch.nn.Module, given: State) -> State:
     """The model may have replaced a buffer instead of writing to it."""
     found = dict(model.named_parameters(remove_duplicate=False))
     found |= dict(model.named_buffers(remove_duplicate=False))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Running a model on other tensors than its own, with no trace left on it."""
+"""Running a model on other tensors than its own, and leaving the model as it was."""
 
 import contextlib
 import random
@@ -12,11 +12,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from decomps.core.snapshots import same_attributes
 from decomps.training.errors import TrainingError
 from decomps.training.mutations import MutationTracker
-from decomps.training.sparse_gradients import Lookups
+from decomps.training.sparse_gradients import SparseLookups
 from decomps.training.sparse_tensors import call_on_pairs, involves_sparse, is_sparse
-from decomps.verify.state import same_attributes
 
 
 def tensors_by_name(model: nn.Module) -> dict[str, Tensor]:
@@ -25,16 +25,16 @@ def tensors_by_name(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | buffers
 
 
-class _Redirection(TorchFunctionMode):
-    """For the tensors that a closure or a list holds, and for what a graph cannot say."""
+class _SubstitutingMode(TorchFunctionMode):
+    """Swaps the tensors that a closure or a list holds, and makes sparse ops dense."""
 
-    def __init__(self, stand_ins: Mapping[Tensor, Tensor], lookups: Lookups) -> None:
+    def __init__(self, substitutes: Mapping[Tensor, Tensor], lookups: SparseLookups) -> None:
         super().__init__()
-        self._stand_ins, self._lookups = stand_ins, lookups
+        self._substitutes, self._lookups = substitutes, lookups
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map_only(
-            Tensor, lambda t: self._stand_ins.get(t, t), (args, kwargs or {})
+            Tensor, lambda t: self._substitutes.get(t, t), (args, kwargs or {})
         )
         if involves_sparse(func, args, kwargs):
             return call_on_pairs(func, args, kwargs)
@@ -48,7 +48,7 @@ class _Redirection(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _stand_in(original: Tensor, value: Tensor, is_trained: bool) -> Tensor:
+def _substitute(original: Tensor, value: Tensor, is_trained: bool) -> Tensor:
     result = value.detach().requires_grad_(is_trained)
     if is_trained:
         for hook in (original._backward_hooks or {}).values():
@@ -64,22 +64,22 @@ def swapped_parameters(
     values: Mapping[str, Tensor],
     trained: Mapping[str, Tensor],
     tracker: MutationTracker,
-    notes_rows: bool,
-) -> Iterator[tuple[dict[str, Tensor], Lookups]]:
+    tracks_rows: bool,
+) -> Iterator[tuple[dict[str, Tensor], SparseLookups]]:
     """The model has `values` for its tensors, and the gradients go to the ones yielded.
 
-    With `notes_rows`, they go there only when the lookups hand them over.
+    With `tracks_rows`, sparse gradients arrive only when the yielded lookups assign them.
     """
     originals = tensors_by_name(model)
-    named = {name: _stand_in(t, values[name], name in trained) for name, t in originals.items()}
-    stand_ins = {tensor: named[name] for name, tensor in originals.items()}
+    named = {name: _substitute(t, values[name], name in trained) for name, t in originals.items()}
+    substitutes = {tensor: named[name] for name, tensor in originals.items()}
     attributes = {name: dict(vars(module)) for name, module in model.named_modules()}
-    with same_attributes(model.modules()), _no_foreign_draws():
+    with same_attributes(model.modules()), _refusing_other_generators():
         for module in model.modules():
             for home in (module._parameters, module._buffers):
-                home.update({k: stand_ins[v] for k, v in home.items() if v in stand_ins})  # type: ignore[misc]
-        lookups = Lookups(named[name] for name in trained if notes_rows)
-        with _Redirection(stand_ins, lookups):
+                home.update({k: substitutes[v] for k, v in home.items() if v in substitutes})  # type: ignore[misc]
+        lookups = SparseLookups(named[name] for name in trained if tracks_rows)
+        with _SubstitutingMode(substitutes, lookups):
             yield named, lookups
         for name, before in attributes.items():
             _check_attributes(name, before, vars(model.get_submodule(name)), tracker)
@@ -99,7 +99,7 @@ def _check_attributes(module: str, before: Any, after: Any, tracker: MutationTra
 
 
 @contextlib.contextmanager
-def _no_foreign_draws() -> Iterator[None]:
+def _refusing_other_generators() -> Iterator[None]:
     """A number from Python's generator or NumPy's would be the same in every step."""
     numpy: Any = sys.modules.get("numpy")
     python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()

@@ -17,16 +17,13 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 from torch.fx import Graph, Node
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode, make_fx
 from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 from torch.utils import _pytree as pytree
 
-from decomps.core.graphs import op_nodes
-from decomps.core.randomness import draws, is_random
 from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import insert
+from decomps.ir.tags import Phase, phase_of, set_phase
 from decomps.passes.legalize import retracing
-from decomps.training.errors import TrainingError
 from decomps.training.mutations import MutationTracker
 from decomps.training.update import State
 from metas.compat import tracing
@@ -36,7 +33,7 @@ _TracedStep = Callable[[State, Any, Any, MutationTracker], tuple[Any, ...]]
 _TRACED = (Tensor, torch.SymInt)
 
 
-class _Host(torch.nn.Module):
+class _EmptyModule(torch.nn.Module):
     def __init__(self, run: Callable[..., None], names: Sequence[str], keywords: Any) -> None:
         super().__init__()
 
@@ -90,6 +87,16 @@ class _Trace:
         ]
 
 
+def end_phase(phase: Phase) -> None:
+    """During the trace of a step: tag the nodes since the end of the last phase."""
+    mode: Any = get_proxy_mode()
+    for node in reversed(mode.tracer.graph.nodes):
+        if phase_of(node):
+            break
+        if node.op == "call_function":
+            set_phase(node, phase)
+
+
 def _own_copy(leaf: Any) -> Any:
     """One tensor may be given twice, as the tokens and as the labels."""
     return leaf.clone().detach() if isinstance(leaf, Tensor) else leaf
@@ -110,18 +117,18 @@ def export_step(
     dynamic_shapes: Any,
 ) -> tuple[ExportedProgram, State]:
     """The program, and the part of `state` that it takes. `names` are those of `args`."""
-    own_name = "training_state" if "state" in (*names, *kwargs) else "state"
+    state_name = "training_state" if "state" in (*names, *kwargs) else "state"
     trace = _Trace(step, state)
-    host = _Host(trace, [own_name, *names], kwargs)
-    shapes = _with_state(dynamic_shapes, own_name)
-    empty = torch.export.export(host, ({}, *args), kwargs, dynamic_shapes=shapes, strict=False)
+    module = _EmptyModule(trace, [state_name, *names], kwargs)
+    shapes = _with_state(dynamic_shapes, state_name)
+    empty = torch.export.export(module, ({}, *args), kwargs, dynamic_shapes=shapes, strict=False)
     needed = {name: state[name] for name in trace.names}
-    editor = _filled(empty, trace, own_name)
+    editor = _with_traced_graph(empty, trace, state_name)
     editor.example_inputs = ((needed, *args), kwargs)
     in_spec = pytree.tree_structure(editor.example_inputs)
-    call = ModuleCallSignature([], [], in_spec, trace.out_spec, [own_name, *names, *kwargs])
+    call = ModuleCallSignature([], [], in_spec, trace.out_spec, [state_name, *names, *kwargs])
     editor.calls = [ModuleCallEntry("", call)]
-    _tidy(editor)
+    _finalize(editor)
     return editor.finish(), needed
 
 
@@ -138,17 +145,17 @@ def _argument(node: Any) -> Any:
     return kinds.get(type(node.meta["val"]), specs.TensorArgument)(node.name)  # type: ignore[arg-type]
 
 
-def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> GraphEditor:
+def _with_traced_graph(empty: ExportedProgram, trace: _Trace, state_name: str) -> GraphEditor:
     editor = GraphEditor(empty)
     editor.fake_mode = trace.fake_mode  # type: ignore[assignment]
-    graph, inputs = editor.module.graph, editor.inputs()
+    graph, inputs = editor.graph, editor.inputs()
     given = trace.module.graph.find_nodes(op="placeholder")
     batch = [node for node, spec in inputs if not isinstance(spec.arg, specs.ConstantArgument)]
     copies = dict(zip(given[len(trace.state) :], batch, strict=True))
     by_name = dict(zip(trace.state, given, strict=False))
     with graph.inserting_before(next(iter(graph.nodes))):
         for name in trace.names:
-            node = copies[by_name[name]] = graph.placeholder(_identifier(f"{own_name}_{name}"))
+            node = copies[by_name[name]] = graph.placeholder(_identifier(f"{state_name}_{name}"))
             node.target, node.meta["val"] = node.name, by_name[name].meta["val"]
     own = [_argument(copies[by_name[name]]) for name in trace.names]
     editor.signature.input_specs[:0] = [
@@ -159,7 +166,7 @@ def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> GraphEditor
             copies[node] = editor.add_constant(trace.state[name])
     output = graph.output_node()
     for node in trace.written:
-        copies[node] = insert(editor, output, aten.clone.default, copies[node])
+        copies[node] = editor.insert(output, aten.clone.default, copies[node])
     for node in trace.module.graph.find_nodes(op="get_attr"):
         setattr(editor.module, node.target, getattr(trace.module, node.target))
     with graph.inserting_before(output):
@@ -170,19 +177,16 @@ def _filled(empty: ExportedProgram, trace: _Trace, own_name: str) -> GraphEditor
     return editor
 
 
-def _tidy(editor: GraphEditor) -> None:
-    for op, node in op_nodes(editor.module):
-        if is_random(op) and draws(op, node.args, node.kwargs):
-            raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")
+def _finalize(editor: GraphEditor) -> None:
     retracing.lift_constants(editor)
     editor.constants = {name: t.detach() for name, t in editor.constants.items()}
-    _drop_detaches(editor.module.graph)
-    editor.module.graph.eliminate_dead_code()
+    _drop_detaches(editor.graph)
+    editor.graph.eliminate_dead_code()
     editor.drop_unused_constants()
     shape_env = editor.fake_mode.shape_env
     if shape_env is not None and any(n.meta.get("unbacked_bindings") for n in editor.nodes()):
         insert_deferred_runtime_asserts(editor.module, shape_env, "training step", export=True)
-        for node in editor.module.graph.nodes:
+        for node in editor.graph.nodes:
             editor.ranges |= {
                 s: shape_env.var_to_range[s] for s in node.meta.get("unbacked_bindings", ())
             }

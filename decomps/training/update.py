@@ -51,11 +51,11 @@ class Update:
         self._slots: dict[str, Slots] = {}
         self._unstarted: set[str] = set()
         """The parameters whose first step differs from the later ones, and is still to come."""
-        self._in_step: set[str] = set()
+        self._sharing_count: set[str] = set()
         """Those that share one count of steps, so that what follows from it is computed once."""
 
     def slot_name(self, parameter: str, slot: str) -> str:
-        is_shared = slot == "step" and parameter in self._in_step
+        is_shared = slot == "step" and parameter in self._sharing_count
         return _STEP if is_shared else f"optimizer.{parameter}.{slot}"
 
     def initial_state(self) -> State:
@@ -80,7 +80,9 @@ class Update:
         if not counts or not type(self.optimizer).__module__.startswith("torch.optim."):
             return {}
         highest = max(counts.values(), key=float)
-        self._in_step = {name for name, count in counts.items() if float(count) == float(highest)}
+        self._sharing_count = {
+            name for name, count in counts.items() if float(count) == float(highest)
+        }
         return {_STEP: highest}
 
     def _each_group(self) -> list[tuple[dict[str, Any], list[str]]]:
@@ -120,7 +122,7 @@ class Update:
 
     def _step(self, state: State, parameters: State, unstarted: set[str]) -> State:
         stepped = [name for name in self.trained if parameters[name].grad is not None]
-        self._in_step.intersection_update(stepped)
+        self._sharing_count.intersection_update(stepped)
         rates = {i: rate_name(i) for i in range(len(self._groups)) if rate_name(i) in state}
         groups = [
             optimizers.plain_group(group, [parameters[name] for name in members])
@@ -136,34 +138,34 @@ class Update:
             for name in stepped
             if name not in unstarted
         }
-        twin = optimizers.twin_of(self.optimizer, groups, slots)
-        self._run(twin)
+        clone = optimizers.shallow_copy(self.optimizer, groups, slots)
+        self._run(clone)
         result = {name: state[name] for name in rates.values()}
         for name in stepped:
-            for slot, value in twin.state[parameters[name]].items():
+            for slot, value in clone.state[parameters[name]].items():
                 if isinstance(value, Tensor) and self.slot_name(name, slot) in state:
                     result[self.slot_name(name, slot)] = value.to(
                         state[self.slot_name(name, slot)].dtype
                     )
                 elif not _same(value, self._slots[name].get(slot)):
-                    raise self._keeps_count(slot)
+                    raise self._untraceable_attribute(slot)
         return result
 
-    def _run(self, twin: Optimizer) -> None:
-        homes = [vars(twin), *twin.param_groups]
+    def _run(self, clone: Optimizer) -> None:
+        homes = [vars(clone), *clone.param_groups]
         before = [dict(home) for home in homes]
         try:
             with TensorsForNumbers(self._dtype):
-                twin.step()
+                clone.step()
         except GuardOnDataDependentSymNode as error:
             cause = "its step turns a tensor into a Python number, or branches on one"
             raise TrainingError(f"{self._kind} cannot be traced: {cause}") from error
         for home, old in zip(homes, before, strict=True):
             for name, value in home.items():
                 if not _same(value, old.get(name)) and not isinstance(value, bool):
-                    raise self._keeps_count(name)
+                    raise self._untraceable_attribute(name)
 
-    def _keeps_count(self, name: str) -> TrainingError:
+    def _untraceable_attribute(self, name: str) -> TrainingError:
         cause = f"its step changes `{name}`, which is not a tensor in a parameter's state"
         return TrainingError(f"{self._kind} cannot be traced: {cause}")
 

@@ -6,14 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
+from decomps.core.inputs import tensors_in
 from decomps.core.randomness import draws
 from metas.checks import INEXACT
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def is_inexact(tensor: Tensor) -> bool:
@@ -86,25 +83,3 @@ class Call:
         shown = [*map(show, self.args), *(f"{k}={show(v)}" for k, v in self.kwargs.items())]
         name = self.op if hasattr(self.op, "_schema") else getattr(self.op, "__name__", self.op)
         return f"{name}({', '.join(shown)})"
-
-
-def cotangents_for(roots: Sequence[Tensor]) -> list[Tensor]:
-    """Fixed, irregular and of both signs. Exact in 16 bits, so every dtype gets the same."""
-    noise = torch.Generator().manual_seed(1)
-
-    def draw(root: Tensor) -> Tensor:
-        if type(root) not in (Tensor, torch.nn.Parameter):  # a DTensor, say, needs its like
-            return torch.full_like(root.detach(), 0.75)
-        real = (torch.randint(-16, 16, root.shape, generator=noise) + 0.5) / 8
-        return real.to(root.device, root.dtype) * (1 + 0.5j if root.is_complex() else 1)
-
-    return [draw(root) for root in roots]
-
-
-def gradients(outputs: Any, leaves: Sequence[Tensor]) -> list[Tensor | None]:
-    roots = [t for t in tensors_in(outputs) if t.requires_grad]
-    if not roots or not leaves:
-        return [None] * len(leaves)
-    with torch.utils._python_dispatch._disable_current_modes():
-        cotangents = cotangents_for(roots)
-    return list(torch.autograd.grad(roots, leaves, cotangents, allow_unused=True))

@@ -1,4 +1,4 @@
-"""The one judge of whether two results agree; docs/verification.md explains the rule.
+"""Whether two results agree; docs/checking.md explains the rule.
 
 An element may be off by a few roundings of its own size. Beyond that, it may be off by a small
 multiple of what eager itself is off by, which further runs of the reference measure.
@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.verify.calls import is_inexact, tensors_in
+from decomps.core.inputs import tensors_in
+from decomps.verify.calls import is_inexact
 from decomps.verify.layouts import form_difference
 from decomps.verify.rounding import PROBES, Rounding
 
@@ -22,6 +23,10 @@ Results = Mapping[str, Any]
 _REACH, _GAP = 4, 8
 _ONE = 1101  # the binade of 1
 _MASKS = _ONE + 13  # that of 1e4, the smallest mask in use
+
+
+class ValueDifference(str):
+    """A difference in the values alone: shapes and dtypes agree."""
 
 
 def coarsest(tensors: Iterable[Tensor]) -> torch.dtype:
@@ -78,8 +83,8 @@ def _ordinary_binade(values: Tensor, eps: float = 0.0) -> int:
     return int((below_gaps if len(below_gaps) else lower)[-1]) if len(lower) else 0
 
 
-class _Suspects:
-    """The elements of one result that nothing has excused so far."""
+class _Mismatches:
+    """The elements of one result that differ by more than any allowance so far."""
 
     def __init__(self, got: Any, want: Any, precision: torch.dtype, context: Sequence[Any]) -> None:
         own = want.dtype.to_real() if isinstance(want, Tensor) else precision
@@ -98,14 +103,14 @@ class _Suspects:
             self.relative = _multiple(own) * limits.eps / (1 if own.itemsize > 2 else 2)
             self.floor = self.relative * (self.scale + limits.tiny)
             self.floor += min(limits.tiny, 1e-30)  # kernels may flush what is subnormal
-            self._excuse(self.want, 0.0)
+            self._allow(self.want, 0.0)
 
-    def _excuse(self, centre: Tensor, more: Tensor | float) -> None:
+    def _allow(self, centre: Tensor, more: Tensor | float) -> None:
         allowed = centre.abs().mul_(self.relative).add_(self.floor).add_(more)
         self.wrong &= ~(((self.got - centre).abs_() <= allowed) & centre.isfinite())
 
     def consider(self, probe: Any, may_jump: bool) -> None:
-        """Excuse what is as near to eager as `probe`, which is as right as eager is."""
+        """Allow the errors that `probe` has: it is eager's result with other roundings."""
         if (probe := as_real(probe).flatten()).shape != self.want.shape:
             return
         if not may_jump:
@@ -118,15 +123,15 @@ class _Suspects:
                 error.new_zeros(2 * _ONE).scatter_reduce_(0, binades, error, "amax").cummax(0)[0]
             )
             allowed = self.multiple * worst[binades.clamp_(min=self.ordinary).add_(_REACH)]
-            self._excuse(self.want, allowed)
+            self._allow(self.want, allowed)
             if not (may_jump or self.want.isfinite().all()):  # eager may overflow alone
-                self._excuse(probe, allowed)
+                self._allow(probe, allowed)
 
-    def __str__(self) -> str:
+    def describe(self) -> ValueDifference:
         error = (self.got.double() - self.want.double()).abs().nan_to_num(math.inf)
         at = torch.where(self.wrong, error, -1).argmax()
         index = tuple(int(i) for i in torch.unravel_index(at, self.shape or (1,)))
-        return (
+        return ValueDifference(
             f"{int(self.wrong.sum())} of {self.wrong.numel()} values differ; at {index}: "
             f"{self.got[at].item()!r}, where eager gives {self.want[at].item()!r}"
         )
@@ -142,7 +147,7 @@ def differences(
 ) -> list[dict[str, str]]:
     """For each candidate: which of the results in `want` it gets wrong, and how.
 
-    `rerun` computes `want` again with other roundings, for as long as anything is in doubt.
+    `rerun` computes `want` again with other roundings, for as long as any value differs.
     `precision` is the coarsest dtype of the computation.
     """
     found: list[dict[str, Any]] = [{} for _ in candidates]
@@ -153,19 +158,22 @@ def differences(
                 continue
             if problem := form_difference(got.get(name), value):
                 problems[name] = problem
-            elif (suspects := _Suspects(got[name], value, precision, context)).wrong.any():
+            elif (suspects := _Mismatches(got[name], value, precision, context)).wrong.any():
                 problems[name] = suspects
     for rounding in PROBES:
-        doubts = [(p, name) for p in found for name in p if isinstance(p[name], _Suspects)]
-        if not (doubts or runs_every_probe):
+        undecided = [(p, name) for p in found for name in p if isinstance(p[name], _Mismatches)]
+        if not (undecided or runs_every_probe):
             break
         try:
             probe = rerun(rounding)
         except Exception:  # the last bit of an input can matter, as in a singular matrix
             continue
-        for problems, name in doubts:
+        for problems, name in undecided:
             if probe.get(name) is not None:
                 problems[name].consider(probe[name], rounding.may_jump)
                 if not problems[name].wrong.any():
                     del problems[name]
-    return [{name: str(problem) for name, problem in problems.items()} for problems in found]
+    return [
+        {name: p.describe() if isinstance(p, _Mismatches) else p for name, p in problems.items()}
+        for problems in found
+    ]

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
+from decomps.core.inputs import tensors_in
 from decomps.verify import comparison, reference
-from decomps.verify.calls import Call, exact_copy, tensors_in
+from decomps.verify.calls import Call, exact_copy
 from decomps.verify.distributions import distribution_difference
 from decomps.verify.layouts import form_difference
 from decomps.verify.modes import OpMode
@@ -85,7 +86,7 @@ def fault(call: Call, entry: Entry, within: Any = None) -> str | None:
         call.tensors,
     )
     for name, problem in problems.items():
-        return f"{name}: {problem}"
+        return type(problem)(f"{name}: {problem}")
     return _fault_in_float32(call, entry, within) if precision in HALVES else None
 
 
@@ -104,7 +105,7 @@ def _fault_in_float32(call: Call, entry: Entry, within: Any) -> str | None:
     if comparison.coarsest(tensors_in(_result_or_none(wide))) != torch.float32:
         return None
     problem = fault(wide, entry, within)
-    is_about_values = problem and "values differ" in problem
+    is_about_values = isinstance(problem, comparison.ValueDifference)
     return f"with the arguments in float32, {problem}" if is_about_values else None
 
 

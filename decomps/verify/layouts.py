@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 
+class Missing(str):
+    """The difference that a result is absent."""
+
+
 def layout_difference(got: Tensor, want: Tensor, strides: bool = True) -> str | None:
     """A size that depends on data matches any size. Strides matter only where they are used."""
     known = [isinstance(size, int) for size in got.shape]
@@ -32,7 +36,7 @@ def form_difference(got: Any, want: Any, strides: bool = False) -> str | None:
     if isinstance(got, Tensor) and isinstance(want, Tensor):
         return layout_difference(got, want, strides)
     if got is None and want is not None:
-        return "missing"
+        return Missing("missing")
     if isinstance(got, Tensor) or isinstance(want, Tensor):
         return f"{type(got).__name__}, where eager gives {type(want).__name__}"
     return None

@@ -1,8 +1,6 @@
-"""Running a model without leaving a trace on it."""
+"""Recording what a run of a model writes, so that it can be undone."""
 
 import contextlib
-import copy
-import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +10,8 @@ from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
-from decomps.verify.calls import tensors_in
+from decomps.core.inputs import tensors_in
+from decomps.core.snapshots import restore, snapshot_of
 from decomps.verify.modes import OpMode
 from metas import schemas
 from metas.compat import dispatcher
@@ -23,7 +22,7 @@ def _storage(tensor: Tensor) -> StorageWeakRef | None:
     return StorageWeakRef(tensor.untyped_storage()) if is_plain else None
 
 
-class Journal(OpMode):
+class WriteLog(OpMode):
     """Notes the modules that a run calls and the older tensors that it writes to.
 
     This finds the state of a function that closes over a model, as well as that of a module.
@@ -45,13 +44,13 @@ class Journal(OpMode):
     def note_module(self, root: nn.Module, _inputs: Any = None) -> None:
         if root not in self._modules:
             for module in root.modules():
-                self._modules.setdefault(module, _snapshot(vars(module)))
+                self._modules.setdefault(module, snapshot_of(vars(module)))
             for buffer in root.buffers():
                 if _storage(buffer) is None:  # writes to a DTensor, say, cannot be told by storage
                     self._keep(id(buffer), buffer)
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         with nn.modules.module.register_module_forward_pre_hook(self.note_module), self:
             yield
 
@@ -84,45 +83,4 @@ class Journal(OpMode):
                 # A backward pass that the user has pending must not take this for a change.
                 dispatcher.set_version_counter(tensor, version)
         for module, attributes in self._modules.items():
-            _put_back(vars(module), attributes)
-
-
-def _snapshot(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: (value, copy.copy(value) if isinstance(value, dict | list) else None)
-        for name, value in attributes.items()
-    }
-
-
-def _put_back(attributes: dict[str, Any], snapshot: dict[str, Any]) -> None:
-    attributes.clear()
-    for name, (value, contents) in snapshot.items():
-        attributes[name] = value
-        if isinstance(contents, dict) and (value or contents):
-            value.clear()
-            value.update(contents)
-        elif isinstance(contents, list):
-            value[:] = contents
-
-
-@contextlib.contextmanager
-def same_attributes(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Whatever the block assigns to the modules is undone."""
-    snapshots = {module: _snapshot(vars(module)) for module in modules}
-    try:
-        yield
-    finally:
-        for module, attributes in snapshots.items():
-            _put_back(vars(module), attributes)
-
-
-@contextlib.contextmanager
-def same_random_numbers() -> Iterator[None]:
-    """Whatever the block draws, the next block draws too."""
-    state = random.getstate()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=devices):
-            yield
-    finally:
-        random.setstate(state)
+            restore(vars(module), attributes)

@@ -228,7 +228,7 @@ def test_audit_survives_a_crash(tmp_path):
 def test_the_library_does_not_import_the_command_line_s_libraries():
     code = f"""
         import subprocess, sys
-        sys.modules.update(click=None, rich=None)
+        sys.modules.update(click=None, cloudpickle=None, ml_dtypes=None, psutil=None, safetensors=None)
         import torch, decomps
         assert str(decomps.check(torch.sin, torch.ones(2))).startswith("OK")
         subprocess.run([{sys.executable!r}, "-m", "decomps", "--help"], check=True)

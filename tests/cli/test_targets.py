@@ -10,7 +10,7 @@ from torch import nn
 
 import decomps
 from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.isolation import in_a_child
+from decomps.runtimes.isolation.client import run_isolated
 from tests.cli.test_cli import run, run_json
 from tests.helpers import exported, needs, ops_in
 
@@ -45,13 +45,21 @@ def test_lower_writes_a_file_that_the_runtime_runs(name, source):
     assert "indices out of range" in result.stdout
     ids, centres = torch.randint(9, (2, 3)), torch.randn(3, 4)
     want = torch.export.load(source).module()(ids, 1, centres=centres)["distances"]
-    torch.testing.assert_close(in_a_child(lambda: runtime.load(output)(ids, centres), 100), [want])
+    ports = {"inputs": [{"role": "batch"}] * 2, "outputs": [{"role": "output", "dtype": "float32"}]}
+
+    def from_the_file():
+        loaded = runtime.load({"model": {"program": output.name, **ports}}, output.parent, {})
+        return loaded["model"](ids.numpy(), centres.numpy())
+
+    (got,) = run_isolated(from_the_file, timeout=100, preload=runtime.modules)
+    torch.testing.assert_close(torch.from_numpy(got), want)
 
 
 def test_lower_and_check_take_a_target_s_file(source, tmp_path):
     (file := tmp_path / "npu.json").write_text(json.dumps({"version": 1, "extends": "minimal"}))
     status, result = run_json("lower", source, "--target", file, "-o", tmp_path / "out.pt2")
     assert (status, bool(result["unchecked"])) == (0, True)
+    assert list(result["passes"]) == list(decomps.pipeline(target=file).names)
     lowered = torch.export.load(tmp_path / "out.pt2")
     assert ops_in(lowered.graph_module) <= set(decomps.find_target("minimal").ops)
     status, report = run_json("check", source, "--target", file)
@@ -69,11 +77,11 @@ def test_a_refusal_leaves_the_old_file(tmp_path):
 @pytest.mark.slow
 @needs("onnxruntime")
 def test_a_converter_that_crashes_leaves_the_old_file(source, monkeypatch):
-    def crash(_program, path):
-        path.write_bytes(b"half")
+    def crash(_methods, folder):
+        (folder / "model.onnx").write_bytes(b"half")
         os.abort()
 
-    monkeypatch.setattr(decomps.find_target("onnxruntime"), "convert", crash)
+    monkeypatch.setitem(vars(decomps.find_target("onnxruntime")), "convert", crash)
     (output := source.with_suffix(".onnx")).write_bytes(b"precious")
     result = run("lower", source, "-o", output)
     assert (result.exit_code, output.read_bytes()) == (1, b"precious")

@@ -8,9 +8,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from decomps.core import registry
+from decomps.core.inputs import tensors_in
 from decomps.testing.tracing import on_fake
 from decomps.verify import layouts
-from decomps.verify.calls import Call, tensors_in
+from decomps.verify.calls import Call
 from metas import registry as meta_registry
 from metas import schemas
 from metas.compat import dispatcher

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 import decomps
-from decomps.ir.editor import GraphEditor, tensors_of
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import tensors_of
 from decomps.passes.legalize.complex_rules import _FUNCTIONS
 from decomps.training import gradients
 from tests.helpers import exported
@@ -96,9 +97,7 @@ def test_the_gradients_of_a_spectral_filter():
     inputs = torch.randn(20), torch.randn(5, 1, dtype=torch.complex64)
     inputs += tuple(torch.randn_like(each) for each in model(*inputs))
     function = gradients.with_gradients(model, [True, True])
-    program = decomps.rewrite.to_real(
-        torch.export.export(gradients.as_graph(function, inputs), inputs)
-    )
+    program = decomps.rewrite.to_real(gradients.export_gradients(function, inputs))
     assert_real_and_right(program, function, *inputs, rtol=1e-4, atol=1e-4)
 
 

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 import decomps
 from decomps import rewrite
 from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import is_loop
 from decomps.passes.legalize.dtypes import dtypes_in
-from decomps.passes.legalize.unrolling import is_loop
 from tests.helpers import compiled, exported, ops_in
 
 aten = torch.ops.aten

@@ -12,9 +12,9 @@ from torch.utils._pytree import tree_leaves
 
 import decomps
 from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.isolation import in_a_child
 from tests.exactness import near_ties
 from tests.helpers import exported, leftovers, needs
+from tests.runtimes.running import results_on
 from tests.runtimes.test_runtimes import every_runtime
 
 pytestmark = pytest.mark.slow
@@ -25,14 +25,8 @@ EXACTLY = {"rtol": 0, "atol": 0}
 
 def assert_runs(runtime, program, *calls, keep=(), **tolerances):
     """Gives the lowered program."""
-    lowered, target = decomps.lower(program, keep, target=runtime), decomps.find_target(runtime)
-
-    def work():
-        run = target.run(lowered)
-        return [run(*inputs) for inputs in calls]
-
-    target.preload()
-    for inputs, got in zip(calls, in_a_child(work, 400), strict=True):
+    lowered = decomps.lower(program, keep, target=runtime)
+    for inputs, got in zip(calls, results_on(runtime, lowered, *calls), strict=True):
         want = [each.detach() for each in tree_leaves(program.module()(*inputs))]
         assert_close(got, want, equal_nan=True, **tolerances)
     return lowered

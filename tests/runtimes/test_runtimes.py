@@ -14,25 +14,15 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import decomps
-from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.isolation import in_a_child
 from tests.helpers import exported, needs
+from tests.runtimes.running import every_runtime, results_on
 
 pytestmark = pytest.mark.slow
-every_runtime = pytest.mark.parametrize(
-    "runtime", [pytest.param(name, marks=needs(name)) for name in RUNTIMES]
-)
 
 
 def assert_runs(runtime, program, function, *calls, **options):
-    """On one thread and in a child, so that no runtime's state reaches another test."""
-
-    def work():
-        run = decomps.find_target(runtime).run(decomps.lower(program, target=runtime, **options))
-        return [run(*(each.clone() for each in inputs)) for inputs in calls]
-
-    decomps.find_target(runtime).preload()
-    for inputs, got in zip(calls, in_a_child(work, 400), strict=True):
+    results = results_on(runtime, decomps.lower(program, target=runtime, **options), *calls)
+    for inputs, got in zip(calls, results, strict=True):
         want = [each.detach() for each in tree_leaves(function(*(t.clone() for t in inputs)))]
         assert_close(got, want, rtol=1e-4, atol=1e-5, equal_nan=True)
 
@@ -172,7 +162,7 @@ def test_executorch_keeps_addmm_only_for_the_weights_that_its_delegate_takes():
     assert_close(lowered.module()(*inputs), model(*inputs))
 
 
-def test_an_ordinary_product_needs_no_disguise():
+def test_an_ordinary_product_needs_no_protection():
     program = exported(
         lambda x, y, w: (x @ y, x @ w), randn(2, 2, 3, 4), randn(2, 2, 4, 5), randn(4, 5)
     )

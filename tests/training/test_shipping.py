@@ -187,8 +187,11 @@ def test_the_command_ships_what_it_has_verified(tmp_path):
 
 def test_the_command_writes_nothing_after_a_finding(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    kind = type(decomps.find_target("onnxruntime"))
-    monkeypatch.setattr(kind, "load_in_place", lambda *_: lambda *_: [torch.tensor(1.0)])
+    idle = {"step": lambda *_: [torch.tensor(1.0).numpy()]}
+    own = decomps.find_target("onnxruntime").load
+    monkeypatch.setitem(
+        vars(decomps.find_target("onnxruntime")), "load", lambda *a: idle if a[2] else own(*a)
+    )
     result = command(
         "ship", f"{__name__}:regression", "-o", tmp_path / "out", "--target", "onnxruntime"
     )

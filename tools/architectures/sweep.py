@@ -7,7 +7,6 @@ gradients. A runtime is asked for eager's output. Results are kept in a file.
 """
 
 import argparse
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,19 +21,20 @@ from torch.export import ExportedProgram
 
 import decomps
 import metas
+from decomps.core.cotangents import cotangents_for
 from decomps.core.graphs import op_nodes
 from decomps.core.options import is_core
-from decomps.lowering.targets import RUNTIMES
-from decomps.verify.calls import cotangents_for
+from decomps.lowering.targets import runtime_names
 from tools.architectures import zoo
-from tools.runtimes import setup, sweeping
+from tools.runtimes import sweeping
 from tools.runtimes.sweeping import Verdict
 
 _MAX_SIZE = 4096
+PRELOAD = ("tools.architectures.zoo:import_libraries",)
 Captured = tuple[nn.Module, ExportedProgram, tuple[Tensor, ...]]
 
 
-def capture(name: str) -> Captured:
+def capture(name: str, _options: Any) -> Captured:
     """By stock torch, so that both ways start from one program."""
     torch.manual_seed(0)
     model, inputs = zoo.ZOO[name]()
@@ -85,12 +85,11 @@ def _trains(table: Any, model: nn.Module, program: ExportedProgram, inputs: Any)
     return next((each for each in verdicts if each[0] != "ok"), ("ok", ""))
 
 
-def judge(_name: str, place: str, way: str, captured: Captured) -> Verdict:
+def judge(_name: str, place: str, way: str, captured: Captured, options: Any) -> Verdict:
     model, program, inputs = captured
     if place == "core":
         return _trains(core_aten_decompositions() if way == "stock" else decomps.table(), *captured)
-    target = setup.runtime_named(place)
-    assert target.run is not None
+    target = sweeping.runtime_named(place, options.xnnpack)
     if way == "ours":
         program = decomps.lower(program, target=target, max_size=_MAX_SIZE)
     return _compare(target.run(program)(*inputs), [model(*inputs).detach()])
@@ -98,12 +97,10 @@ def judge(_name: str, place: str, way: str, captured: Captured) -> Verdict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("places", nargs="*", default=["core", *RUNTIMES])
+    parser.add_argument("places", nargs="*", default=["core", *runtime_names()])
     options = sweeping.parse(parser, Path("build/architectures.json"))
-    zoo.import_libraries()
-    setup.warm_up(*(setup.runtime_named(name) for name in options.places if name != "core"))
     names = [name for name in zoo.ZOO if re.search(options.only, name)]
-    sweeping.sweep(names, functools.partial(sweeping.measure, capture, judge), options)
+    sweeping.sweep("tools.architectures.sweep", names, options)
 
 
 if __name__ == "__main__":

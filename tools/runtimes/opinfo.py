@@ -8,7 +8,6 @@ dtypes are compared.
 """
 
 import argparse
-import functools
 import random
 import re
 from collections.abc import Callable
@@ -18,17 +17,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomps
 from decomps.checking.on_runtime import draws_random_numbers
-from decomps.checking.opinfo import ENTRIES
-from decomps.lowering.targets import RUNTIMES
+from decomps.core import opinfo
+from decomps.core.cotangents import cotangents_for
+from decomps.core.graphs import export_function
+from decomps.core.inputs import tensors_in
+from decomps.core.opinfo import ENTRIES
+from decomps.lowering.targets import runtime_names
 from decomps.training import gradients
-from decomps.verify.calls import Call, cotangents_for, tensors_in
-from tools.runtimes import setup, sweeping
+from decomps.verify.calls import Call
+from tools.runtimes import sweeping
 from tools.runtimes.sweeping import Verdict
 
 _MAX_SIZE = 4096
+PRELOAD = ()
 
 
 def _without_choices(name: str, outputs: Any) -> Any:
@@ -53,16 +58,10 @@ def _function(name: str, call: Call) -> Callable[..., list[Tensor]]:
 
 
 def _samples(name: str, count: int, seed: int) -> list[Call]:
-    info = ENTRIES[name]
-    dtype = next(
-        (d for d in (torch.float32, torch.int64) if d in info.supported_dtypes("cpu")), None
-    )
-    if dtype is None or "sparse" in name:
-        raise ValueError("it has no dense CPU kernel for float32 or int64")
     torch.manual_seed(seed)
-    has_gradient = dtype.is_floating_point and info.supports_autograd
-    drawn = info.sample_inputs("cpu", dtype, requires_grad=has_gradient)
-    calls = [Call(info.op, (each.input, *each.args), each.kwargs) for each in drawn]
+    if (drawn := opinfo.samples(name)) is None:
+        raise ValueError("it has no dense CPU kernel for float32 or int64")
+    calls = [Call(ENTRIES[name].op, (each.input, *each.args), each.kwargs) for each in drawn[0]]
     random.Random(f"{seed} {name}").shuffle(calls)
     # An empty or 0-D sample would pass with hardly any work, so the first one is neither.
     first = max(
@@ -72,12 +71,21 @@ def _samples(name: str, count: int, seed: int) -> list[Call]:
     return [first, *(each for each in calls if each is not first)][:count]
 
 
-def capture(name: str, count: int, seed: int) -> tuple[ExportedProgram, list[Tensor], list[Tensor]]:
+def _traced(function: Callable[..., Any], inputs: list[Tensor]) -> Callable[..., Any]:
+    """By stock torch, so that both ways start from one program. Export cannot trace autograd."""
+    trace = make_fx(lambda *flat: function(*flat), tracing_mode="fake", _allow_non_fake_inputs=True)
+    graph = trace(*inputs)
+    graph.graph.set_codegen(torch.fx.graph.CodeGen())
+    graph.recompile()
+    return graph
+
+
+def capture(name: str, options: Any) -> tuple[ExportedProgram, list[Tensor], list[Tensor]]:
     """The program, its inputs, and what eager gives for them."""
     parts: list[tuple[Callable[..., Any], int]] = []
     inputs: list[Tensor] = []
     expected: list[Tensor] = []
-    for call in _samples(name, count, seed):
+    for call in _samples(name, options.samples, options.seed):
         forward, own = _function(name, call), [t for t in call.tensors if not t.is_complex()]
         plain = [t.detach().clone(memory_format=torch.contiguous_format) for t in own]
         is_wanted = [t.requires_grad for t in own]
@@ -89,7 +97,7 @@ def capture(name: str, count: int, seed: int) -> tuple[ExportedProgram, list[Ten
         if roots := gradients.differentiable(outputs):
             backward = gradients.with_gradients(forward, is_wanted)
             flat = [*(t.clone() for t in plain), *cotangents_for(roots)]
-            parts.append((gradients.as_graph(backward, flat), len(flat)))
+            parts.append((_traced(backward, flat), len(flat)))
             inputs, expected = inputs + flat, expected + list(backward(*flat))
     if not expected:
         raise ValueError("it gives no tensor")
@@ -98,33 +106,28 @@ def capture(name: str, count: int, seed: int) -> tuple[ExportedProgram, list[Ten
         given = iter(flat)
         return [t for part, taken in parts for t in part(*(next(given) for _ in range(taken)))]
 
-    return setup.export(run_all, *(t.clone() for t in inputs)), inputs, expected
+    return export_function(run_all, *(t.clone() for t in inputs)), inputs, expected
 
 
-def _judge(name: str, runtime: str, way: str, captured: Any) -> Verdict:
+def judge(name: str, runtime: str, way: str, captured: Any, options: Any) -> Verdict:
     program, inputs, expected = captured
-    target, forms_only = (
-        setup.runtime_named(runtime),
-        "empty" in name or draws_random_numbers(program),
-    )
+    target = sweeping.runtime_named(runtime, options.xnnpack)
+    forms_only = "empty" in name or draws_random_numbers(program)
     if way == "ours":
         program = decomps.lower(program, target=target, max_size=_MAX_SIZE)
     if lacking := {t.dtype for t in (*inputs, *expected)} - target.dtypes:
         return "failed", f"it has no {lacking.pop()}"
-    assert target.run is not None
     return sweeping.compare(target.run(program)(*(t.clone() for t in inputs)), expected, forms_only)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("places", metavar="runtime", nargs="*", default=list(RUNTIMES))
+    parser.add_argument("places", metavar="runtime", nargs="*", default=runtime_names())
     parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     options = sweeping.parse(parser, Path("build/runtimes-opinfo.json"))
-    setup.warm_up(*map(setup.runtime_named, options.places))
-    drawn = functools.partial(capture, count=options.samples, seed=options.seed)
     names = [name for name in ENTRIES if re.search(options.only, name)]
-    sweeping.sweep(names, functools.partial(sweeping.measure, drawn, _judge), options)
+    sweeping.sweep("tools.runtimes.opinfo", names, options)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ again; delete them after a change. Run nothing else while this measures.
 """
 
 import argparse
+import functools
 import logging
 import re
 import statistics
@@ -23,10 +24,14 @@ from torch.export import ExportedProgram
 
 import decomps
 import metas
-from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.isolation import RuntimeFailure, in_a_child
+from decomps.core.files import staging
+from decomps.core.target import Runner
+from decomps.lowering.targets import runtime_names
+from decomps.runtimes import Method
+from decomps.runtimes.discovery import find_runtime
+from decomps.runtimes.folders import load_bundle, write_bundle
+from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
 from decomps.runtimes.protocol import Runtime
-from tools.runtimes import setup
 
 FOLDER = Path("build/pretrained")
 _SECONDS = 1800
@@ -90,16 +95,24 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _convert(program: ExportedProgram, runtime: Runtime, way: str, path: Path) -> None:
+def _convert(name: str, runtime: Runtime, way: str, folder: Path) -> None:
+    program = _capture(name)[0]
     if way == "stock":
         metas.uninstall()
         decomps.uninstall()
-    runtime.save(program if way == "stock" else decomps.lower(program, target=runtime), path)
+    else:
+        program = decomps.lower(program, target=runtime)
+    with staging(folder) as scratch:
+        write_bundle(runtime, {"forward": Method.stateless(program)}, {}, [], scratch)
+
+
+def _load(runtime: Runtime, folder: Path) -> Runner:
+    return load_bundle(runtime, ["forward"], folder)[0]["forward"]
 
 
 def _race(runtime: Runtime, paths: dict[str, Path], inputs: Any, expected: Tensor) -> list[str]:
     """The ways take turns, so that a slow minute of the machine hits both."""
-    runners = {way: runtime.load(path) for way, path in paths.items()}
+    runners = {way: _load(runtime, path) for way, path in paths.items()}
     errors = {way: (run(*inputs)[-1] - expected).abs().max() for way, run in runners.items()}
     times: dict[str, list[float]] = {way: [] for way in runners}
     while min(map(len, times.values())) < 5 or sum(map(sum, times.values())) < 4:
@@ -122,25 +135,26 @@ def _lowering_time(program: ExportedProgram, runtime: Runtime) -> str:
 def measure(name: str, captured: Any, runtime: Runtime, converts_only: bool) -> list[str]:
     program, inputs, expected = captured
     paths, parts = {}, []
+    isolated: Any = functools.partial(run_isolated, timeout=_SECONDS, preload=runtime.modules)
     for way in ("stock", "ours"):
-        path = FOLDER / f"{name}-{way}{runtime.suffix}"
+        path = FOLDER / f"{name}-{way}-{runtime.name}"
         try:
             if not path.exists():
-                in_a_child(lambda: _convert(program, runtime, way, path), _SECONDS)  # noqa: B023
+                isolated(_convert, name, runtime, way, path)
             if not converts_only:
-                in_a_child(lambda: runtime.load(path)(*inputs), _SECONDS)  # noqa: B023
+                isolated(lambda folder: _load(runtime, folder)(*inputs), path)
             paths[way] = path
         except RuntimeFailure as failure:
             parts.append(f"{way} fails: {str(failure)[:160]}")
     if paths and not converts_only:
-        parts += in_a_child(lambda: _race(runtime, paths, inputs, expected), _SECONDS)
+        parts += isolated(_race, runtime, paths, inputs, expected)
         parts.append(_lowering_time(program, runtime))
     return parts
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtimes", nargs="*", default=list(RUNTIMES))
+    parser.add_argument("runtimes", nargs="*", default=runtime_names())
     parser.add_argument("--only", default="")
     parser.add_argument("--convert-only", action="store_true")
     options = parser.parse_args()
@@ -151,7 +165,7 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name in (each for each in MODELS if re.search(options.only, each)):
         captured = _capture(name)
-        for runtime in map(setup.runtime_named, options.runtimes):
+        for runtime in map(find_runtime, options.runtimes):
             parts = measure(name, captured, runtime, options.convert_only)
             print(f"{name} on {runtime.name}: {'; '.join(parts) or 'converted'}", flush=True)
 

@@ -3,9 +3,12 @@
 import argparse
 import collections
 import concurrent.futures
+import importlib
 import json
+import logging
 import multiprocessing
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,11 @@ from torch import Tensor
 
 import decomps
 import metas
-from decomps.runtimes.isolation import RuntimeFailure, in_a_child, root_cause
-from tools.runtimes import setup
+from decomps.lowering.targets import runtime_names
+from decomps.runtimes import Runtime
+from decomps.runtimes.discovery import find_runtime
+from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
+from decomps.runtimes.probe import measurement
 
 WAYS = ("stock", "ours")
 Verdict = tuple[str, str]
@@ -38,32 +44,45 @@ def compare(
     return "ok", ""
 
 
-def measure(
-    capture: Callable[[str], Any], judge: Callable[..., Verdict], name: str, runs: Runs
-) -> dict[str, Verdict]:
-    def all_runs() -> dict[str, Verdict]:
-        try:
-            captured = capture(name)
-        except Exception as error:
-            return {" ".join(run): ("unexported", root_cause(error)[:200]) for run in runs}
-        return {" ".join(run): one_run(*run, captured) for run in runs}
+def warm_up() -> None:
+    """For the process that starts the jobs."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    decomps.table()
+    measurement.warm_up()
 
-    def one_run(place: str, way: str, captured: Any) -> Verdict:
-        def work() -> Verdict:
-            if way == "stock":
-                metas.uninstall()
-                decomps.uninstall()
-            return judge(name, place, way, captured)
 
+def runtime_named(name: str, xnnpack: bool) -> Runtime:
+    return find_runtime(name) if xnnpack else find_runtime(name).without_delegates()
+
+
+def _capture(suite: str, name: str, options: Any) -> None:
+    importlib.import_module(suite).capture(name, options)
+
+
+def _judge(suite: str, name: str, place: str, way: str, options: Any) -> Verdict:
+    module = importlib.import_module(suite)
+    captured = module.capture(name, options)
+    if way == "stock":
+        metas.uninstall()
+        decomps.uninstall()
+    return module.judge(name, place, way, captured, options)
+
+
+def measure(suite: str, name: str, runs: Runs, options: Any) -> dict[str, Verdict]:
+    """`suite` is a module with `capture` and `judge`, and with `PRELOAD` for slow imports."""
+    runtimes = [find_runtime(place) for place in options.places if place in runtime_names()]
+    preload = [suite, *importlib.import_module(suite).PRELOAD]
+    preload += [*(name for each in runtimes for name in each.modules), f"{__name__}:warm_up"]
+
+    def verdict(on_failure: str, *job: Any) -> Verdict:
         try:
-            return in_a_child(work, _SECONDS)
+            return run_isolated(*job, options, timeout=_SECONDS, preload=preload)
         except RuntimeFailure as failure:
-            return "failed", str(failure)
+            return on_failure, str(failure)
 
-    try:
-        return in_a_child(all_runs, _SECONDS * (len(runs) + 1))
-    except RuntimeFailure as failure:
-        return {" ".join(run): ("unexported", str(failure)) for run in runs}
+    unexported = verdict("unexported", _capture, suite, name)
+    return {" ".join(r): unexported or verdict("failed", _judge, suite, name, *r) for r in runs}
 
 
 def report(results: dict[str, dict[str, Verdict]]) -> None:
@@ -84,15 +103,11 @@ def parse(parser: argparse.ArgumentParser, results: Path) -> argparse.Namespace:
         "--unfinished", action="store_true", help="pass over what is ok in the file"
     )
     parser.add_argument("--xnnpack", action="store_true", help="takes ExecuTorch 4 times as long")
-    options = parser.parse_args()
-    if not options.xnnpack:
-        setup.without_delegates()
-    return options
+    return parser.parse_args()
 
 
-def sweep(
-    names: Sequence[str], work: Callable[[str, Runs], dict[str, Verdict]], options: Any
-) -> None:
+def sweep(suite: str, names: Sequence[str], options: Any) -> None:
+    torch.set_num_threads(1)
     results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
     options.results.parent.mkdir(exist_ok=True)
 
@@ -101,9 +116,12 @@ def sweep(
         runs = ((place, way) for place in options.places for way in options.ways)
         return [run for run in runs if known.get(" ".join(run), ["new"])[0] != "ok"]
 
-    forking = multiprocessing.get_context("fork")
-    with concurrent.futures.ProcessPoolExecutor(options.jobs, forking) as pool:
-        jobs = {pool.submit(work, name, runs): name for name in names if (runs := runs_of(name))}
+    with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+        jobs = {
+            pool.submit(measure, suite, name, runs, options): name
+            for name in names
+            if (runs := runs_of(name))
+        }
         for job in concurrent.futures.as_completed(jobs):
             results.setdefault(jobs[job], {}).update(job.result())
             for run, (verdict, why) in job.result().items():

@@ -9,6 +9,7 @@ It needs Linux, and a C++ compiler for `torch.compile`. Run nothing else while t
 import argparse
 import contextlib
 import functools
+import importlib
 import multiprocessing
 import os
 import re
@@ -21,8 +22,8 @@ from typing import Any
 
 import torch
 
-from decomps.lowering.targets import RUNTIMES
-from tools.runtimes.setup import runtime_named
+import decomps
+from decomps.lowering.targets import runtime_names
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, eager_step, quieten
 
@@ -55,7 +56,8 @@ def _prepare(name: str, way: str, folder: Path) -> None:
     if way in PEERS:
         WORKLOADS[name].import_libraries()
     else:
-        runtime_named(way).preload()
+        for module in decomps.find_target(way).modules:
+            importlib.import_module(module)
     _worker["idle"] = _megabytes("VmRSS")
     if way not in PEERS:
         _worker["step"] = shipped.trainer(folder)
@@ -109,7 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="")
     parser.add_argument("--threads", type=int, default=multiprocessing.cpu_count())
-    ways = [*PEERS, *RUNTIMES]
+    ways = [*PEERS, *runtime_names()]
     parser.add_argument("--ways", nargs="+", choices=ways, default=[*PEERS, "onnxruntime"])
     options = parser.parse_args()
     quieten()

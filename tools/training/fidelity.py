@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from decomps.blocks import generator
-from decomps.runtimes.isolation import in_a_child
+from decomps.runtimes.isolation.client import run_isolated
 from decomps.training.rng import keyed_rng
 from tools.training import shipped
 from tools.training.workloads import WORKLOADS, Batch, Workload, eager_step, quieten
@@ -50,11 +50,11 @@ def measure(name: str, runtimes: list[str], steps: int) -> bool:
     workload, is_well = WORKLOADS[name], True
     batches = workload.batches(steps)
     plain, exact = (
-        in_a_child(lambda: eager_losses(workload, batches, dtype), _SECONDS)  # noqa: B023
+        run_isolated(eager_losses, workload, batches, dtype, timeout=_SECONDS)
         for dtype in (torch.float32, torch.float64)
     )
     for runtime in runtimes:
-        losses = in_a_child(lambda: shipped_losses(workload, batches, runtime), _SECONDS)  # noqa: B023
+        losses = run_isolated(shipped_losses, workload, batches, runtime, timeout=_SECONDS)
         first, last = statistics.mean(losses[:5]), statistics.mean(losses[-5:])
         gaps = [_gap(losses, plain), _gap(losses, exact), _gap(plain, exact)]
         columns = " | ".join(f"{gap:.1e}" for gap in gaps)

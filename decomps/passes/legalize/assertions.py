@@ -7,9 +7,11 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from decomps.core.diagnostics import Loss, report_loss
 from decomps.core.graphs import source_line
+from decomps.core.target import Target
+from decomps.ir.constants import Constants
 from decomps.ir.editor import GraphEditor
-from decomps.passes.simplify.constants import Constants
 from metas.compat.aot import LINALG_ERROR
 
 aten = torch.ops.aten
@@ -29,8 +31,18 @@ def _describe(node: Node) -> str:
     return text.partition(" on node ")[0] + (f" ({source})" if source else "")
 
 
-def drop_checks(editor: GraphEditor, hints: Collection[OpOverload] = ()) -> list[str]:
-    """Returns what is no longer checked. `hints` stay: a converter reads them, then drops them."""
+def drop_checks(editor: GraphEditor, target: Target) -> None:
+    """Takes out the run-time checks, and reports them as a loss."""
+    if dropped := erase_checks(editor, hints=target.ops):
+        text = f"{target.name} has no run-time checks, so these are gone: {'; '.join(dropped)}"
+        report_loss(text, Loss.CHECKS)
+
+
+def erase_checks(editor: GraphEditor, hints: Collection[OpOverload] = ()) -> list[str]:
+    """Takes out the run-time checks, and lists them in the program as `unchecked`.
+
+    Those among `hints` stay: a converter learns about sizes from them, and then drops them.
+    """
     nodes = [node for node in editor.nodes() if node.target in (*_ON_VALUES, *_OTHERS)]
     on_values = [node for node in nodes if node.target in _ON_VALUES]
     known = Constants(editor)
@@ -42,8 +54,9 @@ def drop_checks(editor: GraphEditor, hints: Collection[OpOverload] = ()) -> list
         if node.target not in hints:
             node.graph.erase_node(node)
     if dropped:
-        listed = list(dict.fromkeys([*unchecked(editor.program), *dropped]))
-        editor.module.meta["custom"] = {**editor.module.meta.get("custom", {}), _KEY: listed}
+        custom = editor.module.meta.get("custom", {})
+        listed = list(dict.fromkeys([*custom.get(_KEY, []), *dropped]))
+        editor.module.meta["custom"] = {**custom, _KEY: listed}
     return dropped
 
 

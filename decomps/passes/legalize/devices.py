@@ -22,10 +22,9 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only, tree_structure
 
 from decomps.core.diagnostics import LoweringError, Obstacle
-from decomps.core.traits import are_alike
-from decomps.ir.editor import GraphEditor, tensors_of
-from decomps.ir.splicing import infer, insert
-from metas import schemas
+from decomps.core.traits import same_sizes
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import named_arguments, tensors_of
 from metas.checks import HALVES
 from metas.compat.dispatcher import has_kernel, is_composite
 from metas.outputs import memory_order
@@ -58,10 +57,17 @@ def _moved(tensor: Tensor) -> Tensor:
 
 
 def on_the_cpu(program: ExportedProgram) -> ExportedProgram:
-    """The program itself, if it is there already."""
+    """A copy on the CPU; or the program itself, if it is there already."""
     if not other_devices(program):
         return program
-    editor = GraphEditor(program)
+    move_to_cpu(editor := GraphEditor(program))
+    return editor.finish()
+
+
+def move_to_cpu(editor: GraphEditor) -> None:
+    """Moves a program that was traced for a GPU to the CPU."""
+    if not any(_is_elsewhere(t.device) for node in editor.nodes() for t in tensors_of(node)):
+        return
     editor.convert_inputs(_moved)
     for node in editor.nodes():
         _keep_a_copy(node)
@@ -74,14 +80,13 @@ def on_the_cpu(program: ExportedProgram) -> ExportedProgram:
                 _CPU if isinstance(value, torch.device) and _is_elsewhere(value) else value
             ),
         )
-    _settle(editor, editor.module, is_cast=False)
-    return editor.finish()
+    _match_graph(editor, editor.module, in_autocast=False)
 
 
 def _keep_a_copy(node: Node) -> None:
     """A move between devices made a new tensor, which a later write may rely on."""
     if getattr(node.target, "overloadpacket", None) is aten.to:
-        named = schemas.bind(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
+        named = named_arguments(node)
         if named["self"].meta["val"].device != node.meta["val"].device:
             _set_argument(node, "copy", True)
 
@@ -91,19 +96,19 @@ def _set_argument(node: Node, name: str, value: Any) -> None:
     node.update_arg(place, value) if place < len(node.args) else node.update_kwarg(name, value)
 
 
-def _settle(editor: GraphEditor, module: GraphModule, is_cast: bool) -> None:
-    """`is_cast` tells that CUDA's autocast was on. The CPU's would choose other ops."""
+def _match_graph(editor: GraphEditor, module: GraphModule, in_autocast: bool) -> None:
+    """`in_autocast` tells that CUDA's autocast was on. The CPU's would cast other ops."""
     for node in list(module.graph.nodes):
-        inner = is_cast
+        inner = in_autocast
         if node.target is torch.ops.higher_order.wrap_with_autocast:
             device, dtype, is_enabled, *rest = node.args
-            inner = is_cast if device == "cpu" else bool(is_enabled)
+            inner = in_autocast if device == "cpu" else bool(is_enabled)
             node.args = ("cpu", dtype, False, *rest)
         if isinstance(node.target, OpOverload) and tensors_of(node):
-            _settle_node(editor, node, is_cast and has_kernel(node.target, "AutocastCUDA"))
+            _match_node(editor, node, in_autocast and has_kernel(node.target, "AutocastCUDA"))
         for source in (each for each in node.all_input_nodes if each.op == "get_attr"):
             if isinstance(body := getattr(module, str(source.target)), GraphModule):
-                _settle(editor, body, inner)
+                _match_graph(editor, body, inner)
 
 
 def _result(editor: GraphEditor, node: Node) -> list[Any] | None:
@@ -112,7 +117,7 @@ def _result(editor: GraphEditor, node: Node) -> list[Any] | None:
     logging.disable(logging.ERROR)  # fake tensors log each refusal
     try:
         with shapes.ignore_fresh_unbacked_symbols() if shapes else contextlib.nullcontext():
-            return tree_leaves(infer(editor, node))
+            return tree_leaves(editor.infer(node))
     except Exception:
         return None
     finally:
@@ -137,27 +142,27 @@ def _cast_inputs(editor: GraphEditor, node: Node, dtype: torch.dtype) -> None:
         value = source.meta.get("val")
         is_other = isinstance(value, Tensor) and value.dtype in _CASTABLE and value.dtype != dtype
         return (
-            insert(editor, node, aten._to_copy.default, source, dtype=dtype) if is_other else source
+            editor.insert(node, aten._to_copy.default, source, dtype=dtype) if is_other else source
         )
 
     op: Any = node.target
     written = {a.name for a in op._schema.arguments if a.is_write or a.name.startswith("running_")}
-    for name, value in schemas.bind(op, node.args, node.kwargs).items():
+    for name, value in named_arguments(node).items():
         if name not in written and any(isinstance(leaf, Node) for leaf in tree_leaves(value)):
             _set_argument(node, name, map_arg(value, cast))
 
 
-def _settle_node(editor: GraphEditor, node: Node, is_cast: bool) -> None:
+def _match_node(editor: GraphEditor, node: Node, in_autocast: bool) -> None:
     op: Any = node.target
     if op._schema.is_mutable or (op.is_view and not is_composite(op)):
         return
     recorded = tree_leaves(node.meta["val"])
     floats = [t.dtype for t in tensors_of(node) if t.dtype in _CASTABLE]
-    if schemas.bind(op, node.args, node.kwargs).get("half_to_float"):
+    if named_arguments(node).get("half_to_float"):
         _set_argument(node, "half_to_float", False)
     if _WIDE_ON_THE_CPU.match(op._opname):
         got = _result_in(editor, node, [torch.float32])
-    elif is_cast or _dtypes_differ(got := _result(editor, node), recorded):
+    elif in_autocast or _dtypes_differ(got := _result(editor, node), recorded):
         # Where the CPU lacks a 16-bit kernel, the result is rounded from float32.
         own = [] if torch.float32 in floats else floats[:1]
         got = _result_in(editor, node, [*own, torch.float32])
@@ -187,27 +192,27 @@ def _restore(editor: GraphEditor, node: Node, output: Node, now: Any, then: Any)
     """Give the users of one output of `node` the dtype and the strides that it had then."""
     if not (isinstance(now, Tensor) and isinstance(then, Tensor) and output.users):
         return
-    if not are_alike(now.shape, then.shape):
+    if not same_sizes(now.shape, then.shape):
         if _has_new_sizes(node):
             return
         reason = f"its result has the shape {list(now.shape)} on the CPU, not {list(then.shape)}"
         raise LoweringError(Obstacle.at(node, reason, "Export the model on the CPU"))
-    if now.dtype == then.dtype and _steps(now) == _steps(then):
+    if now.dtype == then.dtype and _dim_order(now) == _dim_order(then):
         return
     users, after, order = list(output.users), output.next, memory_order(then)
     output.meta["val"] = now
-    if _steps(now) == _steps(then):
-        result = insert(editor, after, aten._to_copy.default, output, dtype=then.dtype)
+    if _dim_order(now) == _dim_order(then):
+        result = editor.insert(after, aten._to_copy.default, output, dtype=then.dtype)
     else:
-        result = insert(editor, after, aten.permute.default, output, order)
+        result = editor.insert(after, aten.permute.default, output, order)
         options = {"dtype": then.dtype, "memory_format": torch.contiguous_format}
-        result = insert(editor, after, aten._to_copy.default, result, **options)
+        result = editor.insert(after, aten._to_copy.default, result, **options)
         back = [order.index(dim) for dim in range(then.ndim)]
-        result = insert(editor, after, aten.permute.default, result, back)
+        result = editor.insert(after, aten.permute.default, result, back)
     for user in users:
         user.replace_input_with(output, result)
 
 
-def _steps(tensor: Tensor) -> list[int]:
+def _dim_order(tensor: Tensor) -> list[int]:
     """The order in memory of the dimensions that have more than one element."""
     return [dim for dim in memory_order(tensor) if str(tensor.shape[dim]) != "1"]

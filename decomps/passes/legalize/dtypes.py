@@ -11,15 +11,19 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.blocks.bits import ALL_FLOAT8S
 from decomps.core.diagnostics import LoweringError, Obstacle, report_loss
+from decomps.core.options import Options
 from decomps.core.traits import dtype_name
-from decomps.ir.editor import GraphEditor, is_control_flow, tensors_of
-from decomps.ir.splicing import infer, insert
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import is_control_flow, named_arguments, tensors_of
+from decomps.passes.legalize.legality import legalize_ops
+from decomps.passes.legalize.retracing import functionalize
 from metas.checks import COMPLEXES, FLOATS, INTEGERS
-from metas.schemas import bind
 
 aten = torch.ops.aten
 Substitutes = Mapping[torch.dtype, torch.dtype]
 _NUMBERS = ("fill_value", "value", "s", "other", "min", "max", "end")
+_MOST_ROUNDS = 8
+"""An entry may bring back a dtype that was replaced; none nests deeper than this."""
 
 
 def substitutes_for(
@@ -39,10 +43,6 @@ def substitutes_for(
 
 def dtypes_in(editor: GraphEditor) -> set[torch.dtype]:
     return {t.dtype for node in editor.nodes() for t in tensors_of(node)}
-
-
-def real_dtypes_in(editor: GraphEditor) -> set[torch.dtype]:
-    return {dtype for dtype in dtypes_in(editor) if not dtype.is_complex}
 
 
 def _dtypes_around(node: Node) -> list[torch.dtype]:
@@ -85,10 +85,10 @@ def _require_no_bits(editor: GraphEditor, substitutes: Substitutes) -> None:
                 raise LoweringError(Obstacle.at(node, reason, "Use a dtype that the target has"))
 
 
-def _respell(node: Node, substitutes: Substitutes) -> None:
+def _replace_in_arguments(node: Node, substitutes: Substitutes) -> None:
     """Name the new dtypes. A limit of int64, as a mask uses it, becomes that of the new type."""
     op: Any = node.target
-    named = bind(op, node.args, node.kwargs)
+    named = named_arguments(node)
     dtypes = _dtypes_around(node)
     changes = {n: substitutes.get(v, v) for n, v in named.items() if isinstance(v, torch.dtype)}
     if "dtype" in named and named["dtype"] is None and dtypes and dtypes[0] in substitutes:
@@ -128,36 +128,40 @@ def replace_dtypes(editor: GraphEditor, substitutes: Substitutes) -> set[Node]:
                 node.meta["val"] = tree_map_only(Tensor, lambda t: _cast(substitutes, t), value)
         elif node.op == "call_function":
             if isinstance(node.target, torch._ops.OpOverload):
-                _respell(node, substitutes)
+                _replace_in_arguments(node, substitutes)
             _retype(editor, node, substitutes)
         node.meta.pop("tensor_meta", None)
     return {node for node, dtypes in before.items() if dtypes != _dtypes_around(node)}
 
 
-def store_state_as(editor: GraphEditor, substitutes: Substitutes) -> None:
-    """For a converter that spoils constants of some dtype. The graph casts them back."""
-    written = {spec.target for spec in editor.signature.output_specs}
-    first = next(node for node in editor.module.graph.nodes if node.op != "placeholder")
-    for node, spec in editor.inputs():
-        value = editor.state(spec)
-        if value is not None and value.dtype in substitutes and spec.target not in written:
-            editor.set_state(spec, _cast(substitutes, value))
-            with editor.fake_mode:
-                node.meta["val"] = _cast(substitutes, node.meta["val"])
-            node.meta.pop("tensor_meta", None)
-            _cast_after(editor, node, first, value.dtype)
+def replace_missing(editor: GraphEditor, allowed: Collection[torch.dtype]) -> set[Node]:
+    """Replaces each real dtype that is not `allowed`. Returns the nodes that changed."""
+    present = {dtype for dtype in dtypes_in(editor) if not dtype.is_complex}
+    substitutes = substitutes_for(allowed, present)
+    return replace_dtypes(editor, substitutes) if substitutes else set()
 
 
-def _cast_after(editor: GraphEditor, node: Node, before: Node, dtype: torch.dtype) -> None:
-    cast = insert(editor, before, aten._to_copy.default, node, dtype=dtype)
-    node.replace_all_uses_with(cast, lambda user: user is not cast)
+def replace_floats(editor: GraphEditor, allowed: Collection[torch.dtype]) -> None:
+    """Replaces the missing floating-point dtypes early: entries choose limits and steps by them."""
+    if substitutes := substitutes_for(allowed, dtypes_in(editor).intersection(FLOATS)):
+        functionalize(editor)
+        replace_dtypes(editor, substitutes)
+
+
+def legalize_dtypes(editor: GraphEditor, options: Options) -> None:
+    """Replaces each dtype that the target lacks, in inputs, outputs and weights too."""
+    assert options.target is not None
+    for _ in range(_MOST_ROUNDS):
+        if not (changed := replace_missing(editor, options.target.dtypes)):
+            break
+        legalize_ops(editor, options, changed)
 
 
 def _retype(editor: GraphEditor, node: Node, substitutes: Substitutes) -> None:
     if not tensors_of(node):
         return
     if node.target is operator.getitem or not node.meta.get("unbacked_bindings"):
-        node.meta["val"] = infer(editor, node)
+        node.meta["val"] = editor.infer(node)
     elif node.target is not aten.nonzero.default:
         with editor.fake_mode:
             node.meta["val"] = tree_map_only(
@@ -165,4 +169,5 @@ def _retype(editor: GraphEditor, node: Node, substitutes: Substitutes) -> None:
             )
     narrow = substitutes.get(getattr(node.meta["val"], "dtype", None))  # type: ignore[arg-type]
     if narrow and any(user.target is not aten._to_copy.default for user in node.users):
-        _cast_after(editor, node, node.next, narrow)
+        cast = editor.insert(node.next, aten._to_copy.default, node, dtype=narrow)
+        node.replace_all_uses_with(cast, lambda user: user is not cast)

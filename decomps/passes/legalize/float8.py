@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.fx import Node
 
 from decomps.blocks import bits
+from decomps.core.options import Options
 from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import Table, emit
 from decomps.passes.legalize import dtypes
+from decomps.passes.legalize.legality import legalize_ops
 
 _MOVES = """cat clone embedding flip gather index index_select lift_fresh_copy repeat
     select_scatter slice_scatter"""
@@ -23,10 +24,10 @@ def _makes_new_values(node: Node) -> bool:
     )
 
 
-def _follow(editor: GraphEditor, node: Node, before: Node, table: Table, *call: object) -> None:
+def _insert_after(editor: GraphEditor, node: Node, before: Node, *call: object) -> None:
     """Give the users of `node` the result of `call`: a function, and its arguments."""
     users = set(node.users)
-    result = emit(editor, before, table, *call)  # type: ignore[arg-type]
+    result = editor.trace(before, *call)  # type: ignore[arg-type]
     node.replace_all_uses_with(result, users.__contains__)
 
 
@@ -34,10 +35,10 @@ def _looked_up(codes: Tensor, values: Tensor) -> Tensor:
     return values.index_select(0, codes.flatten().int() + 128).view(codes.shape)
 
 
-def _store_as_bytes(editor: GraphEditor, table: Table, missing: Collection[torch.dtype]) -> None:
-    """So that the weights stay as small as they were."""
+def _store_as_bytes(editor: GraphEditor, missing: Collection[torch.dtype]) -> None:
+    """Weights stay one byte each, and the graph looks their values up."""
     written = {spec.target for spec in editor.signature.output_specs}
-    first = next(node for node in editor.module.graph.nodes if node.op != "placeholder")
+    first = next(node for node in editor.graph.nodes if node.op != "placeholder")
 
     @functools.cache
     def values_of(dtype: torch.dtype) -> Node:
@@ -49,21 +50,22 @@ def _store_as_bytes(editor: GraphEditor, table: Table, missing: Collection[torch
             editor.set_state(spec, codes := value.detach().view(torch.int8))
             node.meta["val"] = editor.fake_mode.from_tensor(codes, static_shapes=True)
             node.meta.pop("tensor_meta", None)
-            _follow(editor, node, first, table, _looked_up, node, values_of(value.dtype))
+            _insert_after(editor, node, first, _looked_up, node, values_of(value.dtype))
 
 
-def emulate(editor: GraphEditor, table: Table, available: Collection[torch.dtype]) -> set[Node]:
-    """Each op that gave float8 is followed by its rounding. Returns the nodes that changed."""
-    missing = dtypes.substitutes_for(available, dtypes.dtypes_in(editor) & {*bits.ALL_FLOAT8S})
-    if not missing:
-        return set()
+def emulate_float8(editor: GraphEditor, options: Options) -> None:
+    """Holds float8 in float32 if the target lacks it, and rounds after each op that gave float8."""
+    assert options.target is not None
+    present = dtypes.dtypes_in(editor).intersection(bits.ALL_FLOAT8S)
+    if not (missing := dtypes.substitutes_for(options.target.dtypes, present)):
+        return
     results = ((node, node.meta.get("val")) for node in editor.nodes())
     holders = {n: t.dtype for n, t in results if isinstance(t, Tensor) and t.dtype in missing}
-    _store_as_bytes(editor, table, missing)
+    _store_as_bytes(editor, missing)
     changed = dtypes.replace_dtypes(editor, missing)
     for node, dtype in holders.items():
         if _makes_new_values(node):
             overflow = torch.tensor(torch.inf).to(dtype).item()  # releases of torch differ in it
             rounding = functools.partial(bits.rounded_to, dtype, overflow=overflow)
-            _follow(editor, node, node.next, table, rounding, node)
-    return changed
+            _insert_after(editor, node, node.next, rounding, node)
+    legalize_ops(editor, options, changed)

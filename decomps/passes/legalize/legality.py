@@ -1,54 +1,91 @@
-"""What still keeps a lowered program from running on its target."""
+"""Finding the nodes that a backend does not run, and rewriting or refusing them."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 
-from decomps.core.diagnostics import Declined, NeedsLoop, Obstacle, report_loss
+from decomps.core import selection
+from decomps.core.diagnostics import (
+    Declined,
+    LoweringError,
+    NeedsLoop,
+    Obstacle,
+    innermost_recorder,
+    report_loss,
+)
 from decomps.core.options import Options, is_bookkeeping, is_complex_view
-from decomps.core.target import refusal
+from decomps.core.target import Refusal, Target, refusal
+from decomps.ir import strides
 from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import values
-from decomps.passes.legalize.unrolling import is_loop
+from decomps.ir.nodes import fake_arguments, is_loop
+from decomps.ir.splicing import Table
 from decomps.passes.memory import bounds
-from decomps.runtimes.protocol import MissingRuntime, Runtime
 from metas.schemas import bind
 
 
-def misfit(node: Node, options: Options) -> str | None:
-    """Why the target does not run this node."""
+def decompose(editor: GraphEditor, table: Table) -> None:
+    """Applies the table, and makes the graph functional."""
+    editor.reset(editor.finish().run_decompositions(dict(table)))
+    editor.table = table
+
+
+def decompose_composites(editor: GraphEditor) -> None:
+    """Applies the table to the ops that export leaves whole, such as `silu_backward`."""
+    declined = set(innermost_recorder().declined)
+    for node in editor.nodes():
+        if node.target in editor.table and node.target not in declined:
+            editor.retrace(node)
+
+
+def list_leftovers(editor: GraphEditor, options: Options) -> None:
+    """Reports the ops that stayed though they are neither Core ATen nor kept."""
+    ops = {node.target for node in editor.nodes() if isinstance(node.target, OpOverload)}
+    recorder = innermost_recorder()
+    reasons = selection.why_left(ops, editor.table, options, recorder.declined)
+    recorder.leftovers |= {op: why for op, why in reasons.items() if why != selection.KEPT}
+
+
+def _why_illegal(node: Node, options: Options) -> Refusal | None:
     op, target = node.target, options.target
     if target is None or not isinstance(op, OpOverload) or op in options.keep:
         return None
     if is_bookkeeping(op) and (not is_complex_view(op) or target.complex or op in target.ops):
         return None
     if op in options.lower:
-        return "is asked to lower it"
-    named = bind(op, *values(node))
+        return Refusal()
+    named = bind(op, *fake_arguments(node))
     if op is torch.ops.aten._to_copy.default and named["self"].dtype == torch.int64:
-        # An op that gives indices can give only these, whatever the target's dtypes are.
+        # An op that gives indices can give only int64, whatever the target's dtypes are.
         return refusal(target, op, named, None if torch.int64 in target.dtypes else torch.int32)
     return refusal(target, op, named)
 
 
-def _is_claimed(node: Node, options: Options) -> bool:
-    """An op of another library, for which the installed runtime has something."""
-    target, op = options.target, node.target
-    if isinstance(target, Runtime) and isinstance(op, OpOverload) and op not in target.ops:
-        with contextlib.suppress(MissingRuntime):
-            target.versions()
-            if op.namespace != "aten" and target.lists(op):
-                report_loss(
-                    f"{op} is left to {target.name}, where it was never compared with eager"
-                )
-                return True
-    return False
+def legalize_ops(editor: GraphEditor, options: Options, changed: Collection[Node] = ()) -> None:
+    """Applies the table again to each call that the target does not run."""
+    if not options.expects(strides.STRIDED[0]):
+        strides.read_from_bases(editor)
+    for node in editor.nodes():
+        if node.target in editor.table and (node in changed or _why_illegal(node, options)):
+            editor.retrace(node)
 
 
-def _advice(op: object, declined: str | None) -> str:
+def check_legality(editor: GraphEditor, options: Options) -> None:
+    """Raises LoweringError if anything is left that the target does not run."""
+    if found := list(_obstacles(editor, options)):
+        raise LoweringError(*found)
+
+
+def _is_left_to_the_runtime(op: OpOverload, target: Target) -> bool:
+    """An op of another library was never probed, but the installed runtime may have it."""
+    if op.namespace == "aten" or op in target.ops or not target.has_op(op):
+        return False
+    report_loss(f"{op} is left to {target.name}, where it was never compared with eager")
+    return True
+
+
+def _advice(op: OpOverload, declined: Declined | None) -> str:
     if isinstance(declined, NeedsLoop):
         return "Give its sizes a static value or a bound, or raise `unroll`"
     return (
@@ -56,17 +93,18 @@ def _advice(op: object, declined: str | None) -> str:
     )
 
 
-def obstacles(
-    editor: GraphEditor, options: Options, declined: dict[OpOverload, Declined]
-) -> Iterator[Obstacle]:
+def _obstacles(editor: GraphEditor, options: Options) -> Iterator[Obstacle]:
     target = options.target
     assert target is not None
     for node in editor.nodes():
-        if (reason := misfit(node, options)) and not _is_claimed(node, options):
-            why = declined.get(node.target)  # type: ignore[call-overload]
-            cause = f"its entry declines, as {why}" if why else "it has no decomposition"
-            text = f"{target.name} {reason}, and {cause}"
-            yield Obstacle.at(node, text, _advice(node.target, why))
+        op = node.target
+        if isinstance(op, OpOverload):
+            if (refused := _why_illegal(node, options)) and not _is_left_to_the_runtime(op, target):
+                declined = innermost_recorder().declined.get(op)
+                fact = "it is to be lowered" if op in options.lower else f"{target.name} {refused}"
+                cause = f"its entry declines, as {declined}" if declined else None
+                text = f"{fact}, and {cause or 'it has no decomposition'}"
+                yield Obstacle.at(node, text, _advice(op, declined))
         elif is_loop(node) and not target.loops:
             text = f"{target.name} has no loops, and this one may exceed {options.unroll} steps"
             yield Obstacle.at(node, text, "Count its steps with a constant, or raise `unroll`")

@@ -1,4 +1,4 @@
-"""What torch exports, but fails to trace a second time."""
+"""Preparing a program for a second trace: torch exports some that it cannot trace again."""
 
 import operator
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from decomps.core.graphs import op_nodes
 from decomps.ir.editor import GraphEditor
 
 aten = torch.ops.aten
@@ -13,8 +14,15 @@ aten = torch.ops.aten
 _CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")
 
 
+def functionalize(editor: GraphEditor) -> None:
+    """Removes in-place ops, and the blocks of autocast and of no_grad."""
+    writes = any(op._schema.is_mutable for op, _ in op_nodes(editor.module))
+    if writes or any("wrap_with" in str(node.target) for node in editor.graph.nodes):
+        editor.reset(editor.finish().run_decompositions({}))
+
+
 def lift_constants(editor: GraphEditor) -> None:
-    """A tensor that a branch or a loop makes from a list becomes an input of the program."""
+    """Turns the tensors that a graph or a loop's body holds into inputs of the program."""
     for module in editor.modules():
         for node in module.graph.nodes:
             if getattr(node.target, "__name__", None) in _CONTROL_FLOW:
@@ -58,9 +66,10 @@ def _hoist(module: GraphModule, call: Node) -> None:
 
 
 def separate_sizes(editor: GraphEditor) -> None:
-    """Two ops that got different symbols from one tensor would get the same one when traced again.
+    """Gives each op that reads a size from a tensor's data its own copy of that tensor.
 
-    A fake tensor remembers the sizes that were read from it. A copy does not.
+    A fake tensor remembers the sizes that were read from it, so two such ops would get the same
+    symbol when they are traced again.
     """
     for module in editor.modules():
         read: set[Node] = set()

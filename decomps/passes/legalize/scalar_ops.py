@@ -7,9 +7,9 @@ aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default
 
 
-def use_core_spellings(graph: GraphModule) -> None:
-    spellings = (CONVERT, aten.true_divide.Tensor, aten.square.default)
-    found = [node for node in graph.graph.nodes if node.target in spellings]
+def use_core_ops(graph: GraphModule) -> None:
+    others = (CONVERT, aten.true_divide.Tensor, aten.square.default)
+    found = [node for node in graph.graph.nodes if node.target in others]
     for node in found:
         if node.target is CONVERT:
             node.target, node.kwargs = aten._to_copy.default, {"dtype": node.args[1]}

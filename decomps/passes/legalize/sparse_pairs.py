@@ -1,6 +1,7 @@
 """Replacing the sparse tensors within a program by their indices and values."""
 
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from decomps.blocks.sparse import Sparse, has_sparse_layout, merged, taken_apart
-from decomps.core.diagnostics import Declined, LoweringError, Obstacle
-from decomps.ir.editor import GraphEditor, tensors_of
-from decomps.ir.splicing import emit, substitute
+from decomps.core.diagnostics import Declined, LeftoverWarning, LoweringError, Obstacle
+from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import tensors_of
 from decomps.passes.legalize.sparse_rules import MAKERS, READERS, apply_rule
 
 
@@ -20,14 +21,31 @@ def _is_sparse(node: Node) -> bool:
     return any(map(has_sparse_layout, tensors_of(node)))
 
 
-def has_sparse_within(editor: GraphEditor) -> bool:
+def _has_sparse_within(editor: GraphEditor) -> bool:
     """A program that takes or returns a sparse tensor needs the sparse kernels anyway."""
     ends = [node for node, spec in editor.inputs() if spec.kind == InputKind.USER_INPUT]
-    ends += editor.module.graph.output_node().all_input_nodes
+    ends += editor.graph.output_node().all_input_nodes
     return any(map(_is_sparse, editor.nodes())) and not any(map(_is_sparse, ends))
 
 
-def to_pairs(editor: GraphEditor) -> None:
+def replace_sparse_tensors(editor: GraphEditor, required: bool) -> None:
+    """Replaces the sparse tensors within a program by their indices and values.
+
+    Unless that is `required`, a program for which it fails stays on torch's sparse kernels.
+    """
+    if not _has_sparse_within(editor):
+        return
+    editor.reset(original := editor.finish())
+    try:
+        _to_pairs(editor)
+    except LoweringError as error:
+        if required:
+            raise
+        warnings.warn(f"the sparse tensors stay: {error}", LeftoverWarning, stacklevel=4)
+        editor.reset(original)
+
+
+def _to_pairs(editor: GraphEditor) -> None:
     """A sparse parameter or buffer becomes two constants."""
     pairs: dict[Node, Sparse] = {}
     stored = {n: spec for n, spec in editor.inputs() if _is_sparse(n)}
@@ -67,15 +85,15 @@ def _rewrite(editor: GraphEditor, node: Node, pairs: dict[Node, Sparse]) -> None
         return
     source: Any = node.args[0]
     if name in READERS and pairs[source].is_coalesced:
-        pairs[source] = emit(editor, node, {}, merged, pairs[source])
+        pairs[source] = editor.trace(node, merged, pairs[source])
     args, kwargs = map_arg((node.args, node.kwargs), lambda each: pairs.get(each, each))  # type: ignore[arg-type,return-value]
-    result = emit(editor, node, {}, functools.partial(apply_rule, name), args, dict(kwargs))
+    result = editor.trace(node, functools.partial(apply_rule, name), args, dict(kwargs))
     if isinstance(result, Sparse):
         pairs[node] = result
         return
     if name in READERS:
         _require_same_entries(node.meta["val"], result.meta["val"])
-    substitute(node, result)
+    editor.replace(node, result)
 
 
 def _require_same_entries(assumed: Tensor, found: Tensor) -> None:

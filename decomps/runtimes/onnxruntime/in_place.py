@@ -17,8 +17,8 @@ _VIEWS = {
 }
 
 
-def _may_vanish(node: Node) -> bool:
-    """Whether a runtime may leave its reading to its consumers, by an alias or by fusing it."""
+def _may_defer_reading(node: Node) -> bool:
+    """Whether the runtime may alias or fuse the node, so that its consumers read its input."""
     has_constant = any(each is not None and each.const_value is not None for each in node.inputs)
     return node.op_type in _VIEWS or (node.op_type in _ELEMENTWISE and has_constant)
 
@@ -33,7 +33,7 @@ class _Ordering:
             if attribute.type == ir.AttributeType.GRAPH
             for inner in attribute.as_graph().all_nodes()
         }
-        self._bits = {node: 1 << place for place, node in enumerate(graph)}
+        self._bits = {node: 1 << position for position, node in enumerate(graph)}
         self._ancestors = dict(self._bits)
         for node in graph:
             for later in self._consumers(node.outputs):
@@ -50,7 +50,7 @@ class _Ordering:
             if (node := pending.pop()) not in seen:
                 seen.add(node)
                 is_output = any(each.is_graph_output() for each in node.outputs)
-                is_reader = stops and (is_output or not _may_vanish(node))
+                is_reader = stops and (is_output or not _may_defer_reading(node))
                 pending += [] if is_reader else self._consumers(node.outputs)
                 yield from [node] if is_reader or not stops else []
 
@@ -72,28 +72,28 @@ class _Ordering:
             shape = self._add("Add", shape, self._add("ReduceSum", zero, keepdims=0))
         return shape
 
-    def _copy_output(self, place: int, op: str, awaited: Iterable[Value]) -> None:
-        old = self.graph.outputs[place]
+    def _copy_output(self, position: int, op: str, awaited: Iterable[Value]) -> None:
+        old = self.graph.outputs[position]
         options = {"allowzero": 1} if op == "Reshape" else {}
         new = self._add(op, old, self._shape_after(old, awaited), **options)
         new.shape, new.type = old.shape, old.type
-        self.graph.outputs[place] = new
+        self.graph.outputs[position] = new
 
-    def detach(self, place: int) -> None:
+    def detach(self, position: int) -> None:
         """An output that is a view of another input must be read before that one is written."""
-        writer = (value := self.graph.outputs[place]).producer()
+        writer = (value := self.graph.outputs[position]).producer()
         if writer is None or writer.op_type in _VIEWS:
-            self._copy_output(place, "Expand", [value])
+            self._copy_output(position, "Expand", [value])
 
-    def write_last(self, place: int, source: Value) -> None:
-        writer = (value := self.graph.outputs[place]).producer()
+    def write_last(self, position: int, source: Value) -> None:
+        writer = (value := self.graph.outputs[position]).producer()
         assert writer is not None
         readers = [node for node in self._reached([source], stops=True) if node is not writer]
         awaited = [node for node in readers if not self._surely_precedes(node, writer)]
         values = [max(node.outputs, key=lambda each: len(each.uses())) for node in awaited]
         is_circular = not set(awaited).isdisjoint(self._reached([value], stops=False))
         if is_circular or writer.op_type not in _ELEMENTWISE:
-            self._copy_output(place, "Reshape", [*values, value])
+            self._copy_output(position, "Reshape", [*values, value])
         elif values:
             operand = writer.inputs[0]
             assert operand is not None
@@ -110,12 +110,12 @@ class _Ordering:
 
 
 def order_for_sharing(graph: ir.Graph, updates: Mapping[int, int]) -> None:
-    """`updates` maps the place of an output to that of the input whose buffer it may share."""
+    """`updates` maps the position of an output to that of the input whose buffer it may share."""
     ordering = _Ordering(graph)
-    for place in updates:
-        ordering.detach(place)
-    for place, source in updates.items():
-        ordering.write_last(place, graph.inputs[source])
+    for position in updates:
+        ordering.detach(position)
+    for position, source in updates.items():
+        ordering.write_last(position, graph.inputs[source])
     graph.sort()
 
 

@@ -1,6 +1,6 @@
-"""Hiding a product from an optimiser that would drop the reshapes around it.
+"""Protecting the reshapes around a matrix product from the ONNX optimiser.
 
-ONNX's optimiser does that whenever the sources of the reshapes broadcast to the right shape, even
+The optimiser drops them whenever the sources of the reshapes broadcast to the right shape, even
 if they then pair other matrices: as (batch, heads, n, k) and (batch, k, m) do with as many heads as
 samples.
 """
@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import insert
+from decomps.ir import GraphEditor
 
 aten = torch.ops.aten
 Shape = Sequence[int]
@@ -21,7 +20,7 @@ _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.matmul.default)
 
 
 def _only_reshapes(node: Node) -> bool:
-    """By the time that the optimiser looks, copies and idle casts are gone."""
+    """By the time that the optimiser looks, copies and redundant casts are gone."""
     name = getattr(node.target, "_opname", "")
     if name in ("expand", "_to_copy", "slice"):
         own, given = node.meta["val"], node.all_input_nodes[0].meta["val"]
@@ -75,8 +74,9 @@ def _would_go_wrong(product: Node) -> bool:
     )
 
 
-def disguise(editor: GraphEditor) -> None:
+def protect_reshaped_products(editor: GraphEditor) -> None:
+    """Negates an operand twice where the ONNX optimiser would drop reshapes that it needs."""
     for node in editor.nodes():
         if node.target in _PRODUCTS and _would_go_wrong(node):
-            negative = insert(editor, node, aten.neg.default, node.args[0])
-            node.update_arg(0, insert(editor, node, aten.neg.default, negative))
+            negative = editor.insert(node, aten.neg.default, node.args[0])
+            node.update_arg(0, editor.insert(node, aten.neg.default, negative))

@@ -1,23 +1,51 @@
-"""ONNX Runtime on the CPU, through `torch.onnx.export`."""
+"""The runtime `onnxruntime`."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
-from torch.fx import Node
 
-from decomps.core.diagnostics import report_loss
-from decomps.core.target import Runner
-from decomps.ir.editor import GraphEditor
-from decomps.runtimes import quantised
-from decomps.runtimes.onnxruntime import reshaped_products, small_constants
-from decomps.runtimes.protocol import Runtime, Wiring
+from decomps import Pipeline
+from decomps.ir import GraphEditor, report_loss
+from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
+from decomps.runtimes.onnxruntime import quantisation
+from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
+from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
+
+
+def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> bool:
+    """ONNX has no projections, and no dropout between layers."""
+    _has_biases, num_layers, dropout, train, *_ = options
+    projects = not isinstance(hx, Tensor) and hx[0].shape[-1] != hx[1].shape[-1]
+    return not projects and not (train and dropout and num_layers > 1)
+
+
+_EXTRA_OPS = {
+    "aten.lstm.input": {"dtypes": "float32", "if": _is_plain_layer},
+    "aten.gru.input": {"dtypes": "float32", "if": _is_plain_layer},
+    # The exporter itself writes a complex input or output as a pair.
+    "view_as_real": None,
+    "view_as_complex": None,
+    **quantisation.OPS,
+}
+_CONDITIONS: dict[str, Any] = {
+    # The kernel crops first, and fails if that leaves nothing to copy.
+    "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
+    # The exporter transposes twice and scatters, which is far slower than joining slices.
+    "aten.slice_scatter.default": lambda _x, _src, _dim, _start, _end, step: step != 1,
+}
+
+
+def report_lost_updates(editor: GraphEditor) -> None:
+    """Reports the updates of buffers and inputs, which an ONNX file cannot hold."""
+    specs = editor.signature.output_specs
+    if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
+        report_loss(f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}")
 
 
 @functools.cache
@@ -30,111 +58,64 @@ def _translations() -> Any:
 class OnnxRuntime(Runtime):
     suffix = ".onnx"
     packages = ("onnxruntime", "onnx", "onnxscript")
-    modules = ("onnxruntime", "torch.onnx._internal.exporter._compat", "onnxscript.optimizer")
-    _compares_sizes = True
+    install_hint = "torch-decomps[onnxruntime]"
+    modules = (
+        __name__,
+        "onnxruntime",
+        "onnxscript.function_libs.torch_lib.ops",
+        "onnxscript.optimizer",
+        "torch.onnx._internal.exporter._compat",
+    )
+    has_sym_min = True
 
-    def adapt(self, editor: GraphEditor) -> None:
-        small_constants.disguise(editor)
-        reshaped_products.disguise(editor)
-        specs = editor.signature.output_specs
-        if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
-            report_loss(
-                f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}"
-            )
+    def __init__(self) -> None:
+        file = Path(__file__).with_name("ops.json")
+        super().__init__(
+            "onnxruntime", file, extra_ops=_EXTRA_OPS, conditions=_CONDITIONS, loops=True
+        )
 
-    def unfused(self, editor: GraphEditor) -> Iterable[Node]:
-        return quantised.misfused_by_onnx_runtime(editor)
+    def choose_passes(self, pipeline: Pipeline) -> Pipeline:
+        last = protect_small_constants, protect_reshaped_products, report_lost_updates
+        return Pipeline(
+            [*pipeline.after("decompose", quantisation.decompose_requantisation), *last]
+        )
 
-    def lists(self, op: OpOverload) -> bool:
-        return _translations().is_registered(op)
+    def has_op(self, op: OpOverload) -> bool | None:
+        return _translations().is_registered(op) if self.is_installed() else None
 
-    def convert(self, program: ExportedProgram, path: Path) -> None:
-        _exported(program, optimize=True).save(path)
+    def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
+        files = {name: name + self.suffix for name in methods}
+        for name, method in methods.items():
+            _exported(method).save(folder / files[name])
+        return files
 
-    def convert_in_place(self, program: ExportedProgram, wiring: Wiring, path: Path) -> None:
-        from onnxscript import optimizer
+    def load(
+        self, methods: Mapping[str, Description], folder: Path, state: State
+    ) -> dict[str, LoadedMethod]:
+        from decomps.runtimes.onnxruntime.sessions import Session
 
-        from decomps.runtimes.onnxruntime import in_place
+        threads = torch.get_num_threads()
+        return {name: Session(each, folder, state, threads) for name, each in methods.items()}
 
-        # The optimiser's rewrites take quadratic time, and the runtime has its own.
-        converted = _exported(program, optimize=False)
+
+def _exported(method: Method) -> Any:
+    from onnxscript import optimizer
+
+    from decomps.runtimes.onnxruntime import in_place
+
+    # On a graph as large as a training step, the optimiser's rewrites take quadratic time.
+    optimize = not method.has_state
+    converted: Any = torch.onnx.export(
+        method.program, dynamo=True, verbose=False, optimize=optimize
+    )
+    if method.has_state:
         optimizer.inline(converted.model)
         optimizer.fold_constants(converted.model)
         optimizer.optimize_ir(converted.model, num_iterations=0)
-        in_place.order_for_sharing(converted.model.graph, wiring.updates)
-        in_place.rename(converted.model.graph, wiring.inputs, wiring.outputs)
-        converted.save(path)
-
-    def load(self, path: Path) -> Runner:
-        session = _session(path)
-        names = [each.name for each in session.get_inputs()]
-
-        def run(*inputs: Tensor) -> list[Tensor]:
-            feed = dict(zip(names, map(_as_array, inputs), strict=True))
-            # The runtime's uint64 is another type of NumPy's than the one that torch knows.
-            return [torch.as_tensor(each.view(each.dtype.name)) for each in session.run(None, feed)]
-
-        return run
-
-    def load_in_place(self, path: Path, wiring: Wiring, state: Sequence[Tensor]) -> Runner:
-        from onnxruntime import OrtValue
-
-        session = _session(path, plans_memory=False)
-        binding, count = session.io_binding(), len(wiring.updates)
-        buffers = [OrtValue.ortvalue_from_numpy(_as_array(each)) for each in state]
-        for name, buffer in zip(wiring.inputs, buffers, strict=False):
-            binding.bind_ortvalue_input(name, buffer)
-        for name, place in zip(wiring.outputs, wiring.updates.values(), strict=False):
-            binding.bind_ortvalue_output(name, buffers[place])
-
-        def run(*inputs: Tensor) -> list[Tensor]:
-            for name, tensor in zip(wiring.inputs[len(buffers) :], inputs, strict=True):
-                binding.bind_cpu_input(name, _as_array(tensor.contiguous()))
-            for name in wiring.outputs[count:]:
-                binding.bind_output(name)
-            session.run_with_iobinding(binding)
-            return [torch.tensor(each.numpy()) for each in list(binding.get_outputs())[count:]]
-
-        return run
+        in_place.order_for_sharing(converted.model.graph, method.updates)
+        names = ([port.name for port in ports] for ports in (method.inputs, method.outputs))
+        in_place.rename(converted.model.graph, *names)
+    return converted
 
 
-def _exported(program: ExportedProgram, optimize: bool) -> Any:
-    return torch.onnx.export(program, dynamo=True, verbose=False, optimize=optimize)
-
-
-def _session(path: Path, plans_memory: bool = True) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.enable_mem_pattern = plans_memory  # for a training step, the plan takes more memory
-    options.log_severity_level = 4
-    # Without VNNI, its products of 8-bit integers would else saturate at 16 bits, with no error.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def _as_array(tensor: Tensor) -> Any:
-    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    return real.numpy(force=True)
-
-
-def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> bool:
-    """ONNX has no projections, and no dropout between layers."""
-    _has_biases, num_layers, dropout, train, *_ = options
-    projects = not isinstance(hx, Tensor) and hx[0].shape[-1] != hx[1].shape[-1]
-    return not projects and not (train and dropout and num_layers > 1)
-
-
-_ALSO = {
-    "aten.lstm.input": {"dtypes": "float32", "if": _is_plain_layer},
-    "aten.gru.input": {"dtypes": "float32", "if": _is_plain_layer},
-    # The exporter itself writes a complex input or output as a pair.
-    "view_as_real": None,
-    "view_as_complex": None,
-    # The kernel crops first, and fails if that leaves nothing to copy.
-    "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
-    # The exporter transposes twice and scatters, which is far slower than joining slices.
-    "aten.slice_scatter.default": lambda _x, _src, _dim, _start, _end, step: step != 1,
-}
-TARGET = OnnxRuntime("onnxruntime", _ALSO | quantised.IN_ONNX, loops=True)
+RUNTIME = OnnxRuntime()

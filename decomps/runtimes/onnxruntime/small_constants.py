@@ -1,4 +1,4 @@
-"""Hiding `x + 1e-8` and `x * 1.000001` from an optimiser that takes them for `x`."""
+"""Protecting constants near 0 and 1 from the ONNX optimiser."""
 
 from typing import Any
 
@@ -7,9 +7,7 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.ir.editor import GraphEditor
-from decomps.ir.splicing import insert, substitute
-from decomps.passes.simplify.constants import Constants
+from decomps.ir import Constants, GraphEditor
 
 aten = torch.ops.aten
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
@@ -24,33 +22,37 @@ def _is_near(value: Any, neutral: int) -> bool:
 
 
 def _negated(editor: GraphEditor, node: Node, value: Any) -> Any:
-    return insert(editor, node, aten.neg.default, value) if isinstance(value, Node) else -value
+    return editor.insert(node, aten.neg.default, value) if isinstance(value, Node) else -value
 
 
 def _rewrite(editor: GraphEditor, node: Node, name: str, x: Node, number: Any) -> Node:
-    """The optimiser looks only at 0-D numbers. Else -(x * -c) and c - -x, which round alike."""
+    """The optimiser looks only at 0-D constants, so use a vector of one element.
+
+    Where that would change the shape or the dtype, use -(x * -c) or c - -x, which round alike.
+    """
     like = node.meta["val"]
 
     def filled(shape: list[int], value: float) -> Node:
         options = {"dtype": like.dtype, "device": like.device}
-        return insert(editor, node, aten.full.default, shape, value, **options)
+        return editor.insert(node, aten.full.default, shape, value, **options)
 
     dtypes = {each.meta["val"].dtype for each in (node, *node.all_input_nodes)}
     if like.ndim and dtypes in ({torch.float32}, {torch.float64}):
         is_node = isinstance(number, Node)
         row = (
-            insert(editor, node, aten.view.default, number, [1]) if is_node else filled([1], number)
+            editor.insert(node, aten.view.default, number, [1]) if is_node else filled([1], number)
         )
-        return insert(editor, node, getattr(aten, name).Tensor, x, row)
+        return editor.insert(node, getattr(aten, name).Tensor, x, row)
     if name in ("mul", "div"):
-        negative = insert(editor, node, node.target, x, _negated(editor, node, number))  # type: ignore[arg-type]
+        negative = editor.insert(node, node.target, x, _negated(editor, node, number))  # type: ignore[arg-type]
         return _negated(editor, node, negative)
     number = _negated(editor, node, number) if name == "sub" else number
     number = number if isinstance(number, Node) else filled([], number)
-    return insert(editor, node, aten.sub.Tensor, number, _negated(editor, node, x))
+    return editor.insert(node, aten.sub.Tensor, number, _negated(editor, node, x))
 
 
-def disguise(editor: GraphEditor) -> None:
+def protect_small_constants(editor: GraphEditor) -> None:
+    """Rewrites `x + 1e-8` and `x * 1.000001`, which the ONNX optimiser would take for `x`."""
     # To the optimiser, parameters and buffers are constants too.
     known = Constants(editor)
     states = ((n, editor.state(s)) for n, s in editor.inputs() if s.kind != InputKind.USER_INPUT)
@@ -67,5 +69,5 @@ def disguise(editor: GraphEditor) -> None:
             if isinstance(x, Node) and _is_near(value, _NEUTRAL[name]):
                 result = _rewrite(editor, node, name, x, number)
                 known.update({result: known[node]} if node in known else {})
-                substitute(node, result)
+                editor.replace(node, result)
                 break

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,12 +13,13 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-import decomps
+from decomps.core import opinfo
+from decomps.core.cotangents import gradients
 from decomps.core.options import is_bookkeeping, is_core
 from decomps.core.traits import NOT_DATA, call_with, dtype_of, tensors_of, traits
-from decomps.lowering import canonicalization
+from decomps.lowering import canonicalization, minimal
+from decomps.lowering.tables import table
 from decomps.runtimes.probe import hard_calls
-from decomps.verify.calls import gradients
 from metas import schemas
 from metas.compat.dispatcher import is_composite
 from metas.schemas import bind
@@ -43,11 +44,11 @@ def _named_ops(names: str) -> set[OpOverload]:
 
 
 class _Recorder(TorchDispatchMode):
-    """Notes each call of a core op, and of a whole one, on the way down through the table."""
+    """Notes each call of a core op or of a layer in `WHOLE`, while it applies the table."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.table, self.minimal = decomps.table(), decomps.find_target("minimal")
+        self.table, self.minimal = table(), minimal.TARGET
         self.whole, self.never = _named_ops(WHOLE), _named_ops(NEVER)
         self.calls: dict[OpOverload, dict[Any, Named]] = collections.defaultdict(dict)
 
@@ -59,7 +60,7 @@ class _Recorder(TorchDispatchMode):
             if all(map(_is_ordinary, tree_leaves(named))) and dtype_of(named):
                 with self:
                     if (
-                        plain := canonicalization.plainly(op, named, self.minimal)
+                        plain := canonicalization.canonicalize(op, named, self.minimal)
                     ) is not NotImplemented:
                         return (
                             plain.to(canonicalization.expected(op, named).dtype)
@@ -88,24 +89,20 @@ def variety(named: Named) -> int:
 
 
 def _is_ordinary(leaf: Any) -> bool:
-    """What a runtime makes of a NaN is its own affair; empty and complex tensors never reach it."""
+    """NaN is tried only in the hard calls. Empty and complex tensors never reach a runtime."""
     if not isinstance(leaf, Tensor):
         return not isinstance(leaf, complex) and not getattr(leaf, "is_complex", False)
     is_plain = type(leaf) is Tensor and leaf.layout == torch.strided and not leaf.is_complex()
     return is_plain and 0 < leaf.numel() <= _LARGEST and not bool(leaf.isnan().any())
 
 
-def _record(recorder: _Recorder) -> None:
-    from decomps.checking.opinfo import ENTRIES
-
-    for name, info in ENTRIES.items():
-        supported = info.supported_dtypes("cpu")
-        dtype = next((d for d in (torch.float32, torch.int64) if d in supported), None)
-        if dtype is None or "sparse" in name or name.startswith(("linalg", "special", "fft")):
-            continue
+def _record(recorder: _Recorder, is_sampled: Callable[[str], object]) -> None:
+    for name, info in opinfo.ENTRIES.items():
         torch.manual_seed(0)
-        has_gradient = dtype.is_floating_point and info.supports_autograd
-        samples = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient))
+        is_wanted = is_sampled(name) and not name.startswith(("linalg", "special", "fft"))
+        if (drawn := opinfo.samples(name) if is_wanted else None) is None:
+            continue
+        samples = drawn[0]
         for i, each in enumerate(random.Random(0).sample(samples, min(len(samples), _SAMPLES))):
             args = (each.input, *each.args)
             with contextlib.suppress(Exception), torch.inference_mode():
@@ -154,18 +151,16 @@ def in_dtype(op: OpOverload, named: Named, dtype: torch.dtype) -> Named | None:
         changed["dtype"] = dtype
     try:
         results = tree_leaves(call_with(op, changed))
-        is_plain = (
-            canonicalization.plainly(op, changed, decomps.find_target("minimal")) is NotImplemented
-        )
+        is_plain = canonicalization.canonicalize(op, changed, minimal.TARGET) is NotImplemented
     except Exception:
         return None
     return changed if is_plain and all(r is None or r.numel() for r in results) else None
 
 
-def collect() -> Iterator[tuple[OpOverload, list[Named]]]:
-    """For each op, calls in one dtype. The first is the most ordinary."""
+def collect(is_sampled: Callable[[str], object]) -> Iterator[tuple[OpOverload, list[Named]]]:
+    """For each op, calls in one dtype, the most ordinary first. `is_sampled` picks the tests."""
     recorder = _Recorder()
-    _record(recorder)
+    _record(recorder, is_sampled)
     extra = collections.defaultdict(list)
     torch.manual_seed(0)
     for op, args, kwargs in hard_calls.calls():

@@ -1,15 +1,10 @@
-"""Run every op on a runtime, and write down which calls give eager's results.
+"""Running an op's calls on a runtime, and summing up which of them give eager's results."""
 
-python -m tools.runtimes.probe RUNTIME [--only REGEX]
-"""
-
-import argparse
 import collections
 import itertools
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -17,19 +12,17 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
+from decomps.core.graphs import export_function
+from decomps.core.inputs import tensors_in
 from decomps.core.randomness import is_random
 from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, is_empty, traits
 from decomps.lowering import target_files
-from decomps.lowering.targets import RUNTIMES
-from decomps.runtimes.isolation import RuntimeFailure, in_a_child
-from decomps.runtimes.probe.calls import Named, collect, in_dtype, variety
+from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
+from decomps.runtimes.probe.calls import Named, in_dtype, variety
 from decomps.runtimes.probe.hard_calls import DTYPES
 from decomps.runtimes.protocol import Runtime
-from decomps.verify.calls import tensors_in
-from metas import schemas
-from tools.runtimes import setup
+from metas.compat.listings import cache_op_listings
 
-CALLS = Path("build/probe-calls.pt")
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _OVERFLOWING = ("pow", "prod", "mm", "bmm", "matmul", "linear", "addmm", "mul", "_to_copy")
 
@@ -40,22 +33,26 @@ class Outcome(NamedTuple):
     traits: frozenset[str]
     dtype: str
     problem: str | None
-    is_telling: bool = True
+    is_conclusive: bool = True
     """False for so few values that a wrong kernel may well get them right."""
 
 
 def _portable(tensor: Tensor) -> Tensor:
-    """numpy has no bfloat16."""
+    """Not every runtime can be fed bfloat16."""
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+class _Wrong(str):
+    """The problem that a call runs, but gives another result than eager."""
 
 
 def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
     if (got.shape, got.dtype) != (want.shape, _portable(want).dtype):
-        return f"wrong: {got.dtype} {list(got.shape)} for {want.dtype} {list(want.shape)}"
+        return _Wrong(f"wrong: {got.dtype} {list(got.shape)} for {want.dtype} {list(want.shape)}")
     if is_random(op) and op._opname != "scaled_dot_product_attention":
         moments = [torch.stack(torch.std_mean(t.double())) for t in (got, want)]
         return (
-            "wrong: distribution"
+            _Wrong("wrong: distribution")
             if got.numel() > 999 and moments[0].dist(moments[1]) > 0.12
             else None
         )
@@ -67,12 +64,20 @@ def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
     is_close = (
         got.double().isclose(want.double(), tolerance, floor, True) if tolerance else got == want
     )
-    return None if is_close.all() else f"wrong: {got[~is_close][0]} for {want[~is_close][0]}"
+    if is_close.all():
+        return None
+    return _Wrong(f"wrong: {got[~is_close][0]} for {want[~is_close][0]}")
 
 
 def _filled(results: Any) -> list[Tensor]:
     """An empty result, as batch norm gives, never reaches a runtime."""
     return [tensor for tensor in tensors_in(results) if not is_empty(tensor)]
+
+
+def warm_up() -> None:
+    """For the server of many small jobs: do once what each would spend most of its time on."""
+    cache_op_listings()
+    export_function(torch.sin, torch.ones(1)).run_decompositions()
 
 
 def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
@@ -94,13 +99,12 @@ def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[s
         ]
 
     inputs = [torch.ones(1), *map(_portable, tensors)]
-    program = setup.export(run_all, *inputs)
+    program = export_function(run_all, *inputs)
     for node in program.graph.find_nodes(
         op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
     ):
         program.graph.erase_node(node)
     program.graph_module.recompile()
-    assert runtime.run is not None
     got = iter(runtime.run(program)(*inputs)[1:])
     found = (
         [_difference(op, next(got), want) for want in _filled(call_with(op, each))]
@@ -114,7 +118,8 @@ def _problems(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[
     if not calls:
         return []
     try:
-        return in_a_child(lambda: _attempt(runtime, op, calls), 60)
+        preload = (*runtime.modules, f"{__name__}:warm_up")
+        return run_isolated(_attempt, runtime, op, calls, timeout=60, preload=preload)
     except RuntimeFailure as failure:
         if len(calls) == 1:
             return [str(failure)]
@@ -158,7 +163,7 @@ def _in_other_dtypes(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -
 
 def measure(runtime: Runtime, op: OpOverload, calls: list[Named]) -> list[Outcome]:
     calls = [c for c in calls if {dtype_of(c), c.get("dtype") or torch.bool} <= runtime.dtypes]
-    if runtime.lists(op) is False and not torch.Tag.core in op.tags:  # noqa: E713
+    if runtime.has_op(op) is False and torch.Tag.core not in op.tags:
         return []
     problems = _problems(runtime, op, calls[:2])
     if all(problems) and (len(calls) < 3 or all(_problems(runtime, op, calls[-1:]))):
@@ -185,18 +190,18 @@ def _outcomes(
     found = []
     for call, problem in zip(calls, problems, strict=True):
         dtype: Any = dtype_of(call)
-        is_telling = variety(call) > 5 or not tensors_in(call) or dtype == torch.bool
-        found.append(Outcome(traits(op, call), dtype_name(dtype), problem, is_telling))
+        is_conclusive = variety(call) > 5 or not tensors_in(call) or dtype == torch.bool
+        found.append(Outcome(traits(op, call), dtype_name(dtype), problem, is_conclusive))
     return found
 
 
 def _explanations(failure: Outcome, passing: Sequence[Outcome]) -> list[tuple[str, ...]]:
     """The groups of its traits that no working call has, the smallest first."""
     words = sorted(failure.traits | {failure.dtype})
-    if is_wrong := str(failure.problem).startswith("wrong"):
+    if is_wrong := isinstance(failure.problem, _Wrong):
         # That such a call had some rank says nothing: its values made it go wrong.
         words = [word for word in words if not _INCIDENTAL.search(word)]
-    others = [each.traits | {each.dtype} for each in passing if each.is_telling or not is_wrong]
+    others = [each.traits | {each.dtype} for each in passing if each.is_conclusive or not is_wrong]
     groups = (group for width in (1, 2, 3) for group in itertools.combinations(words, width))
     found = [group for group in groups if not any(other.issuperset(group) for other in others)]
     # Among many traits, some pair is always new. It must not excuse a wrong result.
@@ -231,37 +236,11 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
     return {"dtypes": " ".join(dtypes)} | ({"except": sorted(exceptions)} if exceptions else {})
 
 
-def _write(runtime: Runtime, ops: dict[str, Any]) -> None:
+def as_json(runtime: Runtime, ops: dict[str, Any]) -> str:
+    """A target's file, with a line for each op that runs."""
     versions = {"torch": torch.__version__.partition("+")[0], **runtime.versions()}
     rows = ",\n".join(
         f"    {json.dumps(op)}: {json.dumps(ops[op])}" for op in sorted(ops) if ops[op]
     )
     head = f'"version": {target_files.VERSION},\n  "measured_with": {json.dumps(versions)}'
-    runtime.file.write_text(f'{{\n  {head},\n  "ops": {{\n{rows}\n  }}\n}}\n', encoding="utf-8")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtime", choices=RUNTIMES)
-    parser.add_argument("--only", default="", help="measure these ops, and keep the others' rows")
-    options = parser.parse_args()
-    runtime = setup.runtime_named(options.runtime)
-    # A delegate must not hide a missing kernel: it takes only some calls of an op.
-    setup.without_delegates()
-    if not CALLS.exists():
-        CALLS.parent.mkdir(exist_ok=True)
-        torch.save({str(op): calls for op, calls in collect()}, CALLS)
-    setup.warm_up(runtime)
-    ops = json.loads(runtime.file.read_bytes())["ops"]
-    for name, calls in torch.load(CALLS, weights_only=False).items():
-        if re.search(options.only, name):
-            outcomes = measure(runtime, schemas.overloads(name)[0], calls)
-            ops[name] = summarise(outcomes)
-            print(name, ops[name] or "is missing", flush=True)
-            for each in (each for each in outcomes if each.problem):
-                print("   ", each.dtype, sorted(each.traits), each.problem)
-            _write(runtime, ops)
-
-
-if __name__ == "__main__":
-    main()
+    return f'{{\n  {head},\n  "ops": {{\n{rows}\n  }}\n}}\n'

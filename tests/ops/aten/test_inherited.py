@@ -9,8 +9,9 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import decomps
+from decomps.core.cotangents import gradients
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import Call, exact_copy, gradients
+from decomps.verify.calls import Call, exact_copy
 from decomps.verify.entries import Audit
 from metas.compat import dispatcher
 

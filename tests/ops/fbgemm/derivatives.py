@@ -3,8 +3,9 @@
 import torch
 
 import decomps.fbgemm
+from decomps.core.inputs import tensors_in
 from decomps.ops.fbgemm.schemas import NAMES
-from decomps.verify.calls import exact_copy, is_inexact, tensors_in
+from decomps.verify.calls import exact_copy, is_inexact
 from tests.helpers import HAS_FBGEMM
 from tests.sampling import Maker, valid_calls
 

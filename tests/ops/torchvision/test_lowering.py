@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import decomps
 from decomps.core import registry
+from decomps.core.inputs import tensors_in
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import tensors_in
 from tests.graphs import size
 from tests.helpers import assert_same_step, compiled, exported, leftovers
 from tests.ops.torchvision import needs_torchvision, ops, random_rois

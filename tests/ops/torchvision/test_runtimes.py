@@ -5,7 +5,6 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import decomps
-from decomps.runtimes.isolation import in_a_child
 from tests.helpers import exported, needs
 from tests.ops.torchvision import needs_torchvision, ops, random_rois
 from tests.runtimes.test_runtimes import assert_runs, every_runtime
@@ -54,9 +53,8 @@ def test_a_step_of_training(runtime):
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
     step = decomps.training_step(model, inputs, optimizer)
     program = decomps.lower(step.program, target=runtime)
-    decomps.find_target(runtime).preload()
     state = [each.clone() for each in step.state.values()]
-    got = in_a_child(lambda: decomps.find_target(runtime).run(program)(*state, *inputs), 400)
+    (got,) = results_on(runtime, program, [*state, *inputs])
     (loss := model(*inputs)).backward()
     optimizer.step()
     after = dict(zip(step.state, got[1:], strict=True))
@@ -78,13 +76,8 @@ def test_mask_rcnn_gives_eager_s_detections():
     assert [len(want["scores"]) for want in wanted] == [10, 10, 0]
     assert wanted[0]["masks"].flatten(1).amax(1).min() > 0.1
     program = decomps.lower(mask_rcnn.export(model, [images[0]]), target="onnxruntime")
-    runtime = decomps.find_target("onnxruntime")
-    runtime.preload()
-
-    def work():
-        return list(map(runtime.run(program), images))
-
-    for got, want in zip(in_a_child(work, 500), wanted, strict=True):
+    results = results_on("onnxruntime", program, *([image] for image in images))
+    for got, want in zip(results, wanted, strict=True):
         assert_close(dict(zip(want, got, strict=True)), want, rtol=1e-4, atol=1e-4)
 
 

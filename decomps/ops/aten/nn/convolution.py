@@ -92,7 +92,7 @@ def _suits_products(weight: Tensor, groups: Size) -> bool:
     """Few channels make short rows to copy, and a tall kernel makes many nodes."""
     target = current_options().target
     conditions = (groups == 1, weight.shape[1] >= 8, weight.shape[2] <= 7)
-    return bool(target and target._prefers_products) and all(map(guard_or_false, conditions))
+    return bool(target and target.prefers_matmul) and all(map(guard_or_false, conditions))
 
 
 def _correlations(

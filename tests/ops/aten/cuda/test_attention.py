@@ -10,10 +10,10 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
 
 import decomps
+from decomps.core.cotangents import gradients
 from decomps.core.diagnostics import recording
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
-from decomps.verify.calls import gradients
 from tests.graphs import default_table
 from tests.ops.aten.cuda.attention_samples import heads_first, packed, starts
 from tests.sampling import Maker

@@ -10,7 +10,6 @@ from torch import nn
 
 import decomps
 from decomps.ops.aten.random import counts, gamma
-from decomps.runtimes.isolation import in_a_child
 from decomps.testing.modes import Lowered
 from tests.graphs import default_table
 from tests.helpers import exported, leftovers
@@ -203,10 +202,9 @@ def test_an_exported_program_serves_any_size_and_refuses_a_negative_rate():
 @pytest.mark.slow
 @every_runtime
 def test_the_law_holds_with_a_runtime_s_own_generator(runtime):
-    a, target = torch.tensor([0.3, 1e4]).repeat(N, 1), decomps.find_target(runtime)
+    a = torch.tensor([0.3, 1e4]).repeat(N, 1)
     program = decomps.lower(exported(torch._standard_gamma, a), target=runtime)
-    target.preload()
-    (drawn,) = in_a_child(lambda: target.run(program)(a), 400)
+    ((drawn,),) = results_on(runtime, program, [a])
     # It takes no seed from us. Chance passes this bound less than once in a million runs.
     assert worst_deviation(drawn[:, 0], lambda x: gamma_cdf(0.3, x)) < 6
     assert worst_deviation(drawn[:, 1], lambda x: gamma_cdf(1e4, x)) < 6

@@ -11,7 +11,7 @@ from torch import Tensor
 from decomps.training.update import State
 from decomps.verify.comparison import as_real, identical
 
-_SELDOM = 0.05
+_RARE_ERROR = 0.05
 """How far off one step may be, as a rounding can flip a ReLU or a maximum."""
 _MARGIN = 4
 
@@ -20,23 +20,25 @@ def _norm(tensor: Tensor) -> float:
     return float(tensor.nan_to_num(0, 0, 0).norm(dtype=torch.float64))
 
 
-class Verdict:
+class StepComparison:
     def __init__(self, precision: torch.dtype) -> None:
         eps = torch.finfo(precision).eps
         self._share, self._noise = math.sqrt(eps), eps * (32 if precision.itemsize > 2 else 1)
-        self._slips: dict[str, list[str]] = collections.defaultdict(list)
+        self._excesses: dict[str, list[str]] = collections.defaultdict(list)
         self.differences: dict[str, str] = {}
 
-    def _jittered(self, state: State) -> State:
+    def _perturbed(self, state: State) -> State:
         source = torch.Generator().manual_seed(0)
 
-        def jittered(tensor: Tensor) -> Tensor:
+        def perturbed(tensor: Tensor) -> Tensor:
             errors = torch.randn(tensor.shape, generator=source).to(tensor.device)
             return tensor + tensor * errors.to(tensor.dtype) * self._noise
 
-        return {k: jittered(t) if t.is_floating_point() and t.ndim else t for k, t in state.items()}
+        return {
+            k: perturbed(t) if t.is_floating_point() and t.ndim else t for k, t in state.items()
+        }
 
-    def consider(
+    def add(
         self, number: int, state: State, got: State, eager: Callable[[State, float], State]
     ) -> None:
         """`got` is what step `number` made of `state`. `eager` takes a state and a noise."""
@@ -44,7 +46,7 @@ class Verdict:
 
         @functools.cache
         def probe() -> State:
-            start = self._jittered(state)
+            start = self._perturbed(state)
             return {k: _change(k, t, start) for k, t in eager(start, self._noise).items()}
 
         for name, value in want.items():
@@ -66,9 +68,9 @@ class Verdict:
                 if excess > share * size:
                     what = "change" if name.startswith("new ") else "value"
                     text = f"step {number}: off by {error:.3g}, and eager's {what} is {size:.3g}"
-                    self._slips[name].append(text)
-                    if len(self._slips[name]) > 1 or excess > (share + _SELDOM) * size:
-                        self.differences.setdefault(name, self._slips[name][0])
+                    self._excesses[name].append(text)
+                    if len(self._excesses[name]) > 1 or excess > (share + _RARE_ERROR) * size:
+                        self.differences.setdefault(name, self._excesses[name][0])
 
 
 def _as_float(tensor: Tensor) -> Tensor:

@@ -1,0 +1,74 @@
+"""A program as a runtime takes it: flat lists of tensors, each with a name and a role."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind, OutputSpec
+
+from decomps.ir import signatures
+from decomps.ir.editor import GraphEditor
+
+Role = Literal["state", "batch", "update", "loss", "gradient", "output"]
+
+
+class Port(NamedTuple):
+    """An input or an output of a method."""
+
+    name: str
+    role: Role
+    """`state` or `batch` for an input; `update`, `loss`, `gradient` or `output` for an output."""
+    of: str | None = None
+    """The entry of the state that an update replaces, or that a gradient belongs to."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A function from the state and a batch to the updates of the state and the other outputs.
+
+    The state comes first among the inputs, and the updates come first among the outputs. Methods
+    share the entries of the state that have the same name.
+    """
+
+    program: ExportedProgram
+    inputs: list[Port]
+    outputs: list[Port]
+
+    @staticmethod
+    def stateless(program: ExportedProgram) -> "Method":
+        """Any exported program. Numbers and None among its inputs and outputs are left out."""
+        flat = signatures.on_flat_tensors(program)
+        signature = flat.graph_signature
+        inputs = [Port(str(name), "batch") for name in signature.user_inputs]
+        return Method(flat, inputs, [Port(str(name), "output") for name in signature.user_outputs])
+
+    @property
+    def has_state(self) -> bool:
+        return any(port.role == "state" for port in self.inputs)
+
+    @property
+    def updates(self) -> dict[int, int]:
+        """From the position of each update among the outputs to that of the input it replaces."""
+        positions = {port.name: i for i, port in enumerate(self.inputs)}
+        ports = enumerate(self.outputs)
+        return {i: positions[str(port.of)] for i, port in ports if port.role == "update"}
+
+    def input_values(self) -> list[Any]:
+        """The fake value of each input."""
+        return signatures.input_values(self.program)
+
+    def output_values(self) -> list[Any]:
+        """The fake value of each output."""
+        results: Any = self.program.graph.output_node().args[0]
+        return [node.meta["val"] for node in results[len(results) - len(self.outputs) :]]
+
+    def mutating_program(self) -> ExportedProgram:
+        """The program, with a signature that says that each update is written into its input."""
+        if not self.updates:
+            return self.program
+        editor = GraphEditor(self.program)
+        specs, names = editor.signature.output_specs, editor.signature.user_inputs
+        for i, input in self.updates.items():
+            specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[input]))
+        signatures.flatten_calls(editor)
+        return editor.finish()

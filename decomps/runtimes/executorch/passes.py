@@ -1,0 +1,99 @@
+"""Passes that keep a program clear of the faults of ExecuTorch and of XNNPACK."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch._prims_common import is_contiguous_or_false
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+from decomps.ir import GraphEditor, base_of, contiguous_copy, restride, same_sizes
+
+aten = torch.ops.aten
+_LINEAR_PARTS = ("linear", "addmm", "mm", "bmm", "permute", "view", "expand")
+
+
+def make_inputs_contiguous(editor: GraphEditor) -> None:
+    """Declares the inputs contiguous, as ExecuTorch takes the example's strides for every call."""
+    rewired: set[Node] = set()
+    for node, _ in editor.inputs():
+        if isinstance(value := node.meta.get("val"), Tensor) and not is_contiguous_or_false(value):
+            with editor.fake_mode:
+                node.meta["val"] = value.contiguous()
+            rewired.update(node.users)
+    if rewired:
+        editor.convert_inputs(Tensor.contiguous)
+        restride(editor, rewired)
+
+
+def equalise_ranks(editor: GraphEditor) -> None:
+    """Unsqueezes a pointwise operand that has all the result's elements, but fewer dimensions.
+
+    The kernels give (n, n) times (1, 1, n) the rank of the larger operand, and fail.
+    """
+    for node in editor.nodes():
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            continue
+        result = node.meta["val"]
+        for operand in node.all_input_nodes:
+            value = operand.meta["val"]
+            if (
+                isinstance(value, Tensor)
+                and 0 < value.ndim < result.ndim
+                and same_sizes([value.numel()], [result.numel()])
+            ):
+                widened = operand
+                for _ in range(result.ndim - value.ndim):
+                    widened = editor.insert(node, aten.unsqueeze.default, widened, 0)
+                node.replace_input_with(operand, widened)
+
+
+def split_addmm(editor: GraphEditor) -> None:
+    """Splits an `addmm` that XNNPACK will not take, since only `mm` has a tuned kernel.
+
+    XNNPACK takes only layers with stored weights.
+    """
+    stored = {node for node, spec in editor.inputs() if spec.kind != InputKind.USER_INPUT}
+    for node in editor.graph.find_nodes(op="call_function", target=aten.addmm.default):
+        bias, rows, weight = cast(Any, node.args)
+        is_plain = not node.kwargs and node.meta["val"].dtype == torch.float32
+        if is_plain and base_of(weight) not in stored:
+            product = editor.insert(node, aten.mm.default, rows, weight)
+            editor.replace(node, editor.insert(node, aten.add.Tensor, product, bias))
+
+
+def repeat_for_clone(editor: GraphEditor) -> None:
+    """Copies outputs with `repeat`: XNNPACK would take a lone `clone`, drop it, and then fail."""
+    for node in editor.graph.output_node().all_input_nodes:
+        if node.target is aten.clone.default:
+            node.target, node.kwargs = aten.repeat.default, {}
+            node.args = (node.args[0], [1] * node.meta["val"].ndim)
+
+
+def copy_after_attention(editor: GraphEditor) -> None:
+    """Copies attention's result, to which the converter gives other strides than a `view` needs."""
+    attention, rewired = aten.scaled_dot_product_attention.default, set[Node]()
+    for node in editor.graph.find_nodes(op="call_function", target=attention):
+        users, copy = list(node.users), contiguous_copy(editor, node.next, node)
+        for user in users:
+            user.replace_input_with(node, copy)
+        rewired.update(users)
+    restride(editor, rewired)
+
+
+def forget_linear_origins(editor: GraphEditor) -> None:
+    """Erases the origin of nodes that came from a linear layer but are not part of its product.
+
+    XNNPACK takes all nodes of one linear layer for a plain product, and so would drop the
+    dequantisation of a weight.
+    """
+    for node in editor.nodes():
+        if node.op != "call_function" or getattr(node.target, "_opname", "") in _LINEAR_PARTS:
+            continue
+        for key in ("torch_fn", "source_fn_stack"):
+            if "linear" in str(node.meta.get(key)).lower():
+                del node.meta[key]
+        if stack := node.meta.get("nn_module_stack"):
+            others = {name: at for name, at in stack.items() if "Linear" not in str(at[1])}
+            node.meta["nn_module_stack"] = others

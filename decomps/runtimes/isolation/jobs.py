@@ -1,0 +1,55 @@
+"""A call and its outcome as files, on their way between processes."""
+
+import itertools
+import operator
+import types
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.export import ExportedProgram
+
+from decomps.core.graphs import op_nodes
+from metas import registry
+
+JOB, OUTCOME, LOG = "job.pt", "outcome.pt", "log.txt"
+
+
+def _load_libraries(namespaces: set[str]) -> None:
+    for library in registry.libraries:
+        if library.namespace in namespaces:
+            library.load(is_asked_for=True)
+
+
+def _load_op(name: str) -> Any:
+    _load_libraries({name.partition(".")[0]})
+    return operator.attrgetter(name)(torch.ops)
+
+
+def _load_program(path: Path, namespaces: set[str]) -> ExportedProgram:
+    _load_libraries(namespaces)
+    return torch.export.load(path)
+
+
+def write(value: Any, path: Path) -> None:
+    """Pickle `value`, which may hold lambdas, tensors, ops and exported programs."""
+    files = (path.with_name(f"{path.stem}-{i}.pt2") for i in itertools.count())
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, item: Any) -> Any:
+            if isinstance(item, OpOverload | OpOverloadPacket):
+                return _load_op, (str(item),)
+            if isinstance(item, ExportedProgram):
+                torch.export.save(item, file := next(files))
+                namespaces = {op.namespace for op, _ in op_nodes(item.graph_module)}
+                return _load_program, (file, namespaces)
+            return super().reducer_override(item)
+
+    module = types.SimpleNamespace(__name__="cloudpickle", Pickler=Pickler, dump=cloudpickle.dump)
+    torch.save(value, path, pickle_module=module, pickle_protocol=4)
+
+
+def read(path: Path) -> Any:
+    return torch.load(path, weights_only=False)
