@@ -15,7 +15,7 @@ def cli() -> None:
     """
 
 
-for _command in (check.check, lower.lower, probe, ship.ship, probe.probe, tune.tune):
+for _command in (check.check, lower.lower, ship.ship, probe.probe, tune.tune):
     cli.add_command(_command)
 for _command in (explain.explain, explain.ops, audit.audit):
     cli.add_command(_command)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from decomps.bundle import description
@@ -36,6 +35,8 @@ def write_bundle(
     folder: Path,
 ) -> None:
     """The methods must be lowered for `runtime`."""
+    from safetensors.torch import save_file
+
     stored = {name: as_pairs(t) for name, t in state_for(methods.values(), state).items()}
     save_file(stored, folder / STATE_FILE, metadata={"version": str(description.VERSION)})
     head = {
@@ -54,6 +55,8 @@ def load_bundle(
     runtime: Runtime, names: Iterable[str], folder: Path
 ) -> tuple[dict[str, Runner], State]:
     """The named methods as functions of tensors, and the state that they share."""
+    from safetensors.torch import load_file
+
     methods = {name: json.loads((folder / f"{name}.json").read_bytes()) for name in names}
     state = {name: to_array(t) for name, t in load_file(folder / STATE_FILE).items()}
     loaded = runtime.load(methods, folder, state)

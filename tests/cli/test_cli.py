@@ -225,11 +225,12 @@ def test_audit_survives_a_crash(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_library_does_not_import_the_command_line_s_libraries():
+def test_the_library_needs_only_torch_to_lower_and_to_check_a_table():
     code = f"""
         import subprocess, sys
-        sys.modules.update(click=None, cloudpickle=None, ml_dtypes=None, psutil=None, safetensors=None)
-        import torch, decomps
+        sys.modules.update(dict.fromkeys("click cloudpickle ml_dtypes psutil safetensors".split()))
+        import torch, decomps.testing
+        decomps.table(target="onnxruntime")
         assert str(decomps.check(torch.sin, torch.ones(2))).startswith("OK")
         subprocess.run([{sys.executable!r}, "-m", "decomps", "--help"], check=True)
     """

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 import decomps
-from decomps.lowering.targets import RUNTIMES
 from decomps.runtimes.isolation.client import run_isolated
 from tests.cli.test_cli import run, run_json
 from tests.helpers import exported, needs, ops_in
+from tests.runtimes.running import RUNTIMES
 
 
 class Model(nn.Module):

@@ -12,7 +12,7 @@ import decomps
 from decomps.cli import cli
 from tests.cuda.archives import exported_for_cuda, save_as_on_a_gpu
 from tests.helpers import run_python
-from tests.runtimes.test_runtimes import every_runtime
+from tests.runtimes.running import every_runtime
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 import decomps
 from tests.helpers import compiled, leftovers, ops_in
-from tests.runtimes.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.running import every_runtime
+from tests.runtimes.test_runtimes import assert_runs
 
 pytestmark = pytest.mark.slow
 KINDS = {

@@ -128,7 +128,7 @@ def test_the_nodes_of_a_step_keep_their_phase_through_lowering_and_saving(tmp_pa
         for node in program.graph.nodes:
             if node.op == "call_function":
                 phases[node.target.__name__.split(".")[0].rstrip("_")].append(ir.phase_of(node))
-        assert None not in sum(phases.values(), [])
+        assert all(map(all, phases.values()))
         assert (phases["sin"], phases["cos"], phases["sqrt"]) == (
             ["forward"],
             ["backward"],

@@ -1,4 +1,4 @@
-"""Running lowered programs on the real runtimes, so that no runtime's state reaches another test."""
+"""Running lowered programs on the real runtimes, each in a process of its own."""
 
 import pytest
 

@@ -11,11 +11,9 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import decomps
-from decomps.lowering.targets import RUNTIMES
 from tests.exactness import near_ties
 from tests.helpers import exported, leftovers, needs
-from tests.runtimes.running import results_on
-from tests.runtimes.test_runtimes import every_runtime
+from tests.runtimes.running import RUNTIMES, every_runtime, results_on
 
 pytestmark = pytest.mark.slow
 aten, pt2e = torch.ops.aten, torch.ops.quantized_decomposed

@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 import decomps
 from decomps.core import registry
-from decomps.lowering.targets import RUNTIMES
 from tests.helpers import Function, assert_same_step, compiled, exported, ops_in
+from tests.runtimes.running import RUNTIMES
 
 aten = torch.ops.aten
 MINIMAL = decomps.find_target("minimal")

@@ -6,7 +6,6 @@ import types
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.export import ExportedProgram
@@ -35,6 +34,8 @@ def _load_program(path: Path, namespaces: set[str]) -> ExportedProgram:
 
 def write(value: Any, path: Path) -> None:
     """Pickle `value`, which may hold lambdas, tensors, ops and exported programs."""
+    import cloudpickle
+
     files = (path.with_name(f"{path.stem}-{i}.pt2") for i in itertools.count())
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -16,12 +16,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from decomps.runtimes.isolation import jobs
 
 _ALWAYS_IMPORTED = (
+    "cloudpickle",
     "decomps.runtimes.execution",
     "torch._dynamo",
     "torch._export.serde.serialize",
@@ -46,6 +46,8 @@ def root_cause(error: BaseException) -> str:
 
 def kill_tree(pid: int) -> None:
     """End a process, and whatever it started, such as a compiler."""
+    import psutil
+
     with contextlib.suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)
         for process in (root, *root.children(recursive=True)):

@@ -6,7 +6,7 @@ from torch import nn
 import decomps
 from metas.ops.torch_nn import LIBRARY
 from tests.helpers import assert_same_step, compiled, leftovers
-from tests.runtimes.test_runtimes import every_runtime
+from tests.runtimes.running import every_runtime
 from tests.training.twins import sgd
 
 pytestmark = [

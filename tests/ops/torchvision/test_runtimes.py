@@ -7,7 +7,8 @@ from torch.testing import assert_close
 import decomps
 from tests.helpers import exported, needs
 from tests.ops.torchvision import needs_torchvision, ops, random_rois
-from tests.runtimes.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.running import every_runtime, results_on
+from tests.runtimes.test_runtimes import assert_runs
 
 pytestmark = [pytest.mark.slow, needs_torchvision]
 

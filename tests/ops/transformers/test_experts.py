@@ -8,7 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import decomps
 from tests.helpers import compiled, exported, leftovers
-from tests.runtimes.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.running import every_runtime
+from tests.runtimes.test_runtimes import assert_runs
 
 pytestmark = pytest.mark.slow
 transformers = pytest.importorskip("transformers")

@@ -12,7 +12,8 @@ from decomps.testing.modes import Lowered
 from metas.compat.versions import RELEASE
 from tests.graphs import default_table
 from tests.helpers import compiled, leftovers
-from tests.runtimes.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.running import every_runtime
+from tests.runtimes.test_runtimes import assert_runs
 
 aten = torch.ops.aten
 has_lanczos = pytest.mark.skipif(RELEASE < (2, 13), reason="this torch has no Lanczos resizing")

@@ -6,7 +6,8 @@ from torch.testing import assert_close
 
 import decomps
 from tests.helpers import compiled, exported, leftovers
-from tests.runtimes.test_runtimes import assert_runs, every_runtime
+from tests.runtimes.running import every_runtime
+from tests.runtimes.test_runtimes import assert_runs
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from decomps.ops.aten.random import counts, gamma
 from decomps.testing.modes import Lowered
 from tests.graphs import default_table
 from tests.helpers import exported, leftovers
-from tests.runtimes.test_runtimes import every_runtime
+from tests.runtimes.running import every_runtime, results_on
 from tests.training.test_random import correlation, draws
 from tests.training.twins import sgd
 
