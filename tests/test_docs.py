@@ -1,4 +1,7 @@
-"""Every example in the docs runs: the blocks of a page in order, in an empty folder."""
+"""Every example in the docs runs, and every link leads to a file and a heading.
+
+The examples of a page run in order, in one new interpreter and an empty folder.
+"""
 
 import re
 import shlex
@@ -12,7 +15,8 @@ from tests.ops.torchvision import needs_torchvision
 from tools import list_ops
 
 BLOCK = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 
 
 def as_python(kind, text):
@@ -30,7 +34,7 @@ def with_its_needs(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [with_its_needs(p) for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+    "page", [with_its_needs(p) for p in MANUAL if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
     if ".onnx" in page.read_text():
@@ -40,10 +44,37 @@ def test_examples_run(page, tmp_path):
     )
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """GitHub's names for the headings: lower case, without punctuation, with hyphens for spaces."""
+    headings = re.findall(r"^#+ (.+)", prose(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        file = page.parent / path if path else page
+        return file.exists() and (not anchor or anchor in anchors(file))
+
+    return [link for link in re.findall(r"\]\(([^):]+)\)", prose(page)) if not resolves(link)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(page) == []
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# The `op`'s name\n```sh\n# comment\n```\n"
+        "[a](#the-ops-name) [b](page.md#the-ops-name) [c](#comment) [d](page.md#no) [e](no.md)"
+    )
+    assert broken_links(page) == ["#comment", "page.md#no", "no.md"]
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="the list is made with 2.13")
