@@ -1,6 +1,7 @@
 """What an op returns, without data. Importing this package registers every meta with torch."""
 
 from metas import registry
+from metas.compat import versions
 from metas.ops import (
     aten,
     fbgemm,
@@ -26,4 +27,6 @@ registry.libraries += [
         transformers,
     )
 ]
+if versions.IS_2_11:
+    from metas.compat import torch_2_11  # noqa: F401
 install()

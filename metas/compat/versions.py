@@ -10,12 +10,10 @@ HARDTANH_SATURATES_LIMITS = NAN_GETS_NO_CLIPPED_GRADIENT = POLAR_TAKES_HALF = RE
 CHUNKED_LOSS_TAKES_PROBABILITIES = RELEASE > (2, 14)
 MEAN_OF_INTEGERS_RAISES = NotImplementedError if RELEASE > (2, 14) else RuntimeError
 
-# The fake kernels of 2.11 give indices and counts the dtype of the input.
-UNIQUE_HAS_A_META = BINCOUNT_HAS_ITS_DTYPE = RELEASE > (2, 11)
-# It has none for `_convolution`, and its `view_copy` asks for the strides of a view.
-CONVOLUTION_WITH_HINTS_HAS_A_META = VIEW_COPY_TAKES_ANY_STRIDES = RELEASE > (2, 11)
-# Its Inductor counts a negative index of an embedding from the end.
-INDUCTOR_CHECKS_EMBEDDINGS = RELEASE > (2, 11)
+# Torch 2.11 needs the metas in torch_2_11.py, and its Inductor counts a negative index of an
+# embedding from the end.
+IS_2_11 = RELEASE == (2, 11)
+INDUCTOR_CHECKS_EMBEDDINGS = not IS_2_11
 
 _LANCZOS = ["aten._upsample_lanczos2d_aa.default", "aten._upsample_lanczos2d_aa_backward"]
 MISSING_OPS = {

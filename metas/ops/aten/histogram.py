@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
-from metas.compat import versions
-from metas.outputs import Meta
 from metas.registry import meta
 
 
@@ -60,15 +57,3 @@ def histogram(self: Tensor, bins: Tensor | int = 100, **options: Any) -> tuple[T
         weight = weight.new_empty(self.numel())
     edges = [bins] if isinstance(bins, Tensor) else bin_edges(points, [bins], **options)
     return histogram_by_edges(points, edges, weight=weight), self.new_empty(edges[0].shape)
-
-
-if not versions.BINCOUNT_HAS_ITS_DTYPE:
-
-    @meta("aten.bincount", wraps=True, replaces="gives the counts the dtype of the input")
-    def bincount(
-        torchs: Meta, self: Tensor, weights: Tensor | None = None, *options: Any
-    ) -> Tensor:
-        counts = torchs(self, weights, *options)
-        if weights is None:
-            return counts.long()
-        return counts.float() if weights.dtype == torch.float32 else counts.double()

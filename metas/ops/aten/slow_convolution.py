@@ -10,7 +10,6 @@ from torch._prims_common import suggest_memory_format
 
 from metas import checks, schemas
 from metas.checks import Size, require
-from metas.compat import versions
 from metas.compat.tracing import uses_our_table
 from metas.outputs import format_on_the_cpu
 from metas.registry import derivative, meta, validates
@@ -82,13 +81,6 @@ def mkldnn_convolution(self: Tensor, weight: Tensor, bias: Tensor | None, *optio
     output = as_convolution(self, weight, bias, *options)
     formats = {suggest_memory_format(t) for t in (self, weight)} - {torch.contiguous_format}
     return torch.empty_like(output, memory_format=next(iter(formats), torch.contiguous_format))
-
-
-if not versions.CONVOLUTION_WITH_HINTS_HAS_A_META:
-
-    @meta("aten._convolution.default")
-    def convolution_with_hints(*args: Any) -> Tensor:
-        return aten.convolution(*args[:-4])
 
 
 @validates("aten._convolution.default")

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from metas.compat import versions
 from metas.outputs import Meta, format_on_the_cpu, on_cpu
 from metas.registry import meta
 
@@ -65,10 +64,3 @@ def pad_backward(torchs: Meta, grad_output: Tensor, self: Tensor, padding: Any) 
 def contiguous(torchs: Meta, *args: Any, **kwargs: Any) -> Tensor:
     output = torchs(*args, **kwargs)
     return output.new_empty(output.shape)
-
-
-if not versions.VIEW_COPY_TAKES_ANY_STRIDES:
-
-    @meta("aten.view_copy.default", replaces="refuses strides that allow no view")
-    def view_copy(self: Tensor, size: list[int]) -> Tensor:
-        return self.new_empty(self.shape).view(size)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, guard_or_false, require
-from metas.compat import versions
 from metas.outputs import empty_in_order, on_cpu, opt_in_unbacked_size
 from metas.registry import meta
 
@@ -22,7 +21,7 @@ def _distinct(among: Size) -> Size:
     return size
 
 
-def _unique_elements(self: Tensor, inverse: bool, counts: bool) -> Triple:
+def unique_elements(self: Tensor, inverse: bool, counts: bool) -> Triple:
     size = _distinct(self.numel())
     shapes = (self.shape if inverse else (0,), (size if counts else 0,))
     indices, lengths = (self.new_empty(shape, dtype=torch.int64) for shape in shapes)
@@ -66,20 +65,5 @@ def unique_consecutive(
     self: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Triple:
     if dim is None or (dim == 0 and self.ndim == 1):
-        return _unique_elements(self, return_inverse, return_counts)
+        return unique_elements(self, return_inverse, return_counts)
     return _unique_slices(self, dim, return_inverse, return_counts)
-
-
-if not versions.UNIQUE_HAS_A_META:
-
-    @meta("aten._unique2", replaces="gives the indices the dtype of the input")
-    def unique2(
-        self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
-    ) -> Triple:
-        return _unique_elements(self, return_inverse, return_counts)
-
-    @meta("aten._unique")
-    def unique1(
-        self: Tensor, sorted: bool = True, return_inverse: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        return _unique_elements(self, return_inverse, False)[:2]
