@@ -32,6 +32,11 @@ NON_COMPLEX = (*REALS, torch.bool)
 _current_op: contextvars.ContextVar[object] = contextvars.ContextVar("op", default="decomps")
 
 
+def opmath_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that a kernel computes in: float32 or wider, for integers too. Float8 raises."""
+    return torch.promote_types(dtype, torch.float32)
+
+
 @contextlib.contextmanager
 def errors_naming(op: object) -> Iterator[None]:
     token = _current_op.set(op)

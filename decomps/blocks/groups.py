@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, take_rows
+from decomps.blocks.precision import upcast
 from decomps.blocks.segments import lengths_of, offsets_of, segment_of_rows
 from decomps.blocks.values import raise_if_any
 from decomps.core.entry import current_options
-from metas.checks import HALVES, Size
+from metas.checks import Size
 
 
 class _Tiles(NamedTuple):
@@ -68,8 +69,7 @@ def outer_sums(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
     count, groups = left.shape[0], ends.shape[0]
     if any(isinstance(size, int) and size == 0 for size in (count, groups)):
         return left.new_zeros(groups, left.shape[1], right.shape[1])
-    if left.dtype in HALVES:
-        left, right = left.float(), right.float()
+    left, right = upcast(left), upcast(right)
     tiles = _tiles(ends, count)
     products = torch.bmm(take_rows(left, tiles.rows).transpose(1, 2), take_rows(right, tiles.rows))
     return add_rows(groups, tiles.group, products)

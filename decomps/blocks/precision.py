@@ -3,11 +3,16 @@
 import torch
 from torch import Tensor
 
-from metas.checks import HALVES, INEXACT, kernel_dtype, message
+from metas.checks import HALVES, INEXACT, kernel_dtype, message, opmath_dtype
 
 
 def upcast(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.float32) if tensor.dtype in HALVES else tensor
+    return tensor.to(opmath_dtype(tensor.dtype)) if tensor.dtype in HALVES else tensor
+
+
+def for_accumulation(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """The operand of a sum or a product whose result has `dtype`. Integers default to int64."""
+    return upcast(tensor.to(dtype or (tensor.dtype if tensor.dtype in INEXACT else torch.int64)))
 
 
 def as_float(tensor: Tensor) -> Tensor:

@@ -13,13 +13,9 @@ from decomps.core.diagnostics import Declined
 from decomps.core.entry import Function, decline_if_tracing_real_tensors
 from decomps.core.layout import match_layout
 from metas import devices
-from metas.checks import HALVES, has_dtype
+from metas.checks import HALVES, has_dtype, opmath_dtype
 from metas.compat import tracing
 from metas.outputs import infer_outputs
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.complex64) if tensor.is_complex() else tensor.float()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +46,9 @@ class Formula:
         narrow = (*HALVES, torch.complex32) if device else HALVES
         if self.upcast and any(t.dtype in narrow for t in tensors):
             args, kwargs = tree_map_only(
-                Tensor, lambda t: _widened(t) if t.dtype in narrow else t, (args, kwargs)
+                Tensor,
+                lambda t: t.to(opmath_dtype(t.dtype)) if t.dtype in narrow else t,
+                (args, kwargs),
             )
         with tracing.python_dispatcher_if_fake():
             return match_layout(self.func(*args, **kwargs), expected, tensors)

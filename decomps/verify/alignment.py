@@ -29,7 +29,7 @@ def _any_index_of_a_tie(outputs: list[Tensor], chosen: list[Tensor], **a: Any) -
     own.copy_(torch.where(is_right & is_distinct, index, own))
 
 
-def _wide(matrix: Tensor) -> Tensor:
+def _as_double(matrix: Tensor) -> Tensor:
     return matrix.to(torch.promote_types(matrix.dtype, torch.float64)).nan_to_num(0, 0, 0)
 
 
@@ -52,20 +52,22 @@ def _rotation(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
     is_equal = (values[..., None] - values[..., None, :]).abs() <= _rounding_level(values)[
         ..., None
     ]
-    return _nearest_orthonormal(lambda wanted: _wide(own).mH @ wanted * is_equal, _wide(chosen))
+    return _nearest_orthonormal(
+        lambda wanted: _as_double(own).mH @ wanted * is_equal, _as_double(chosen)
+    )
 
 
 @aligns("aten::_linalg_eigh")
 def _eigenvectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> None:
     values, vectors = outputs
     if vectors.numel() and values.isfinite().all():
-        vectors.copy_(_wide(vectors) @ _rotation(values, vectors, chosen[1]))
+        vectors.copy_(_as_double(vectors) @ _rotation(values, vectors, chosen[1]))
 
 
 def _matching(own: Tensor, chosen: Tensor) -> Tensor:
     """For each of `chosen`, the place of one of `own`. The nearest pairs are made first."""
     size = own.shape[-1]
-    distance = (_wide(chosen)[..., None] - _wide(own)[..., None, :]).abs()
+    distance = (_as_double(chosen)[..., None] - _as_double(own)[..., None, :]).abs()
     index = torch.arange(size, device=own.device)
     order = index.expand(own.shape)
     for _ in range(size):
@@ -98,8 +100,8 @@ def _order_of_eigenvalues(outputs: list[Tensor], chosen: list[Tensor], **_: Any)
     order = _matching(values, chosen[0])
     values.copy_(values.gather(-1, order))
     for own in vectors:
-        ordered = _wide(own).gather(-1, order[..., None, :].expand(own.shape))
-        own.copy_(_nearest_eigenvectors(values, ordered, _wide(chosen[1])))
+        ordered = _as_double(own).gather(-1, order[..., None, :].expand(own.shape))
+        own.copy_(_nearest_eigenvectors(values, ordered, _as_double(chosen[1])))
 
 
 @aligns("aten::_linalg_svd")
@@ -114,11 +116,11 @@ def _singular_vectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> 
 
     def aligned(own: Tensor, wanted: Tensor) -> Tensor:
         extra = (0, own.shape[-1] - rank)
-        fixed = torch.constant_pad_nd(_wide(own)[..., :rank] @ rotation * is_fixed, extra)
+        fixed = torch.constant_pad_nd(_as_double(own)[..., :rank] @ rotation * is_fixed, extra)
         # The other vectors may be any orthonormal ones beside those.
         is_free = ~torch.constant_pad_nd(is_fixed, extra)
         return _nearest_orthonormal(
-            lambda w: fixed + (w - fixed @ (fixed.mH @ w)) * is_free, _wide(wanted)
+            lambda w: fixed + (w - fixed @ (fixed.mH @ w)) * is_free, _as_double(wanted)
         )
 
     u.copy_(aligned(u, chosen[0]))

@@ -16,7 +16,7 @@ from decomps.blocks.regions import Bands, Windows
 from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas.checks import Size
+from metas.checks import Size, opmath_dtype
 from metas.outputs import on_cpu
 
 Sizes = Sequence[Size]
@@ -264,7 +264,7 @@ def roi_pool_backward(
 
 def _uniform(axes: Sequence[Windows], sizes: Sizes, like: Tensor) -> tuple[list[Bands], Tensor]:
     """Weights of 1 within the windows, and the number of pixels in each bin, or 1 for none."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
+    dtype = opmath_dtype(like.dtype)
     bands = [Bands(axis, axis.covering(n).to(dtype)) for axis, n in zip(axes, sizes, strict=True)]
     return bands, _areas(*axes).clamp(min=1).to(dtype)
 

@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from metas import schemas
+from metas.checks import opmath_dtype
 from metas.compat.dispatcher import has_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,15 +34,15 @@ def stands_in(*names: str) -> Callable[[F], F]:
     return decorate
 
 
-def wide(values: Any) -> Any:
-    """As CUDA's kernels compute. Like them, it refuses all but real floats."""
+def to_opmath(values: Any) -> Any:
+    """The tensors in the dtype that CUDA's kernels compute in. Those take only real floats."""
 
-    def widened(tensor: Tensor) -> Tensor:
+    def convert(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             raise NotImplementedError(f"the CUDA kernel is not implemented for {tensor.dtype}")
-        return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+        return tensor.to(opmath_dtype(tensor.dtype))
 
-    return tree_map_only(Tensor, widened, values)
+    return tree_map_only(Tensor, convert, values)
 
 
 def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.verify.cuda import stands_in, wide
+from decomps.verify.cuda import stands_in, to_opmath
 
 
 def _first(call: Call, *names: str) -> Any:
@@ -24,7 +24,9 @@ class _Problem:
         self.starts = None if is_public else _first(call, "cum_seq_q", "cu_seqlens_q")
         self.has_heads_first = self.starts is None and (is_public or self.is_cudnn)
         self.bias = _first(call, "attn_bias", "bias")
-        self.q, self.k, self.v = (self.rows(wide(t)) for t in (call.query, call.key, call.value))
+        self.q, self.k, self.v = (
+            self.rows(to_opmath(t)) for t in (call.query, call.key, call.value)
+        )
         self.group = self.q.shape[-2] // self.k.shape[-2]
 
     def rows(self, tensor: Tensor) -> Tensor:
@@ -152,7 +154,9 @@ def _results(problem: _Problem, output: Tensor, lse: Tensor, seed: int) -> tuple
 @stands_in("_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward")
 def backward(call: Call) -> tuple[Any, ...]:
     problem, lse = _Problem(call), call.logsumexp
-    grad, out = (problem.rows(wide(t)) for t in (_first(call, "grad_out", "grad_out_"), call.out))
+    grad, out = (
+        problem.rows(to_opmath(t)) for t in (_first(call, "grad_out", "grad_out_"), call.out)
+    )
     grads = [problem.new_like(t, t.shape[-1]) for t in (call.query, call.key, call.value)]
     seed = _first(call, "rng_state", "philox_seed").flatten()[0].item() if call.dropout_p else 0
     grad_scores = []

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, wide
+from decomps.verify.cuda import stands_in, to_opmath
 
 aten = torch.ops.aten
 
@@ -17,7 +17,7 @@ aten = torch.ops.aten
 @stands_in("cudnn_convolution_relu", "cudnn_convolution_add_relu")
 @stands_in("_conv_depthwise2d", "conv_depthwise3d")
 def convolution(call: Call) -> Tensor:
-    tensors = wide([call.self, call.weight, getattr(call, "bias", None)])
+    tensors = to_opmath([call.self, call.weight, getattr(call, "bias", None)])
     options = {name: getattr(call, name) for name in ("stride", "padding", "dilation")}
     options["groups"] = getattr(call, "groups", call.self.shape[1])
     kind = "conv_transpose" if hasattr(call, "output_padding") else "conv"
@@ -37,12 +37,14 @@ def convolution(call: Call) -> Tensor:
 
 @stands_in("cudnn_grid_sampler")
 def grid_sampler(call: Call) -> Tensor:
-    return F.grid_sample(wide(call.self), wide(call.grid), align_corners=True).to(call.self.dtype)
+    return F.grid_sample(to_opmath(call.self), to_opmath(call.grid), align_corners=True).to(
+        call.self.dtype
+    )
 
 
 @stands_in("cudnn_grid_sampler_backward")
 def grid_sampler_backward(call: Call) -> tuple[Tensor, ...]:
-    tensors = wide([call.grad_output, call.self, call.grid])
+    tensors = to_opmath([call.grad_output, call.self, call.grid])
     grads = aten.grid_sampler_2d_backward(*tensors, 0, 0, True, [True, True])
     return tuple(grad.to(call.self.dtype).contiguous() for grad in grads)
 
@@ -50,13 +52,13 @@ def grid_sampler_backward(call: Call) -> tuple[Tensor, ...]:
 @stands_in("cudnn_affine_grid_generator")
 def affine_grid(call: Call) -> Tensor:
     size = [call.N, max(call.C, 1), call.H, call.W]
-    return aten.affine_grid_generator(wide(call.theta), size, True).to(call.theta.dtype)
+    return aten.affine_grid_generator(to_opmath(call.theta), size, True).to(call.theta.dtype)
 
 
 @stands_in("cudnn_affine_grid_generator_backward")
 def affine_grid_backward(call: Call) -> Tensor:
     size = [call.N, max(call.C, 1), call.H, call.W]
-    grad = aten.affine_grid_generator_backward(wide(call.grad).contiguous(), size, True)
+    grad = aten.affine_grid_generator_backward(to_opmath(call.grad).contiguous(), size, True)
     return grad.to(call.grad.dtype).contiguous()
 
 

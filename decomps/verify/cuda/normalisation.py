@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, wide
+from decomps.verify.cuda import stands_in, to_opmath
 
 
 def _samples(tensor: Tensor) -> Tensor:
-    return wide(tensor).movedim(1, -1).flatten(0, -2)
+    return to_opmath(tensor).movedim(1, -1).flatten(0, -2)
 
 
 def _filled(result: Tensor, samples: Tensor) -> Tensor:
@@ -84,7 +84,9 @@ def gradient(call: Call) -> Tensor:
 def rms_norm_backward(call: Call) -> tuple[Any, Any]:
     """d rstd / dx = -rstd^3 x / n."""
     axes = len(call.normalized_shape)
-    x, grad = (wide(t)[None].flatten(-axes).flatten(0, -2) for t in (call.input, call.grad_out))
+    x, grad = (
+        to_opmath(t)[None].flatten(-axes).flatten(0, -2) for t in (call.input, call.grad_out)
+    )
     rstd = call.rstd.reshape(len(x), 1)
     weighted = grad if call.weight is None else grad * call.weight.flatten()
     by_input = weighted * rstd - x * rstd**3 * (weighted * x).mean(1, keepdim=True)

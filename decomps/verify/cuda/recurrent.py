@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from decomps.verify.cuda import stands_in, wide
+from decomps.verify.cuda import stands_in, to_opmath
 
 aten = torch.ops.aten
 
@@ -30,7 +30,9 @@ def _layers(call: Call, seed: Tensor, input: Tensor, states: Any, weights: Any) 
 
 
 def _arguments(call: Call) -> Any:
-    return wide((call.input, [t for t in (call.hx, call.cx) if t is not None], list(call.weight)))
+    return to_opmath(
+        (call.input, [t for t in (call.hx, call.cx) if t is not None], list(call.weight))
+    )
 
 
 def _time_first(call: Call, sequence: Tensor) -> Tensor:
@@ -53,7 +55,7 @@ def rnn(call: Call) -> tuple[Tensor, ...]:
 def _gradients(call: Call) -> Any:
     leaves = tree_map_only(Tensor, lambda t: t.detach().clone().requires_grad_(), _arguments(call))
     outputs = _layers(call, call.reserve, *leaves)
-    pairs = zip(outputs, wide([call.grad_output, call.grad_hy, call.grad_cy]), strict=False)
+    pairs = zip(outputs, to_opmath([call.grad_output, call.grad_hy, call.grad_cy]), strict=False)
     grads = [torch.zeros_like(t) if g is None else g.detach() for t, g in pairs]
     torch.autograd.backward(outputs, grads)
     return tree_map_only(Tensor, lambda leaf: leaf.grad, leaves)
@@ -69,7 +71,7 @@ def rnn_backward(call: Call) -> tuple[Any, ...]:
 
 
 def _gates(gates: Tensor, bias: Tensor | None, count: int) -> tuple[Tensor, ...]:
-    gates = wide(gates) if bias is None else wide(gates) + bias
+    gates = to_opmath(gates) if bias is None else to_opmath(gates) + bias
     return gates.unflatten(1, (count, gates.shape[1] // count)).unbind(1)
 
 
@@ -91,9 +93,9 @@ def lstm_cell_backward(call: Call) -> tuple[Any, ...]:
         return None, None, None
     enter, forget, new, leave = _gates(call.workspace, None, 4)
     by_h, by_c = (
-        torch.zeros_like(new) if g is None else g for g in wide([call.grad_hy, call.grad_cy])
+        torch.zeros_like(new) if g is None else g for g in to_opmath([call.grad_hy, call.grad_cy])
     )
-    squashed = wide(call.cy).tanh()
+    squashed = to_opmath(call.cy).tanh()
     by_c = by_c + aten.tanh_backward(by_h * leave, squashed)
     gates = torch.cat(
         [
@@ -113,7 +115,7 @@ def gru_cell(call: Call) -> tuple[Tensor, ...]:
         _gates(call.input_gates, call.input_bias, 3),
         _gates(call.hidden_gates, call.hidden_bias, 3),
     )
-    reset, update, old = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid(), wide(call.hx)
+    reset, update, old = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid(), to_opmath(call.hx)
     new = (x[2] + reset * h[2]).tanh()
     return _in_dtype(
         call.hx, new + update * (old - new), torch.cat([reset, update, new, old, h[2]], 1)
@@ -122,7 +124,10 @@ def gru_cell(call: Call) -> tuple[Tensor, ...]:
 
 @stands_in("_thnn_fused_gru_cell_backward")
 def gru_cell_backward(call: Call) -> tuple[Any, ...]:
-    (reset, update, new, old, hidden), grad = _gates(call.workspace, None, 5), wide(call.grad_hy)
+    (reset, update, new, old, hidden), grad = (
+        _gates(call.workspace, None, 5),
+        to_opmath(call.grad_hy),
+    )
     by_new = aten.tanh_backward(grad * (1 - update), new)
     by_reset = aten.sigmoid_backward(by_new * hidden, reset)
     by_update = aten.sigmoid_backward(grad * (old - new), update)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, wide
+from decomps.verify.cuda import stands_in, to_opmath
 
 
 @stands_in("mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype")
 def product(call: Call) -> Tensor:
     tensors = [value for value in vars(call).values() if isinstance(value, Tensor)]
-    dtype, tensors = tensors[-1].dtype, [t if t.is_complex() else wide(t) for t in tensors]
+    dtype, tensors = tensors[-1].dtype, [t if t.is_complex() else to_opmath(t) for t in tensors]
     if call.out_dtype not in (dtype, tensors[-1].dtype):
         raise RuntimeError(f"out_dtype cannot be {call.out_dtype} for {dtype}")
     factors = {name: getattr(call, name) for name in ("beta", "alpha") if hasattr(call, name)}
@@ -52,7 +52,7 @@ def scaled_grouped_mm(call: Call) -> Tensor:
 
 
 def _scaled(result: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return result.copy_(wide(values) * mask * scale)
+    return result.copy_(to_opmath(values) * mask * scale)
 
 
 @stands_in("_fused_dropout")

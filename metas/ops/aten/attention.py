@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import require
+from metas.checks import opmath_dtype, require
 from metas.outputs import empty_in_order
 from metas.registry import meta
 
@@ -43,7 +43,7 @@ def flash_attention(
 ) -> tuple[Tensor, Tensor]:
     _check(query, key, value, attn_mask)
     require(dropout_p == 0, "dropout_p must be 0, got {}", dropout_p)
-    accumulator = torch.promote_types(query.dtype, torch.float32)
+    accumulator = opmath_dtype(query.dtype)
     return torch.empty_like(query), empty_in_order(query, query.shape[:3], (0, 2, 1), accumulator)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import require
+from metas.checks import opmath_dtype, require
 from metas.compat.devices import device_of
 from metas.outputs import on_cpu
 from metas.registry import validates
@@ -115,7 +115,7 @@ def mixed_precision(call: Call) -> None:
         for t in _data(call, ("input", "grad_out", "reserve")).values()
         if not checks.guard_or_false(t.numel() == 0)
     ]
-    allowed = {call.input.dtype, torch.promote_types(call.input.dtype, torch.float32)}
+    allowed = {call.input.dtype, opmath_dtype(call.input.dtype)}
     fits = device_of(call.input).type != "cpu" or {t.dtype for t in others} <= allowed
     require(fits, "the parameters must have the dtype of input, or float32 for 16 bits")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import Size, require
+from metas.checks import Size, opmath_dtype, require
 from metas.compat import versions
 from metas.compat.tracing import uses_our_table
 from metas.registry import derivative, meta
@@ -64,7 +64,7 @@ def grid_sampler_backward(
 
 def base_grid(like: Tensor, extents: Sequence[Size], align_corners: bool) -> Tensor:
     """The homogeneous coordinates (x, y, [z,] 1) of every pixel, one pixel a row."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
+    dtype = opmath_dtype(like.dtype)
     columns = [like.new_ones(extents, dtype=dtype)]
     for axis, extent in enumerate(extents):
         doubled = 2 * torch.arange(extent, dtype=dtype, device=like.device) - (extent - 1)

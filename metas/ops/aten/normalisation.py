@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from metas import checks
-from metas.checks import Size, require
+from metas.checks import Size, opmath_dtype, require
 from metas.compat.dispatcher import batch_norm_reserve
 from metas.outputs import format_on_the_cpu, on_cpu
 from metas.registry import composite, meta
@@ -26,7 +26,7 @@ def _normalised(input: Tensor, training: bool, *parameters: Optional) -> tuple[T
     for parameter in given:
         require(parameter.numel() == input.shape[1], "each parameter must have one value a channel")
     if not on_cpu(input):
-        wide = torch.promote_types(input.dtype, torch.float32)
+        wide = opmath_dtype(input.dtype)
         return torch.empty_like(input), *(input.new_empty(input.shape[1], dtype=wide) for _ in "mv")
     layout = torch.contiguous_format if input.is_contiguous() else suggest_memory_format(input)
     dtype = given[0].dtype if given else input.dtype
@@ -75,7 +75,7 @@ def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
     require(dim in (0, v.ndim - 1), "dim must be the first or the last, got {}", dim)
     require(g.numel() == v.shape[dim], "g must hold one value for each index along dim")
     checks.same_dtype(v=v, g=g)
-    norm_dtype = torch.promote_types(g.dtype, torch.float32)
+    norm_dtype = opmath_dtype(g.dtype)
     return v.new_empty(v.shape), torch.empty_like(g, dtype=norm_dtype)
 
 
@@ -155,7 +155,7 @@ def batch_norm_update_stats(
     """Each channel's mean and biased variance. The running variance takes the unbiased one."""
     require(input.ndim >= 2, "input must be at least 2-D")
     checks.kernel_dtype("input", input)
-    wide = input.detach().to(torch.promote_types(input.dtype, torch.float32))
+    wide = input.detach().to(opmath_dtype(input.dtype))
     variance, mean = torch.var_mean(wide, [0, *range(2, input.ndim)], correction=0)
     n = mean.new_full((), math.prod(input.shape[2:], start=input.shape[0]))
     move_towards(running_mean, mean, momentum)

@@ -6,7 +6,7 @@ from types import SimpleNamespace as Call
 import torch
 
 from metas import checks
-from metas.checks import require
+from metas.checks import opmath_dtype, require
 from metas.registry import validates
 
 
@@ -106,9 +106,7 @@ def groups(call: Call) -> None:
 
 @validates("aten._weight_norm_interface_backward")
 def norms(call: Call) -> None:
-    checks.dtype(
-        "saved_norms", call.saved_norms, [torch.promote_types(call.saved_g.dtype, torch.float32)]
-    )
+    checks.dtype("saved_norms", call.saved_norms, [opmath_dtype(call.saved_g.dtype)])
     for tensor in (call.saved_g, call.saved_norms):
         require(
             tensor.numel() == call.saved_v.shape[call.dim],
@@ -170,9 +168,7 @@ def attention_statistics(call: Call) -> None:
     """In a joint graph that torch's own table made, `logsumexp` holds the weights instead."""
     if call.logsumexp.ndim != 4:
         checks.shape("logsumexp", call.logsumexp, call.query.shape[:3])
-        checks.dtype(
-            "logsumexp", call.logsumexp, [torch.promote_types(call.query.dtype, torch.float32)]
-        )
+        checks.dtype("logsumexp", call.logsumexp, [opmath_dtype(call.query.dtype)])
 
 
 @validates("aten._embedding_bag_backward", "aten._embedding_bag_dense_backward")

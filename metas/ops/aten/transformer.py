@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import guard_or_false, require
+from metas.checks import guard_or_false, opmath_dtype, require
 from metas.registry import meta
 
 BY_PLACES, BY_PADDING, IN_FULL = range(3)
@@ -159,7 +159,5 @@ def encoder_layer(
     )
     for weight, bias in ((norm_weight_1, norm_bias_1), (norm_weight_2, norm_bias_2)):
         _check_shapes(weight, norm_weight=(weight, row), norm_bias=(bias, row))
-        checks.dtype(
-            "norm_weight", weight, (src.dtype, torch.promote_types(src.dtype, torch.float32))
-        )
+        checks.dtype("norm_weight", weight, (src.dtype, opmath_dtype(src.dtype)))
     return src.new_empty(src.shape)

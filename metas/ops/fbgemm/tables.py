@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from metas import checks, schemas
-from metas.checks import Size, raise_if_any, require
+from metas.checks import Size, opmath_dtype, raise_if_any, require
 from metas.compat.tracing import uses_our_table
 from metas.ops.aten.jagged import check_indices
 from metas.outputs import on_cpu
@@ -47,7 +47,7 @@ def check_lookup(call: Call) -> Size:
     checks.dtype("weights_offsets", call.weights_offsets, (torch.int64,))
     checks.shape("weights_offsets", call.weights_offsets, (call.D_offsets.shape[0] - 1,))
     if call.indice_weights is not None:
-        wide = torch.promote_types(call.dev_weights.dtype, torch.float32)
+        wide = opmath_dtype(call.dev_weights.dtype)
         checks.dtype("indice_weights", call.indice_weights, {torch.float32, wide})
         checks.shape("indice_weights", call.indice_weights, call.indices.shape)
     return batch_of(call.offsets, call.weights_offsets.shape[0])
@@ -148,7 +148,7 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
             "feature_requires_grad", call.feature_requires_grad, call.weights_offsets.shape
         )
     require(call.B_offsets is None, "a batch size for each feature (B_offsets) is not served")
-    shape, dtype = (batch, call.total_D), torch.promote_types(call.dev_weights.dtype, torch.float32)
+    shape, dtype = (batch, call.total_D), opmath_dtype(call.dev_weights.dtype)
     if not on_cpu(call.dev_weights):
         checks.one_of("output_dtype", call.output_dtype, FLOAT_OUTPUTS)
         dtype = FLOAT_OUTPUTS[call.output_dtype]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metas import checks
-from metas.checks import Size, require
+from metas.checks import Size, opmath_dtype, require
 from metas.compat import versions
 from metas.compat.tracing import uses_our_table
 from metas.registry import derivative, validates
@@ -40,7 +40,7 @@ def operands(call: Call) -> None:
         if (tensor := getattr(call, name)) is not None:
             checks.shape(name, tensor, (classes,))
     checks.same_dtype(input=call.input, linear_weight=call.linear_weight)
-    widest = torch.promote_types(call.input.dtype, torch.float32)
+    widest = opmath_dtype(call.input.dtype)
     checks.one_of("acc_dtype", call.acc_dtype, (call.input.dtype, widest))
     require(call.acc_policy != "auto", "acc_policy must be resolved, got 'auto'")
     require(call.batch_chunk_size > 0, "batch_chunk_size must be positive", error=ValueError)
@@ -113,6 +113,6 @@ def _has_constant_targets(input: Tensor, linear_weight: Tensor, target: Tensor, 
     replaces="fixes the number of rows, and traces every chunk",
 )
 def gradients_of_each_loss(grad: Tensor, call: Call) -> dict[str, Tensor]:
-    classes, weights = classes_and_weights(call, torch.promote_types(grad.dtype, torch.float32))
+    classes, weights = classes_and_weights(call, opmath_dtype(grad.dtype))
     _, gradients = losses_and_gradients(call, classes, weights * grad, with_gradients=True)
     return dict(zip(("input", "linear_weight", "linear_bias"), gradients, strict=True))

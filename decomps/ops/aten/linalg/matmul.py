@@ -24,7 +24,7 @@ def _scaled_sum(self: Tensor, product: Tensor, beta: complex, alpha: complex) ->
     return sum(scaled[1:], scaled[0]) if scaled else torch.zeros_like(product)
 
 
-def _wide(**tensors: Tensor) -> list[Tensor]:
+def _upcast_operands(**tensors: Tensor) -> list[Tensor]:
     checks.same_dtype(**tensors)
     return [upcast(t) for t in tensors.values()]
 
@@ -34,7 +34,7 @@ def addmm(
     self: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1
 ) -> Tensor:
     """beta self + alpha mat1 mat2."""
-    self, mat1, mat2 = _wide(self=self, mat1=mat1, mat2=mat2)
+    self, mat1, mat2 = _upcast_operands(self=self, mat1=mat1, mat2=mat2)
     return _scaled_sum(self, mat1.mm(mat2), beta, alpha)
 
 
@@ -43,7 +43,7 @@ def addmv(
     self: Tensor, mat: Tensor, vec: Tensor, *, beta: complex = 1, alpha: complex = 1
 ) -> Tensor:
     """beta self + alpha mat vec."""
-    self, mat, vec = _wide(self=self, mat=mat, vec=vec)
+    self, mat, vec = _upcast_operands(self=self, mat=mat, vec=vec)
     return _scaled_sum(self, mat.mm(vec[:, None]).squeeze(1), beta, alpha)
 
 
@@ -52,7 +52,7 @@ def addbmm(
     self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: complex = 1, alpha: complex = 1
 ) -> Tensor:
     """beta self + alpha sum_i batch1_i batch2_i, as one matrix product."""
-    self, batch1, batch2 = _wide(self=self, batch1=batch1, batch2=batch2)
+    self, batch1, batch2 = _upcast_operands(self=self, batch1=batch1, batch2=batch2)
     return _scaled_sum(
         self, batch1.transpose(0, 1).flatten(1).mm(batch2.flatten(0, 1)), beta, alpha
     )
@@ -78,7 +78,7 @@ def trilinear(
         )
 
     first, second, third, result = map(letters, (expand1, expand2, expand3, sumdim))
-    a, b, c = _wide(i1=i1, i2=i2, i3=i3)
+    a, b, c = _upcast_operands(i1=i1, i2=i2, i3=i3)
     # Two at a time, so that no path is sought: that would fix the sizes.
     between = "".join(sorted(set(first + second) & set(third + result)))
     partial = torch.einsum(f"{first},{second}->{between}", a, b)

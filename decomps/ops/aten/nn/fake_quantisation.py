@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import along, scalar
+from decomps.blocks.precision import upcast
 from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import current_options
@@ -22,7 +23,7 @@ Pair = tuple[Tensor, Tensor]
 _SMALLEST_SCALE = 6.1e-5
 
 
-def _wide(x: Tensor) -> Tensor:
+def _as_float64(x: Tensor) -> Tensor:
     """In float64, if the backend has that."""
     target = current_options().target
     return x if target and torch.float64 not in target.dtypes else x.double()
@@ -41,7 +42,7 @@ def _halves(x: Tensor) -> Pair:
 
 def _fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """a b + c, rounded once to float32. Without float64, the two errors are found and added."""
-    if (wide := _wide(a)).dtype == torch.float64:
+    if (wide := _as_float64(a)).dtype == torch.float64:
         return (wide * b.double() + c.double()).float()
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
     error = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
@@ -77,7 +78,9 @@ def _per_channel(
     scale, zero_point = (along(each.float(), axis, x.ndim) for each in (scale, zero_point))
     if is_fractional:
         level, mask = _clipped(_level_of_the_sum(x, scale, zero_point), low, high)
-        return ((_wide(level) - zero_point) * scale).to(x.dtype), mask  # 16 bits go by float32
+        return ((_as_float64(level) - zero_point) * scale).to(
+            x.dtype
+        ), mask  # 16 bits go by float32
     level, mask = _clipped(_level(x, scale, zero_point), low, high)
     return (level - zero_point) * scale, mask
 
@@ -182,13 +185,13 @@ def _qparams(low: Tensor, high: Tensor, quant_min: int, quant_max: int, symmetri
         low = torch.where(is_centred, step * below, low)
         high = torch.where(is_centred, step * above, high)
     low, high = low.clamp(max=0), high.clamp(min=0)
-    scale = ((_wide(high) - _wide(low)) / steps).float()
+    scale = ((_as_float64(high) - _as_float64(low)) / steps).float()
     scale = torch.where(scale.reciprocal().isinf(), 0.1, scale)
     if on_cpu(scale):
         raised = scale.clamp(min=_SMALLEST_SCALE)
         growth = torch.where(scale < raised, raised / scale, 1)
         low, high, scale = low * growth, high * growth, raised
-    first, last = _wide(low) / _wide(scale), _wide(high) / _wide(scale)
+    first, last = _as_float64(low) / _as_float64(scale), _as_float64(high) / _as_float64(scale)
     is_nearer = abs(quant_min) + first.abs() < abs(quant_max) + last.abs()
     zero_point = torch.where(is_nearer, quant_min - first, quant_max - last)
     if symmetric:
@@ -234,7 +237,7 @@ def fused_observer(
         average = torch.where(running.isinf(), seen, running + averaging_const * (seen - running))
         return torch.where(observes, average, running)
 
-    x = self if self.dtype == torch.float64 else self.float()
+    x = upcast(self)
     rows = x.movedim(ch_axis, 0)[..., None].flatten(1) if per_row_fake_quant else x.reshape(1, -1)
     low, high = moved(running_min, rows.amin(1)), moved(running_max, rows.amax(1))
     chosen = _qparams(low.float(), high.float(), quant_min, quant_max, symmetric_quant)

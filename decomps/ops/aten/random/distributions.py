@@ -14,7 +14,7 @@ from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from decomps.ops.aten.random.draws import unit_normal, unit_uniform
 from metas import checks
-from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, require
+from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
 
 aten = torch.ops.aten
 
@@ -29,7 +29,7 @@ def _open_uniform(like: Tensor) -> Tensor:
 def randn(size: Sequence[Size], **options: Any) -> Tensor:
     """sqrt(-2 log u) cos(2 pi v) (Box and Muller). Complex parts have variance 1/2 each."""
     dtype = options.get("dtype") or torch.get_default_dtype()
-    wide = torch.promote_types(dtype.to_real(), torch.float32)
+    wide = opmath_dtype(dtype.to_real())
     u, v = (aten.rand.default(size, dtype=wide, device=options.get("device")) for _ in range(2))
     radius, angle = (-(1 - u).log()).sqrt(), 2 * math.pi * v
     return torch.polar(radius, angle) if dtype.is_complex else math.sqrt(2) * radius * angle.cos()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from metas.checks import Size
+from metas.checks import Size, opmath_dtype
 
 aten = torch.ops.aten
 FAILURE = 2.0**-24
@@ -15,7 +15,7 @@ FAILURE = 2.0**-24
 
 def unit_uniform(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
     """In [0, 1), with at least 24 bits."""
-    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
+    dtype = opmath_dtype(like.dtype)
     return aten.rand.default(
         like.shape if shape is None else shape, dtype=dtype, device=like.device
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from decomps.blocks.factories import evenly_spaced
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
-from metas.checks import COMPLEXES, FLOATS, INTEGERS, Size, require
+from metas.checks import COMPLEXES, FLOATS, INTEGERS, Size, opmath_dtype, require
 
 aten = torch.ops.aten
 
@@ -68,7 +68,7 @@ def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
         device = ends[0].device
     is_for_cuda = device is not None and torch.device(device).type == "cuda"
     in_float64 = dtype in INTEGERS and not is_for_cuda
-    wide = torch.float64 if in_float64 else torch.promote_types(dtype, torch.float32)
+    wide = torch.float64 if in_float64 else opmath_dtype(dtype)
     first, last = (
         aten._to_copy(x, device=device, dtype=wide)
         if isinstance(x, Tensor)
@@ -85,7 +85,7 @@ def _phase(window_length: int, periodic: bool, options: dict[str, Any]) -> Tenso
     dtype = _dtype(options)
     require(dtype in FLOATS, "dtype must be floating, got {}", dtype)
     require(window_length >= 0, "window_length must not be negative")
-    wide = torch.promote_types(dtype, torch.float32)
+    wide = opmath_dtype(dtype)
     place = torch.arange(window_length, dtype=wide, device=options.get("device"))
     return place + 0.5 if window_length == 1 else place / (window_length - (not periodic))
 
@@ -133,5 +133,5 @@ def frequencies(n: int, d: float = 1.0, *, one_sided: bool, **options: Any) -> T
     """k / (n d), with the upper half of k counted from -n / 2 unless it is left out."""
     k = torch.arange(n // 2 + 1 if one_sided else n, device=options.get("device"))
     k = k if one_sided else torch.where(k < (n + 1) // 2, k, k - n)
-    dtype = torch.promote_types(_dtype(options), torch.float32)
+    dtype = opmath_dtype(_dtype(options))
     return k.to(dtype) / (n * d)

@@ -10,10 +10,10 @@ from torch import Tensor
 from decomps.blocks.extremes import never_empty, peak_along
 from decomps.blocks.indexing import along, arange, scalar
 from decomps.blocks.matrices import real_part
-from decomps.blocks.precision import as_float, upcast
+from decomps.blocks.precision import as_float, for_accumulation
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, require
+from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
 from metas.ops.aten.reduction import reduced_dims
 
 
@@ -76,7 +76,7 @@ def mean(
 ) -> Tensor:
     """The sum over the count."""
     dims = reduced_dims(self, dim)
-    values = self.to(torch.promote_types(dtype or self.dtype, torch.float32))
+    values = self.to(opmath_dtype(dtype or self.dtype))
     return values.sum(dims, keepdim) / _count(self, dims)
 
 
@@ -174,7 +174,7 @@ def prod(
     self: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """The last of the running products."""
-    values = upcast(self.to(dtype or (self.dtype if self.dtype in INEXACT else torch.int64)))
+    values = for_accumulation(self, dtype)
     if dim is None or self.ndim == 0:
         values, dim, keepdim = values.flatten(), 0, False
     last = never_empty(values, dim, 1).cumprod(dim).select(dim, -1)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from decomps.blocks.indexing import along, arange
 from decomps.blocks.loops import State
-from decomps.blocks.precision import upcast
+from decomps.blocks.precision import for_accumulation
 from decomps.blocks.scans import scan
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, INEXACT, NON_COMPLEX
+from metas.checks import FLOATS, NON_COMPLEX
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -21,7 +21,7 @@ def accumulate(
     self: Tensor, dim: int, *, combine: Binary, dtype: torch.dtype | None = None
 ) -> Tensor:
     """The running sum or product. Integers accumulate in int64."""
-    values = upcast(self.to(dtype or (self.dtype if self.dtype in INEXACT else torch.int64)))
+    values = for_accumulation(self, dtype)
     return scan(lambda earlier, later: [combine(*earlier, *later)], [values], dim)[0]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from metas import checks
-from metas.checks import require
+from metas.checks import opmath_dtype, require
 from metas.compat.tracing import uses_our_table
 from metas.ops.aten.normalisation import UNANNOUNCED_WRITE, move_towards
 from metas.outputs import on_cpu
@@ -18,10 +18,6 @@ from metas.registry import composite, meta, validates
 
 Optional = Tensor | None
 _PER_CHANNEL = ("weight", "bias", "mean", "invstd", "sum_dy", "sum_dy_xmu")
-
-
-def _wide(tensor: Tensor) -> torch.dtype:
-    return torch.promote_types(tensor.dtype, torch.float32)
 
 
 @validates("aten.batch_norm_stats", "aten.batch_norm_elemt")
@@ -33,7 +29,7 @@ def channels_fit(call: Call) -> None:
     for name in _PER_CHANNEL:
         if (vector := getattr(call, name, None)) is not None:
             checks.shape(name, vector, input.shape[1:2])
-            checks.dtype(name, vector, {input.dtype, _wide(input)})
+            checks.dtype(name, vector, {input.dtype, opmath_dtype(input.dtype)})
     if hasattr(call, "grad_out"):
         checks.shape("grad_out", call.grad_out, input.shape)
         checks.same_dtype(input=input, grad_out=call.grad_out)
@@ -43,7 +39,7 @@ def channels_fit(call: Call) -> None:
 
 @meta("aten.batch_norm_stats")
 def statistics(input: Tensor, eps: float) -> tuple[Tensor, ...]:
-    return tuple(input.new_empty(input.shape[1], dtype=_wide(input)) for _ in range(2))
+    return tuple(input.new_empty(input.shape[1], dtype=opmath_dtype(input.dtype)) for _ in range(2))
 
 
 @meta("aten.batch_norm_elemt")
@@ -111,7 +107,7 @@ def rms_norm(
 ) -> tuple[Tensor, Tensor]:
     """x / sqrt(mean(x^2) + eps) weight, in float32 at least, whose epsilon is the default."""
     rows_fit(Call(input=input, normalized_shape=normalized_shape, weight=weight))
-    wide = input.to(_wide(input))
+    wide = input.to(opmath_dtype(input.dtype))
     squares = (wide * wide).mean([*range(-len(normalized_shape), 0)], keepdim=True)
     rstd = (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
     output = wide * rstd if weight is None else wide * rstd * weight
@@ -130,7 +126,7 @@ def rows_fit(call: Call) -> None:
     if hasattr(call, "rstd"):
         checks.shape("grad_out", call.grad_out, input.shape)
         checks.same_dtype(input=input, grad_out=call.grad_out)
-        checks.dtype("rstd", call.rstd, (_wide(input),))
+        checks.dtype("rstd", call.rstd, (opmath_dtype(input.dtype),))
         require(call.rstd.numel() == math.prod(kept), "rstd must hold a value for each row")
 
 
