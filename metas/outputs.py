@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -51,6 +51,13 @@ def on_cpu(tensor: Tensor) -> bool:
 def format_on_the_cpu(tensor: Tensor) -> torch.memory_format:
     """For an op whose CPU kernel keeps channels last, and whose CUDA kernel does not."""
     return suggest_memory_format(tensor) if on_cpu(tensor) else torch.contiguous_format
+
+
+def apply_output_mask(
+    grads: Iterable[Tensor | None], output_mask: Iterable[bool]
+) -> tuple[Tensor | None, ...]:
+    """None for each gradient that a backward op was not asked for."""
+    return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
 
 
 def strides_in_order(shape: Sequence[Size], order: Sequence[int]) -> list[Size]:

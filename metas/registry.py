@@ -258,6 +258,11 @@ def validate(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> N
         validator(SimpleNamespace(**schemas.bind(op, args, kwargs)))
 
 
+def current_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> SimpleNamespace:
+    """The arguments of the op whose meta or entry is running, under their names in its schema."""
+    return SimpleNamespace(**schemas.bind(checks.current_op(), args, kwargs))
+
+
 def _as_torch(torchs: Function, *args: Any, **kwargs: Any) -> Any:
     return torchs(*args, **kwargs)
 

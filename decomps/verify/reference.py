@@ -80,9 +80,8 @@ def _corrected(call: Call) -> Any:
         return op(*args, **kwargs)
 
     def kernel(**arguments: Any) -> Any:
-        schema = op._schema.arguments
-        positional = [arguments[a.name] for a in schema if not a.kwarg_only]
-        return op(*positional, **{a.name: arguments[a.name] for a in schema if a.kwarg_only})
+        positional, keywords = schemas.unbind(op, arguments)
+        return op(*positional, **keywords)
 
     return correction(kernel, **schemas.bind(op, args, kwargs))
 

@@ -16,6 +16,7 @@ from metas.checks import guard_or_false
 from metas.ops.fbgemm import tables
 from metas.ops.fbgemm.tables import Bags, picked
 from metas.outputs import on_cpu
+from metas.registry import current_call
 
 _FLOAT32, _FLOAT16, _INT8, _INT4, _INT2 = range(5)
 _DEVICE, _HOST = 0, 3
@@ -33,7 +34,7 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
 
     The CPU kernel sums even where no pooling is asked for, and ignores `output_dtype`.
     """
-    call = tables.named(args, kwargs)
+    call = current_call(args, kwargs)
     bags, is_present, places = tables.table_places(call)
     rows = upcast(picked(call.dev_weights, places))
     if call.pooling_mode == tables.NO_POOLING and not on_cpu(rows):
@@ -79,7 +80,7 @@ def _power_of_two(exponent: Tensor) -> Tensor:
 @decomposition("fbgemm.int_nbit_split_embedding_codegen_lookup_function", upcast=False)
 def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
     """As the dense lookup, from rows of bytes. The index -1 is a pruned row, which adds nothing."""
-    call = tables.named(args, kwargs)
+    call = current_call(args, kwargs)
     if call.max_float8_D or call.output_dtype not in tables.FLOAT_OUTPUTS:
         raise Declined("float8 tables and quantised results are not served")
     if not guard_or_false(call.uvm_weights.numel() == 0):

@@ -10,18 +10,18 @@ from torch import Tensor
 from decomps.blocks.values import outside, raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
-from metas import checks, schemas
 from metas.checks import FLOATS
 from metas.ops.torch_nn.linear_cross_entropy import (
     classes_and_weights,
     is_soft,
     losses_and_gradients,
 )
+from metas.registry import current_call
 
 
 def _checked(args: tuple[Any, ...]) -> tuple[Call, Tensor, Tensor]:
     """The arguments by name, and each row's class and weight."""
-    call = Call(**schemas.bind(checks.current_op(), args, {}))
+    call = current_call(args, {})
     if is_soft(call.target):
         return call, *classes_and_weights(call, call.input.dtype)
     if call.target.dtype != torch.int64:

@@ -151,6 +151,6 @@ def result_is_inexact(call: Call) -> None:
     require(is_inexact, "dtype must be floating or complex", error=NotImplementedError)
 
 
-@validates("aten.convolution.default")
+@validates("aten.convolution.default", "aten._convolution.default")
 def bias(call: Call) -> None:
     checks.same_dtype(input=call.input, bias=call.bias)

@@ -11,7 +11,7 @@ from torch._prims_common import suggest_memory_format
 from metas import checks
 from metas.checks import Size, opmath_dtype, require
 from metas.compat.dispatcher import batch_norm_reserve
-from metas.outputs import format_on_the_cpu, on_cpu
+from metas.outputs import apply_output_mask, format_on_the_cpu, on_cpu
 from metas.registry import composite, meta
 
 Optional = Tensor | None
@@ -98,7 +98,7 @@ def _parameter_gradients(
     grad_input: Tensor, like: Tensor, shape: Sequence[Size], output_mask: Sequence[bool]
 ) -> tuple[Optional, ...]:
     grads = (grad_input, like.new_empty(shape), like.new_empty(shape))
-    return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
+    return apply_output_mask(grads, output_mask)
 
 
 @meta("aten.batch_norm_backward", "aten.native_batch_norm_backward", replaces="wrong strides")
@@ -145,7 +145,7 @@ def layer_norm_backward(
 ) -> tuple[Optional, ...]:
     weight, bias, output_mask = options
     grads = (None if t is None else t.new_empty(t.shape) for t in (input, weight, bias))
-    return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
+    return apply_output_mask(grads, output_mask)
 
 
 @composite("aten.batch_norm_update_stats", replaces=UNANNOUNCED_WRITE)

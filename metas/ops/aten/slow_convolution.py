@@ -8,24 +8,20 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from metas import checks, schemas
+from metas import checks
 from metas.checks import Size, require
 from metas.compat.tracing import uses_our_table
-from metas.outputs import format_on_the_cpu
-from metas.registry import derivative, meta, validates
+from metas.outputs import apply_output_mask, format_on_the_cpu
+from metas.registry import current_call, derivative, meta
 
 aten = torch.ops.aten
 Sizes = Sequence[Size]
 _STATIC = "cannot take symbolic sizes"
 
 
-def _named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return schemas.bind(checks.current_op(), args, kwargs)
-
-
 def as_convolution(*args: Any, **kwargs: Any) -> Tensor:
     """The running op, as a call of `convolution`. The arguments are found by their names."""
-    named = _named(args, kwargs)
+    named = vars(current_call(args, kwargs))
     image, weight = named["self"], named["weight"]
     is_batched, is_transposed = image.ndim == weight.ndim, "output_padding" in named
     image = image if is_batched else image[None]
@@ -61,7 +57,7 @@ def _check_operands(
 @meta("aten.slow_conv_transpose2d", fixed={"ranks": (4,)}, replaces=_STATIC)
 def slow_convolution(*args: Any, ranks: Sequence[int], **kwargs: Any) -> Tensor:
     """`slow_conv_transpose2d` needs a batch: its kernel would reshape the caller's image."""
-    named = _named(args, kwargs)
+    named = vars(current_call(args, kwargs))
     image, weight = named["self"], named["weight"]
     _check_operands(image, weight, named["kernel_size"], ranks)
     is_plain = "dilation" not in named
@@ -83,11 +79,6 @@ def mkldnn_convolution(self: Tensor, weight: Tensor, bias: Tensor | None, *optio
     return torch.empty_like(output, memory_format=next(iter(formats), torch.contiguous_format))
 
 
-@validates("aten._convolution.default")
-def bias_of_a_convolution(call: Call) -> None:
-    checks.same_dtype(input=call.input, bias=call.bias)
-
-
 @meta("aten._slow_conv2d_backward.output_mask")
 def slow_convolution_backward(
     grad_output: Tensor,
@@ -103,8 +94,7 @@ def slow_convolution_backward(
     checks.same_dtype(self=self, grad_output=grad_output)
     checks.kernel_dtype("self", self)
     grads = [torch.empty_like(t, memory_format=_layout(self, weight)) for t in (self, weight)]
-    pairs = zip((*grads, weight.new_empty(weight.shape[0])), output_mask, strict=True)
-    return tuple(grad if is_wanted else None for grad, is_wanted in pairs)
+    return apply_output_mask((*grads, weight.new_empty(weight.shape[0])), output_mask)
 
 
 @meta("aten.conv_tbc", replaces=_STATIC)

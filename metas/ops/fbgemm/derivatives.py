@@ -137,10 +137,6 @@ def _added_back(
 
 @derivative(
     "fbgemm.jagged_index_select_2d_forward",
-    saves=["indices", "input_offsets", "output_offsets"],
-    replaces=_FAULT,
-)
-@derivative(
     "fbgemm.jagged_index_select_2d_forward_v2",
     saves=["indices", "input_offsets", "output_offsets"],
     replaces=_FAULT,
@@ -152,10 +148,6 @@ def index_select(grad: Tensor, call: Call) -> Gradients:
 
 @derivative(
     "fbgemm.jagged_index_add_2d_forward",
-    saves=["indices", "input_offsets", "output_offsets"],
-    replaces=_FAULT,
-)
-@derivative(
     "fbgemm.jagged_index_add_2d_forward_v2",
     saves=["indices", "input_offsets", "output_offsets"],
     replaces=_FAULT,

@@ -14,18 +14,13 @@ from metas.checks import Size, opmath_dtype, raise_if_any, require
 from metas.compat.tracing import uses_our_table
 from metas.ops.aten.jagged import check_indices
 from metas.outputs import on_cpu
-from metas.registry import composite, derivative, meta
+from metas.registry import composite, current_call, derivative, meta
 
 fbgemm = torch.ops.fbgemm
 SUM, MEAN, NO_POOLING = range(3)
 _FATAL, _WARNING, _IGNORE = range(3)
 FLOAT_OUTPUTS = {0: torch.float32, 1: torch.float16, 5: torch.bfloat16}
 """By FBGEMM's `SparseType`."""
-
-
-def named(args: Any, kwargs: Any) -> Call:
-    """The arguments of the running op, which are many."""
-    return Call(**schemas.bind(checks.current_op(), args, kwargs))
 
 
 def batch_of(offsets: Tensor, features: Size) -> Size:
@@ -138,7 +133,7 @@ def _is_on_cpu(dev_weights: Tensor, *_args: Any, **_kwargs: Any) -> bool:
 
 @meta("fbgemm.dense_embedding_codegen_lookup_function")
 def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
-    call = named(args, kwargs)
+    call = current_call(args, kwargs)
     checks.kernel_dtype("dev_weights", call.dev_weights)
     batch = check_lookup(call)
     checks.dtype("hash_size_cumsum", call.hash_size_cumsum, (torch.int64,))
@@ -187,7 +182,7 @@ def dense_lookup_gradients(grad: Tensor, call: Call) -> dict[str, Tensor]:
     replaces="does not check its arguments",
 )
 def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
-    call = named(args, kwargs)
+    call = current_call(args, kwargs)
     checks.dtype("dev_weights", call.dev_weights, (torch.uint8,))
     checks.dtype("uvm_weights", call.uvm_weights, (torch.uint8,))
     batch, features = check_lookup(call), call.weights_offsets.shape[0]
@@ -251,7 +246,7 @@ if hasattr(fbgemm, "bounds_check_indices"):
     )
     def bounds_check_indices(*args: Any, **kwargs: Any) -> None:
         """Refuse bad offsets and indices, or mend them in place. -1 marks a pruned row."""
-        call = named(args, kwargs)
+        call = current_call(args, kwargs)
         if call.B_offsets is not None:  # only the meta comes here
             return
         indices, offsets, total = call.indices, call.offsets, call.indices.shape[0]
@@ -280,7 +275,7 @@ if hasattr(fbgemm, "bounds_check_indices"):
     )
     def split_lookup(*args: Any, **kwargs: Any) -> Tensor:
         """The forward pass alone, for tables on the CPU."""
-        call = named(args, kwargs)
+        call = current_call(args, kwargs)
         require(call.aux_tensor[0] is None, "a batch size for each feature is not served")
         checks.one_of("output_dtype", call.output_dtype, FLOAT_OUTPUTS)
         call.dev_weights, call.weights_offsets = call.weights[0].detach(), call.weights[-1]

@@ -12,6 +12,7 @@ from decomps.blocks.indexing import along
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS
+from metas.outputs import apply_output_mask
 
 Optional = Tensor | None
 
@@ -62,8 +63,7 @@ def gradient_sums(
 ) -> tuple[Optional, ...]:
     """sum(g) and sum(g (x - mean)) for each channel; from them, the parameters' gradients."""
     total, moment = _per_channel(grad_out), _per_channel(grad_out * _centred(input, mean))
-    pairs = zip((total, moment, moment * invstd, total), (wanted[0], *wanted), strict=True)
-    return tuple(value if is_wanted else None for value, is_wanted in pairs)
+    return apply_output_mask((total, moment, moment * invstd, total), (wanted[0], *wanted))
 
 
 @decomposition("aten.batch_norm_backward_elemt")

@@ -13,9 +13,10 @@ from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import guard_or_false
 from metas.ops.aten.ctc import as_tensor
-from metas.ops.aten.cuda.recurrent import MODES, flat_size, running_call
+from metas.ops.aten.cuda.recurrent import MODES, flat_size
 from metas.ops.aten.packing import Packing
 from metas.ops.aten.recurrence import recurrence_gradients
+from metas.registry import current_call
 
 aten = torch.ops.aten
 _KEY_BYTES = 6
@@ -98,7 +99,7 @@ def _decline_unless_lowerable(call: Call, partner: Any, is_tied: bool) -> None:
 @decomposition("aten._cudnn_rnn")
 def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """The layers one after another. The reserve holds the key of the dropout between them."""
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     # The backward's kernel would read a reserve that is not there.
     _decline_unless_lowerable(call, aten._cudnn_rnn_backward.default, is_tied=call.train)
     input = call.input
@@ -133,7 +134,7 @@ def _through_one_run(run: Call, grad: Tensor, grad_last: Tensor) -> tuple[Any, .
 @decomposition("aten._cudnn_rnn_backward")
 def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """Back through the layers, and within each back through time."""
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     _decline_unless_lowerable(call, aten._cudnn_rnn.default, is_tied=_drops(call))
     if _drops(call) and not guard_or_false(call.reserve.numel() == _KEY_BYTES):
         raise Declined("the forward pass ran on its kernel, whose dropout is another")

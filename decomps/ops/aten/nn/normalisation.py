@@ -13,7 +13,7 @@ from decomps.blocks.indexing import along, scalar
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import FLOATS, Size, guard_or_false
-from metas.outputs import on_cpu
+from metas.outputs import apply_output_mask, on_cpu
 
 Optional = Tensor | None
 
@@ -221,7 +221,7 @@ def group_norm_backward(
         (rstd * (g - shift - normal * slope)).reshape(input.shape),
         *(t.sum((0, 3)).flatten() for t in (grad * normal, grad)),
     )
-    return tuple(t if wanted else None for t, wanted in zip(grads, output_mask, strict=True))
+    return apply_output_mask(grads, output_mask)
 
 
 @decomposition("aten.native_layer_norm_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from decomps.core.registry import decomposition
 from metas.ops.aten.slow_convolution import Sizes, as_convolution, time_windows
+from metas.outputs import apply_output_mask
 
 aten = torch.ops.aten
 
@@ -39,8 +40,7 @@ def slow_convolution_backward(
     """`convolution_backward`."""
     options = (stride, padding, [1, 1], False, [0, 0], 1, output_mask)
     grads = aten.convolution_backward(grad_output, self, weight, weight.shape[:1], *options)
-    pairs = zip(grads, output_mask, strict=True)
-    return tuple(grad if is_wanted else None for grad, is_wanted in pairs)
+    return apply_output_mask(grads, output_mask)
 
 
 @decomposition("aten.conv_tbc")

@@ -13,7 +13,7 @@ from metas import checks
 from metas.checks import opmath_dtype, require
 from metas.compat.tracing import uses_our_table
 from metas.ops.aten.normalisation import UNANNOUNCED_WRITE, move_towards
-from metas.outputs import on_cpu
+from metas.outputs import apply_output_mask, on_cpu
 from metas.registry import composite, meta, validates
 
 Optional = Tensor | None
@@ -52,8 +52,8 @@ def gradient_sums(
     grad_out: Tensor, input: Tensor, mean: Tensor, invstd: Tensor, weight: Optional, *wanted: bool
 ) -> tuple[Optional, ...]:
     like = mean if weight is None else weight
-    pairs = zip((mean, mean, like, like), (wanted[0], *wanted), strict=True)
-    return tuple(t.new_empty(mean.shape) if is_wanted else None for t, is_wanted in pairs)
+    sums = (t.new_empty(mean.shape) for t in (mean, mean, like, like))
+    return apply_output_mask(sums, (wanted[0], *wanted))
 
 
 @meta("aten.batch_norm_backward_elemt")
@@ -139,5 +139,5 @@ def rms_norm_backward(
     weight: Optional,
     output_mask: Sequence[bool],
 ) -> tuple[Optional, ...]:
-    pairs = zip((input, weight), output_mask, strict=True)
-    return tuple(t.new_empty(t.shape) if wanted and t is not None else None for t, wanted in pairs)
+    grads = (None if t is None else t.new_empty(t.shape) for t in (input, weight))
+    return apply_output_mask(grads, output_mask)

@@ -7,17 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metas import checks, schemas
+from metas import checks
 from metas.checks import Size, require
 from metas.ops.aten.recurrent_cells import CELLS
 from metas.outputs import empty_in_order
-from metas.registry import meta, validates
+from metas.registry import current_call, meta, validates
 
 MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
-
-
-def running_call(*args: Any, **kwargs: Any) -> Call:
-    return Call(**schemas.bind(checks.current_op(), args, kwargs))
 
 
 def weight_shapes(call: Call, has_biases: bool) -> list[tuple[Size, ...]]:
@@ -75,7 +71,7 @@ def flat_size(call: Call) -> Size:
 @meta("aten._cudnn_rnn", replaces="wrong strides with batch_first, and no buffer of weights")
 def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """As in torch, the reserve is empty: only cuDNN knows its size."""
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     hy, cy = (call.hx.new_empty(0 if t is None else t.shape) for t in (call.hx, call.cx))
     flat = hy.new_empty(flat_size(call)) if call.weight_buf is None else call.weight_buf
     return _output(call), hy, cy, hy.new_empty(0, dtype=torch.uint8), flat
@@ -83,7 +79,7 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
 
 @meta("aten._cudnn_rnn_backward")
 def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     require(call.train, "the backward needs train=True")
     checks.rank("reserve", call.reserve, 1)
     checks.dtype("reserve", call.reserve, (torch.uint8,))
