@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from metas import schemas
-from metas.compat.dispatcher import below_autograd, by_torchs_derivative, is_transforming
+from metas.compat.dispatcher import below_autograd, call_with_torch_autograd, is_transforming
 
 Formula = Callable[[Any, SimpleNamespace], Mapping[str, Tensor | None]]
 
@@ -26,7 +26,7 @@ def _has_tangent(value: Any) -> bool:
 
 
 def _with_forward_sizes(grad: Any, shape: torch.Size | None) -> Any:
-    """Torch's partitioner fails if a size from data is read off a gradient as it arrives."""
+    """Torch's partitioner fails if an unbacked size is read from an incoming gradient."""
     is_static = grad is None or shape is None or all(isinstance(size, int) for size in shape)
     return grad if is_static else grad.expand(shape)
 
@@ -38,26 +38,26 @@ def kernel(
     constant_outputs: Collection[int],
     materialize_grads: bool,
 ) -> Callable[..., Any]:
-    """`formula(grad, call)` returns the gradients by argument name. `grad` is nested as the output.
+    """`formula(grad, call)` returns the gradients by argument name. `grad` nests like the output.
 
     `call` has the arguments and `output` as attributes. Only the tensors named in `saves` are kept;
-    the others stand there as their shapes, so the caller may free them or write to them. Without
+    the others are replaced by their shapes, so the caller may free them or write to them. Without
     `materialize_grads`, an output that was not used has the gradient None.
     """
 
     class Differentiable(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, notes: SimpleNamespace, *_tensors: Any) -> Any:
-            output = below_autograd(op, *notes.args, **notes.kwargs)
-            named = schemas.bind(op, notes.args, notes.kwargs)
+        def forward(ctx: Any, call_info: SimpleNamespace, *_tensors: Any) -> Any:
+            output = below_autograd(op, *call_info.args, **call_info.kwargs)
+            named = schemas.bind(op, call_info.args, call_info.kwargs)
             saved, ctx.saved_layout = tree_flatten(
                 {n: (named | {"output": output})[n] for n in saves}
             )
             ctx.save_for_backward(*saved)
             ctx.set_materialize_grads(materialize_grads)
             ctx.call = tree_map_only(Tensor, lambda t: t.shape, named | {"output": output})
-            outputs, notes.layout = tree_flatten(output)
-            ctx.output_layout, ctx.names = notes.layout, notes.names
+            outputs, call_info.layout = tree_flatten(output)
+            ctx.output_layout, ctx.names = call_info.layout, call_info.names
             ctx.shapes = [None if t is None else t.shape for t in outputs]
             ctx.mark_non_differentiable(*(outputs[i] for i in constant_outputs))
             return tuple(outputs)
@@ -72,17 +72,17 @@ def kernel(
     Differentiable.__name__ = Differentiable._backward_cls.__name__ = op._opname  # type: ignore[attr-defined]
 
     def differentiable(*args: Any, **kwargs: Any) -> Any:
-        # A formula here has no rule for forward mode or `vmap`, as those of ATen have.
+        # A formula here has no rule for forward mode or `vmap`; ATen's own derivatives do.
         if op.namespace == "aten" and is_transforming():
-            return by_torchs_derivative(op, *args, **kwargs)
+            return call_with_torch_autograd(op, *args, **kwargs)
         if any(map(_has_tangent, tree_leaves((args, kwargs)))):
             raise NotImplementedError(f"{op} has no forward-mode derivative")
         if not needs_gradient(*args, **kwargs):
             return below_autograd(op, *args, **kwargs)
         named = schemas.bind(op, args, kwargs)
         tensors = {n: t for n, t in named.items() if isinstance(t, Tensor) and t.requires_grad}
-        notes = SimpleNamespace(args=args, kwargs=kwargs, names=list(tensors))
-        outputs = Differentiable.apply(notes, *tensors.values())
-        return tree_unflatten(outputs, notes.layout)
+        call_info = SimpleNamespace(args=args, kwargs=kwargs, names=list(tensors))
+        outputs = Differentiable.apply(call_info, *tensors.values())
+        return tree_unflatten(outputs, call_info.layout)
 
     return differentiable

@@ -56,7 +56,7 @@ def message(text: str) -> str:
 
 
 def require(holds: Any, text: str, *values: Any, error: type[Exception] = RuntimeError) -> None:
-    """Raise unless `holds`. `values` fill the `{}` in `text`, only then: printing sizes is slow."""
+    """Raise unless `holds`. `text.format(*values)` runs only then: printing sizes is slow."""
     if holds is False:
         raise error(message(text.format(*values)))
     if holds is not True:
@@ -70,7 +70,7 @@ def raise_if_any(bad: Tensor, text: str) -> None:
 
 
 def guard_or_false(condition: Any) -> bool:
-    """`condition`, or False where it depends on a size that only the data can tell."""
+    """`condition`, or False where it depends on an unbacked (data-dependent) size."""
     if isinstance(condition, bool):
         return condition
     from torch.fx.experimental import symbolic_shapes  # imports sympy, which is slow
@@ -79,7 +79,7 @@ def guard_or_false(condition: Any) -> bool:
 
 
 def upper_bound(size: Any) -> int | None:
-    """The most that a size can be, by what the trace knows."""
+    """The upper bound that the trace knows for a size, or None if there is none."""
     if isinstance(size, int):
         return size
     bound = size.node.shape_env.bound_sympy(size.node.expr).upper
@@ -129,7 +129,7 @@ def dtype(
 
 
 def kernel_dtype(name: str, tensor: Tensor, allowed: Collection[torch.dtype] = FLOATS) -> None:
-    """As `dtype`, for the argument by which eager picks its kernel: the exception differs."""
+    """As `dtype`, for the argument that eager dispatches on, which raises NotImplementedError."""
     dtype(name, tensor, allowed, error=NotImplementedError)
 
 

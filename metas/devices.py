@@ -24,7 +24,7 @@ def accelerator(tensors: Iterable[Tensor]) -> torch.device | None:
 
 
 def with_scalars_on(device: torch.device, arguments: Arguments) -> Arguments:
-    """A 0-D tensor on the CPU goes with any device, but what is made in its image does not."""
+    """A 0-D CPU tensor mixes with any device, but tensors made from it by `new_*` do not."""
     return tree_map_only(
         Tensor, lambda t: t.to(device) if t.ndim == 0 and t.is_cpu else t, arguments
     )
@@ -33,7 +33,7 @@ def with_scalars_on(device: torch.device, arguments: Arguments) -> Arguments:
 def on_one_device(op: OpOverload, arguments: Arguments, any_device: Collection[str]) -> Arguments:
     """Refuse mixed devices, as fake tensors do after a Meta kernel but not after `register_fake`.
 
-    The kernel itself fetches the arguments that are named in `any_device`.
+    The arguments named in `any_device` are exempt: the kernel itself copies them to its device.
     """
     args, kwargs = arguments
     if accelerator(_tensors([*args, *kwargs.values()])) is None:

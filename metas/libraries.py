@@ -20,13 +20,13 @@ import torch
 class OpLibrary:
     namespace: str
     probe: str
-    """An op by whose presence to tell that the library is defined."""
+    """An op whose presence shows that the library is defined."""
     provider: str | None = None
     """The optional module whose import defines the ops."""
     advice: str = ""
     """What to tell a user whose provider does not load."""
     waits_for_provider: bool = False
-    """Whether it is the user who imports the provider. Until then the library is left out."""
+    """Whether the library is left out until the user imports the provider."""
 
     def is_defined(self) -> bool:
         if self.waits_for_provider and sys.modules.get(str(self.provider)) is None:

@@ -23,16 +23,16 @@ from metas.compat.devices import device_of
 Meta = Callable[..., Any]
 
 # While `infer_outputs` runs: set if the meta meets a size that depends on data.
-_met_unbacked = contextvars.ContextVar[threading.Event | None]("met_unbacked", default=None)
+_saw_unbacked = contextvars.ContextVar[threading.Event | None]("saw_unbacked", default=None)
 
 
 def unbacked_size(what: str, otherwise: Size | None = None) -> Size:
     """A size that depends on the values of the inputs.
 
-    Where no symbol can stand for it, `otherwise` does, or `what` names it in the error.
+    Without a ShapeEnv the result is `otherwise`; without that too, an error names `what`.
     """
-    if met_unbacked := _met_unbacked.get():
-        met_unbacked.set()
+    if saw_unbacked := _saw_unbacked.get():
+        saw_unbacked.set()
         return 2
     size: Any = tracing.new_unbacked_size()
     size = otherwise if size is None else size
@@ -48,8 +48,8 @@ def on_cpu(tensor: Tensor) -> bool:
     return device_of(tensor).type in ("cpu", "meta")
 
 
-def format_on_the_cpu(tensor: Tensor) -> torch.memory_format:
-    """For an op whose CPU kernel keeps channels last, and whose CUDA kernel does not."""
+def cpu_memory_format(tensor: Tensor) -> torch.memory_format:
+    """The result's format, for an op that keeps channels last on the CPU but not on CUDA."""
     return suggest_memory_format(tensor) if on_cpu(tensor) else torch.contiguous_format
 
 
@@ -100,21 +100,21 @@ def infer_outputs(
 ) -> tuple[Any, bool]:
     """Check a call as its meta does, unseen by any tracer, and return outputs without data.
 
-    Their dtypes and layouts are eager's. The flag tells that a size depends on data, and so is
-    arbitrary here.
+    Their dtypes and layouts are eager's. The second result is whether a size depends on data; such
+    a size is arbitrary here.
     """
     tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
     fakes = [t for t in tensors if isinstance(t, FakeTensor)]
     mode = fakes[0].fake_mode if fakes else tracing.active_fake_mode()
-    ours = registry.records.get((op, "meta"))
-    if ours is None:
+    record = registry.records.get((op, "meta"))
+    if record is None:
         registry.validate(op, args, kwargs)
-    if mode is None and ours is None:
+    if mode is None and record is None:
         mode = _private_fake_mode()
 
-    is_dynamic = ours is None and torch.Tag.dynamic_output_shape in op.tags
+    is_dynamic = record is None and torch.Tag.dynamic_output_shape in op.tags
 
-    def stand_in(tensor: Tensor) -> Tensor:
+    def fresh_fake(tensor: Tensor) -> Tensor:
         # A fake tensor remembers the symbols made from it, so a dynamic op gets a new one.
         if isinstance(tensor, FakeTensor) and not is_dynamic:
             return tensor
@@ -122,33 +122,33 @@ def infer_outputs(
             tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
         )
 
-    met_unbacked = threading.Event()
-    token = _met_unbacked.set(met_unbacked)
+    saw_unbacked = threading.Event()
+    token = _saw_unbacked.set(saw_unbacked)
     try:
         with _disable_current_modes(), mode or contextlib.nullcontext():
             if mode and (is_dynamic or len(fakes) < len(tensors)):
-                args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
+                args, kwargs = tree_map_only(Tensor, fresh_fake, (args, kwargs))
             if not is_dynamic:
-                return (ours.function if ours else op)(*args, **kwargs), met_unbacked.is_set()
+                return (record.function if record else op)(*args, **kwargs), saw_unbacked.is_set()
             assert mode is not None
             with tracing.allow_scalar_outputs(mode), mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
                 outputs = op(*args, **kwargs)
             sizes = (n for t in tree_leaves(outputs) if isinstance(t, Tensor) for n in t.shape)
             return outputs, not all(isinstance(size, int) for size in sizes)
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
-        if type(error).__module__ != "builtins" or ours:
+        if type(error).__module__ != "builtins" or record:
             raise
         raise type(error)(f"{op}: {error}") from error  # torch's own metas seldom name the op
     finally:
-        _met_unbacked.reset(token)
+        _saw_unbacked.reset(token)
 
 
 def opt_in_unbacked_size() -> Size:
-    """As `unbacked_size`, but the graph breaks unless such sizes are asked for, as in torch."""
+    """As `unbacked_size`, but as in torch, the graph breaks unless the user allows such sizes."""
     mode = tracing.active_fake_mode()
     is_asked_for = mode is None or (
         mode.shape_env and mode.shape_env.allow_dynamic_output_shape_ops
     )
-    if not is_asked_for and _met_unbacked.get() is None:
+    if not is_asked_for and _saw_unbacked.get() is None:
         raise DynamicOutputShapeException(checks.current_op())
     return unbacked_size("the size of the result")

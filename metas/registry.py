@@ -1,4 +1,4 @@
-"""The records of what this package registers, and their way into and out of torch."""
+"""What this package registers, and how that is installed in torch and uninstalled."""
 
 import dataclasses
 import functools
@@ -43,7 +43,7 @@ _INSTALLERS: dict[Kind, Callable[..., Undo]] = {
 
 
 class CompatibilityWarning(RuntimeWarning):
-    """Something built in does not fit the installed torch. `metas.status()` lists it."""
+    """A built-in rule is incompatible with the installed torch. `metas.status()` lists it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Status:
     kind: Kind
     state: Literal["installed", "uninstalled", "skipped"]
     reason: str | None
-    """Why it replaces what torch has, or why it was skipped. None where torch has nothing."""
+    """Why the rule replaces torch's, or why it was skipped. None where torch has no such rule."""
 
     def __str__(self) -> str:
         return f"{self.op}: {self.kind} {self.state}" + (f" ({self.reason})" if self.reason else "")
@@ -85,7 +85,7 @@ libraries: list[OpLibrary] = []
 records: dict[tuple[OpOverload, Kind], Record] = {}
 validators: dict[OpOverload, list[Function]] = {}
 _skipped: list[Status] = []
-_watchers: dict[object, Undo] = {}
+_hooks: dict[object, Undo] = {}
 _installed = False
 _lock = threading.RLock()
 
@@ -99,8 +99,8 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         for target in targets:
-            if replaces is not None and (ours := records.pop((target, "amendment"), None)):
-                ours.uninstall()  # it only wraps the meta that the user is replacing
+            if replaces is not None and (amendment := records.pop((target, "amendment"), None)):
+                amendment.uninstall()  # it only wraps the meta that the user is replacing
             _validate(target, "meta", function)
             if replaces is None and registration.has_meta(target):
                 raise ValueError(f"{target} has a meta already; give the reason with replaces=")
@@ -146,7 +146,7 @@ def _add(record: Record) -> None:
 
 
 def skip(name: str, kind: Kind, reason: str) -> None:
-    """Report something built in that this torch cannot take."""
+    """Report a built-in rule that is incompatible with this torch."""
     if (row := Status(name, kind, "skipped", reason)) not in _skipped:
         _skipped.append(row)
         warnings.warn(
@@ -178,7 +178,7 @@ def _builtin(
     return decorate
 
 
-def _fixing(fixed: Mapping[str, Any] | None) -> Callable[[OpOverload, Any], Function]:
+def _with_fixed_arguments(fixed: Mapping[str, Any] | None) -> Callable[[OpOverload, Any], Function]:
     return lambda _, function: functools.partial(function, **fixed) if fixed else function
 
 
@@ -196,18 +196,20 @@ def meta(
     one device, but for 0-D ones on the CPU and the arguments that `any_device` names.
     """
     if wraps:  # torch goes on checking the devices
-        return _builtin("amendment", names, _fixing(fixed), replaces)
-    return _builtin("meta", names, _fixing(fixed), replaces, None, any_device)
+        return _builtin("amendment", names, _with_fixed_arguments(fixed), replaces)
+    return _builtin("meta", names, _with_fixed_arguments(fixed), replaces, None, any_device)
 
 
 def fake_rule(*names: str, when: Function) -> Callable[[F], F]:
     """Register what fake tensors give for the calls that pass `when`. Others go to the meta."""
-    return _builtin("fake rule", names, _fixing(None), None, when)
+    return _builtin("fake rule", names, _with_fixed_arguments(None), None, when)
 
 
 def jagged_form(*names: str, when: Function) -> Callable[[F], F]:
     """Register how traces compute attention on jagged tensors, for the calls that pass `when`."""
-    return _builtin("jagged form", names, _fixing(None), "torch's cannot be traced", when)
+    return _builtin(
+        "jagged form", names, _with_fixed_arguments(None), "torch's cannot be traced", when
+    )
 
 
 def composite(
@@ -217,7 +219,7 @@ def composite(
 
     With `when`, a test of the op's arguments, the calls that fail it are traced as in stock torch.
     """
-    return _builtin("composite", names, _fixing(fixed), replaces, when)
+    return _builtin("composite", names, _with_fixed_arguments(fixed), replaces, when)
 
 
 def derivative(
@@ -239,15 +241,15 @@ def derivative(
 
 
 def validates(*names: str, fixed: Mapping[str, Any] | None = None) -> Callable[[F], F]:
-    """Register a check that runs before an op's meta, ours or torch's, and so before its entry.
+    """Register a check that runs before an op's meta, and so before its entry.
 
-    A meta in C++ cannot be given one, so there it guards the entry alone. It gets the arguments as
-    attributes, under their names in the schema.
+    A meta in C++ cannot be wrapped, so for such an op the check guards the entry alone. The check
+    gets the arguments as attributes, under their names in the schema.
     """
 
     def decorate(function: F) -> F:
         for op in known_overloads(names, "amendment"):
-            validators.setdefault(op, []).append(_fixing(fixed)(op, function))
+            validators.setdefault(op, []).append(_with_fixed_arguments(fixed)(op, function))
         return function
 
     return decorate
@@ -263,24 +265,26 @@ def current_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> SimpleNamespa
     return SimpleNamespace(**schemas.bind(checks.current_op(), args, kwargs))
 
 
-def _as_torch(torchs: Function, *args: Any, **kwargs: Any) -> Any:
-    return torchs(*args, **kwargs)
+def _call_torch_meta(torch_meta: Function, *args: Any, **kwargs: Any) -> Any:
+    return torch_meta(*args, **kwargs)
 
 
 def flops(*names: str) -> Callable[[F], F]:
     """Register what `FlopCounterMode` counts for an op, from the shapes of its arguments."""
-    return _builtin("flops", names, _fixing(None), None)
+    return _builtin("flops", names, _with_fixed_arguments(None), None)
 
 
 def load(library: OpLibrary) -> None:
     """Register the library's metas, if its ops are defined by now."""
     if library.is_defined():
-        _watchers.pop(library, lambda: None)()
+        _hooks.pop(library, lambda: None)()
         library.import_families("metas.ops")
-        unserved = [
+        unwrapped = [
             str(op) for op in validators if not meta_record(op) and registration.can_wrap_meta(op)
         ]
-        meta(*unserved, wraps=True, replaces="accepts arguments that the kernel refuses")(_as_torch)
+        meta(*unwrapped, wraps=True, replaces="accepts arguments that the kernel refuses")(
+            _call_torch_meta
+        )
 
 
 def install() -> None:
@@ -290,13 +294,13 @@ def install() -> None:
         _installed = True
         for record in records.values():
             record.install()
-        if packed not in _watchers:
-            _watchers[packed] = packed.patch_export()
+        if packed not in _hooks:
+            _hooks[packed] = packed.patch_export()
         for library in libraries:
-            if library.provider and library not in _watchers:
-                # The provider registers metas of its own, which ours must follow.
+            if library.provider and library not in _hooks:
+                # The provider registers metas of its own, so this package's must come after.
                 loading = functools.partial(load, library)
-                _watchers[library] = importing.after_import(library.provider, loading)
+                _hooks[library] = importing.after_import(library.provider, loading)
     for library in libraries:
         load(library)
 
@@ -308,8 +312,8 @@ def uninstall() -> None:
         _installed = False
         for record in reversed(records.values()):
             record.uninstall()
-        while _watchers:
-            _watchers.popitem()[1]()
+        while _hooks:
+            _hooks.popitem()[1]()
 
 
 def status() -> list[Status]:

@@ -1,4 +1,4 @@
-"""From the ways that users spell an op to its overloads, and from a schema to its arguments."""
+"""Resolving an op's name to its overloads, and binding a call's arguments to the schema."""
 
 import difflib
 import inspect
@@ -43,8 +43,8 @@ def functional_overloads(op: Op) -> list[OpOverload]:
 
 def _look_up(name: str) -> OpOverload | OpOverloadPacket:
     dotted = name.strip().removeprefix("torch.").removeprefix("ops.").replace("::", ".")
-    for spelling in (dotted, f"aten.{dotted}"):
-        parts = spelling.split(".")
+    for candidate in (dotted, f"aten.{dotted}"):
+        parts = candidate.split(".")
         if len(parts) in (2, 3) and all(part.isidentifier() for part in parts):
             found: Any = torch.ops
             for part in parts:
@@ -74,16 +74,20 @@ def check_signature(op: OpOverload, function: Callable[..., Any]) -> None:
         raise TypeError(f"{op}: expected a function, got {function!r}")
     try:
         signature = inspect.signature(function)
-    except ValueError:  # a builtin that does not tell
+    except ValueError:  # a builtin without a signature
         return
-    if problem := _misfit(op, signature):
-        siblings = [o for o in functional_overloads(op.overloadpacket) if not _misfit(o, signature)]
+    if problem := _signature_mismatch(op, signature):
+        siblings = [
+            o
+            for o in functional_overloads(op.overloadpacket)
+            if not _signature_mismatch(o, signature)
+        ]
         hint = f"; did you mean {siblings[0]}?" if siblings else ""
         name = getattr(function, "__name__", repr(function))
         raise TypeError(f"{op}: {name} does not fit the schema {op._schema}: {problem}{hint}")
 
 
-def _misfit(op: OpOverload, signature: inspect.Signature) -> str | None:
+def _signature_mismatch(op: OpOverload, signature: inspect.Signature) -> str | None:
     every = op._schema.arguments
     for arguments in (every, [a for a in every if not a.has_default_value()]):
         try:
@@ -104,7 +108,7 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict
 
 
 def unbind(op: OpOverload, named: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The inverse of `bind`: every argument, by place or by keyword as the schema has it."""
+    """The inverse of `bind`: every argument, by position or by keyword as the schema has it."""
     schema = op._schema.arguments
     args = tuple(named[each.name] for each in schema if not each.kwarg_only)
     return args, {each.name: named[each.name] for each in schema if each.kwarg_only}

@@ -10,12 +10,12 @@ from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.loops import State, Step, for_loop, slice_at, while_loop
 from decomps.blocks.matrices import column_norms, identity, permuted, swapped, take_columns
 
-_MOST_SWEEPS = 64
+_MAX_SWEEPS = 64
 _LARGEST_POWER = 60
 
 
 def _isolate(_step: Step, a: Tensor, order: Tensor, first: Tensor, last: Tensor) -> State:
-    """Among `first` to `last`: the last row that is empty off the diagonal moves to the end.
+    """Among `first` to `last`, the last row that is zero off the diagonal moves to the end.
     Failing that, the first such column moves to the front."""
     index = arange(a.shape[-1], a)
     inside = (index >= first) & (index <= last)
@@ -45,8 +45,8 @@ def _rescale(k: Step, a: Tensor, scales: Tensor, inside: Tensor) -> State:
 
 
 def _rescale_until_settled(a: Tensor, scales: Tensor, inside: Tensor) -> State:
-    def goes_on(step: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
-        return (idle < rest[-1]) & (step < _MOST_SWEEPS * rest[-1])
+    def condition(step: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
+        return (idle < rest[-1]) & (step < _MAX_SWEEPS * rest[-1])
 
     def body(step: Tensor, idle: Tensor, *rest: Tensor) -> State:
         a, before, inside, size = rest
@@ -54,7 +54,7 @@ def _rescale_until_settled(a: Tensor, scales: Tensor, inside: Tensor) -> State:
         return step + 1, torch.where((scales != before).any(), 0, idle + 1), a, scales
 
     zero = scalar(0, a, torch.int64)
-    return while_loop(goes_on, body, (zero, zero, a, scales), (inside, zero + a.shape[-1]))[2:]
+    return while_loop(condition, body, (zero, zero, a, scales), (inside, zero + a.shape[-1]))[2:]
 
 
 def balance(a: Tensor, is_one_sweep: bool) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from decomps.blocks.signs import is_negative
 from metas.checks import FLOAT8S, FLOATS, INTEGERS
 
 POWERS_OF_TWO = torch.float8_e8m0fnu
-"""It holds the exponent of a float32, and nothing else."""
+"""This dtype holds the exponent of a float32, and nothing else."""
 ALL_FLOAT8S = (*FLOAT8S, POWERS_OF_TWO)
 _UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 READABLE = (*FLOATS, *ALL_FLOAT8S, *INTEGERS, *_UNSIGNED, torch.bool)
@@ -27,13 +27,13 @@ class _Format(NamedTuple):
     tiny: float
     """The smallest normal number."""
     binades: int
-    """How often that can be doubled."""
+    """How many times `tiny` can be doubled without overflow."""
     infinity: int | None
     nan: int
 
     @property
     def has_negative_zero(self) -> bool:
-        """If not, its bits are those of NaN."""
+        """In a format without -0, those bits mean NaN."""
         return self.nan > 0
 
 
@@ -49,7 +49,7 @@ _FORMATS = {
 }
 
 
-def _halvings(span: int) -> Iterator[int]:
+def _search_steps(span: int) -> Iterator[int]:
     """The steps of a binary search, which add up to `span`."""
     while span:
         yield (step := (span + 1) // 2)
@@ -57,20 +57,20 @@ def _halvings(span: int) -> Iterator[int]:
 
 
 def _binade(size: Tensor, form: _Format) -> tuple[Tensor, list[tuple[Tensor, int]]]:
-    """The largest normal power of two up to `size`, or the smallest; and the steps taken to it."""
+    """The largest power of two up to `size`, at least `tiny`; and the steps of the search."""
     power, taken = size.new_full((), form.tiny), []
-    for step in _halvings(form.binades):
+    for step in _search_steps(form.binades):
         higher = power * 2.0**step
         taken.append((size >= higher, step))
         power = torch.where(taken[-1][0], higher, power)
     return power, taken
 
 
-def _holder(size: int) -> torch.dtype:
+def _integer_dtype(size: int) -> torch.dtype:
     return torch.int64 if size == 8 else torch.int32
 
 
-def _computing(dtype: torch.dtype) -> torch.dtype:
+def _float_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
@@ -83,10 +83,12 @@ def _signed(bits: Tensor, size: int) -> Tensor:
 
 
 def _float_bits(x: Tensor, dtype: torch.dtype) -> Tensor:
-    form, holder = _FORMATS[dtype], _holder(dtype.itemsize)
+    form, integer_dtype = _FORMATS[dtype], _integer_dtype(dtype.itemsize)
     size, unit = torch.where(x.isfinite(), x.abs(), 0), 1 << form.fraction_bits
     power, taken = _binade(size, form)
-    bits = (size / power * float(unit)).to(holder)  # the leading 1 counts as the first binade
+    bits = (size / power * float(unit)).to(
+        integer_dtype
+    )  # the leading 1 counts as the first binade
     for is_taken, step in taken:
         bits = torch.where(is_taken, bits + step * unit, bits)
     if form.infinity is not None:
@@ -99,8 +101,8 @@ def _float_of(bits: Tensor, dtype: torch.dtype) -> Tensor:
     form, largest = _FORMATS[dtype], (1 << (8 * dtype.itemsize - 1)) - 1
     unit = 1 << form.fraction_bits
     rest = size = bits & largest
-    power = bits.new_full((), form.tiny, dtype=_computing(dtype))
-    for step in _halvings(form.binades):
+    power = bits.new_full((), form.tiny, dtype=_float_dtype(dtype))
+    for step in _search_steps(form.binades):
         is_taken = rest >= (step + 1) * unit
         rest = torch.where(is_taken, rest - step * unit, rest)
         power = torch.where(is_taken, power * 2.0**step, power)
@@ -116,8 +118,8 @@ def bits_of(x: Tensor) -> Tensor:
     if x.dtype == POWERS_OF_TWO:
         return _signed(floor_div(_float_bits(x.float(), torch.float32), 1 << 23), 1)
     if x.is_floating_point():
-        return _float_bits(x.to(_computing(x.dtype)), x.dtype)
-    bits = x.to(_holder(x.itemsize))
+        return _float_bits(x.to(_float_dtype(x.dtype)), x.dtype)
+    bits = x.to(_integer_dtype(x.itemsize))
     return bits if x.dtype.is_signed else _signed(bits, x.itemsize)
 
 
@@ -141,8 +143,10 @@ def regrouped(bits: Tensor, old: int, new: int) -> Tensor:
     count, base = max(old, new) // min(old, new), 1 << 8 * min(old, new)
     if old > new:
         digits = [bits, *(floor_div(bits, base**place) for place in range(1, count))]
-        return _signed(torch.stack(digits, -1).flatten(-2), new).to(_holder(new))
-    *lower, total = bits.to(_holder(new)).unflatten(-1, (bits.shape[-1] // count, count)).unbind(-1)
+        return _signed(torch.stack(digits, -1).flatten(-2), new).to(_integer_dtype(new))
+    *lower, total = (
+        bits.to(_integer_dtype(new)).unflatten(-1, (bits.shape[-1] // count, count)).unbind(-1)
+    )
     for digit in reversed(lower):
         total = total * base + (digit & (base - 1))
     return total

@@ -1,4 +1,4 @@
-"""For entries whose formula stands elsewhere already."""
+"""For entries that delegate to torch's decomposition, or to a composite in `metas`."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ from metas import checks
 from metas.compat.registration import torchs_decomposition
 from metas.registry import records
 
-# What is wrong with the entries of torch that ours only guard.
-LOOSE = "accepts arguments that the kernel refuses"
+# Reasons for `replaces=`, where an entry only adds checks to torch's decomposition.
+UNCHECKED = "accepts arguments that the kernel refuses"
 TAKES_INTEGERS = "accepts integers"
 
 
-def by_torchs_entry(*args: Any, **kwargs: Any) -> Any:
-    """The running op, by its entry in torch's global table."""
+def call_torch_decomposition(*args: Any, **kwargs: Any) -> Any:
+    """Compute the running op with its entry in torch's global table."""
     if (entry := torchs_decomposition(checks.current_op())) is None:
         raise Declined("this torch has no decomposition of its own to build on")
     return entry(*args, **kwargs)
 
 
-def by_composite(*args: Any, **kwargs: Any) -> Any:
-    """The running op, by the composite that `metas` has for it."""
+def call_composite(*args: Any, **kwargs: Any) -> Any:
+    """Compute the running op with the composite that `metas` has for it."""
     if (record := records.get((checks.current_op(), "composite"))) is None:
         raise Declined("its composite does not fit this torch; see metas.status()")
     return record.function(*args, **kwargs)

@@ -9,10 +9,10 @@ from metas.checks import guard_or_false
 
 
 def never_empty(values: Tensor, dim: int, fill: float) -> Tensor:
-    """`values`, with one `fill` more along `dim` unless that is known to have an element."""
+    """`values`, with one `fill` appended along `dim` unless `dim` is known not to be empty."""
     is_safe = values.ndim == 0 or guard_or_false(values.shape[dim] > 0)
     return values if is_safe else pad(values, dim, 0, 1, fill)
 
 
-def peak_along(values: Tensor, dim: int) -> Tensor:
+def safe_amax(values: Tensor, dim: int) -> Tensor:
     return never_empty(values, dim, -math.inf).amax(dim, keepdim=True)

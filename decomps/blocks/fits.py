@@ -19,7 +19,7 @@ def _fits() -> dict[str, list[dict[str, Any]]]:
 def _evaluate(piece: dict[str, Any], x: Tensor) -> Tensor:
     x = x.clamp(piece["from"], piece["to"])
     t = x - piece["centre"] if piece["centre"] else x
-    # The constant term and the root come in two parts, of which the second mends the rounding.
+    # The constant term and the root come in two parts; the second corrects the first's rounding.
     constant, *lower, highest = piece["coefficients"]
     total = highest
     for coefficient in reversed(lower):

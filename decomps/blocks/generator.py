@@ -9,34 +9,34 @@ from torch import Tensor
 from metas.checks import Size
 
 _MULTIPLIERS = (0x7FEB352D, 0x846CA68B - 2**32)
-"""Those of Chris Wellons's `lowbias32`."""
+"""The multipliers of Chris Wellons's `lowbias32`."""
 
 
 def new_key() -> Tensor:
     """(seed, number of the step). The seed follows from torch's generator, which stays as it is."""
-    twin = torch.Generator().set_state(torch.get_rng_state())
-    return torch.tensor([torch.randint(2**31, (), generator=twin), 0], dtype=torch.int32)
+    copy = torch.Generator().set_state(torch.get_rng_state())
+    return torch.tensor([torch.randint(2**31, (), generator=copy), 0], dtype=torch.int32)
 
 
 def next_key(key: Tensor) -> Tensor:
     return key + torch.arange(2, dtype=key.dtype, device=key.device)
 
 
-def _stirred(words: Tensor, bits: int) -> Tensor:
-    """The high bits into the low ones. Runtimes lack shifts, but float32 holds so few exactly."""
+def _xorshift(words: Tensor, bits: int) -> Tensor:
+    """words ^ (words >> bits), less the sign. Runtimes lack shifts; float32 is exact here."""
     return words ^ ((words & (2**31 - 2**bits)).float() * 2.0**-bits).int()
 
 
-def _mixed(words: Tensor, *keys: Tensor) -> Tensor:
+def _hash(words: Tensor, *keys: Tensor) -> Tensor:
     for key, multiplier, bits in zip(keys, _MULTIPLIERS, (16, 15), strict=True):
-        words = _stirred(words + key, bits) * multiplier
-    return _stirred(words, 16)
+        words = _xorshift(words + key, bits) * multiplier
+    return _xorshift(words, 16)
 
 
 def round_keys(key: Tensor) -> tuple[Tensor, Tensor]:
     """Two words that are unrelated from one step, or seed, to the next."""
-    first = _mixed(key[1:], key[:1], key[:1])
-    return first, _mixed(key[:1], first, key[1:])
+    first = _hash(key[1:], key[:1], key[:1])
+    return first, _hash(key[:1], first, key[1:])
 
 
 def random_words(
@@ -50,7 +50,7 @@ def random_words(
     *others, width = shape or [1]
     height = math.prod(others)
     places = torch.arange(height + 2 * width, dtype=torch.int32, device=keys[0].device)
-    words = _mixed(places * (salts[0] | 1), keys[0] + salts[1], keys[1])
+    words = _hash(places * (salts[0] | 1), keys[0] + salts[1], keys[1])
     rows, columns, factors = words.split([height, width, width])
     elements = (rows.view(*others, 1) ^ columns) * (factors | 1)
     return elements if shape else elements.view(())

@@ -1,7 +1,7 @@
-"""Products of runs of rows, each with a matrix of its own, without a loop.
+"""Grouped matrix products without a loop: each run of rows is multiplied by its own matrix.
 
 The runs are cut into tiles of one height, about the mean length of a run. However the rows are
-shared out, there are then at most two tiles for each group, and one `bmm` serves them all: about
+shared out, there are then at most two tiles for each group, and one `bmm` computes them all: about
 twice the work of a loop over the groups, whatever their number.
 """
 
@@ -23,7 +23,7 @@ class _Tiles(NamedTuple):
     first: Tensor
     """For each group, its first tile; and last, the number of tiles in use."""
     group: Tensor
-    """For each tile; the spare slot for one that is not in use."""
+    """Each tile's group; the spare slot for a tile that is not in use."""
     rows: Tensor
     """For each place in each tile, its row, or the spare slot."""
 
@@ -35,7 +35,7 @@ def _tiles(ends: Tensor, rows: Size) -> _Tiles:
     if isinstance(rows, int) and isinstance(groups, int):
         height = max(-(-rows // groups), 1)
         count = (rows + groups * (height - 1)) // height
-    else:  # a size that may be 1 would be guarded on
+    else:  # at least 2, as torch would guard on a size that may be 1
         height, count, target = rows // groups + 2, 2 * groups, current_options().target
         if target is None or target._compares_sizes:
             count = torch.sym_min(rows, count)  # decoding has fewer rows than experts
@@ -50,7 +50,7 @@ def _tiles(ends: Tensor, rows: Size) -> _Tiles:
     return _Tiles(offsets, first, group, or_spare(places, is_filled, rows))
 
 
-def rows_by_matrices(rows: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
+def grouped_matmul(rows: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
     """`rows[start:end] @ matrices[group]` for each group, and zeros after the last."""
     count, groups, width = rows.shape[0], matrices.shape[0], matrices.shape[2]
     if any(isinstance(size, int) and size == 0 for size in (count, groups)):
@@ -64,7 +64,7 @@ def rows_by_matrices(rows: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
     return take_rows(products, or_spare(places, group < groups, products.shape[0]))
 
 
-def outer_sums(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
+def grouped_outer_products(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
     """`left[start:end].T @ right[start:end]` for each group, stacked."""
     count, groups = left.shape[0], ends.shape[0]
     if any(isinstance(size, int) and size == 0 for size in (count, groups)):

@@ -41,7 +41,7 @@ def select_rows(source: Tensor, index: Tensor) -> Tensor:
 
 @replaceable
 def take_rows(source: Tensor, index: Tensor, fill: Size | float = 0) -> Tensor:
-    """`source[index]`. The work follows the index, unless `source` may be empty."""
+    """`source[index]`. The cost does not grow with `source`, unless `source` may be empty."""
     size, flat = source.shape[0], index.flatten()
     if isinstance(fill, float) and not (source.is_floating_point() or source.is_complex()):
         fill = int(fill)

@@ -1,8 +1,8 @@
 """Jacobi's plane rotations, for Hermitian eigenvalues and for singular values.
 
-In round r, column i turns against column r - i modulo n. These pairs are disjoint, so a round is
+In round r, column i is paired with column r - i modulo n. These pairs are disjoint, so a round is
 a few operations on the whole matrix, and n rounds, a sweep, meet every pair. A pair that is done
-is not turned, so a matrix's result does not depend on the others in its batch.
+is not rotated, so a matrix's result does not depend on the others in its batch.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,22 +14,22 @@ from torch import Tensor
 from decomps.blocks import jacobi_unrolled
 from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.loops import State, decline_unless_loopable, is_unrolled, may_loop, while_loop
-from decomps.blocks.matrices import adjoint, diagonal, real_part, row_and_column, squared_size
+from decomps.blocks.matrices import adjoint, diagonal, real_part, row_and_column, squared_abs
 from decomps.core.diagnostics import NeedsLoop
 from decomps.core.entry import current_options
 from metas.checks import Size
 
-_MOST_SWEEPS = 80
+_MAX_SWEEPS = 80
 
 
 class Rotations(NamedTuple):
     partner: Tensor
     tangent: Tensor
-    """With the phase of the element that it takes away."""
+    """The tangent of each angle, times the phase of the element that the rotation zeroes."""
 
-    def turn(self, matrix: Tensor) -> Tensor:
+    def rotate(self, matrix: Tensor) -> Tensor:
         """c x - s y, as a correction to x, which keeps small angles orthogonal (Rutishauser)."""
-        secant = (1 + squared_size(self.tangent)).sqrt()[..., None, :]
+        secant = (1 + squared_abs(self.tangent)).sqrt()[..., None, :]
         sine, half = (self.tangent[..., None, :] / below for below in (secant, secant + 1))
         return matrix - sine * (matrix.index_select(-1, self.partner) + half.conj() * matrix)
 
@@ -51,7 +51,7 @@ def _rotations(
     gap, twice = squares.index_select(-1, partner) - squares, 2 * coupling
     size = gap.abs() + twice.abs()
     gap, twice = gap / size, twice / size
-    tangent = twice / (gap.abs() + (gap * gap + squared_size(twice)).sqrt())
+    tangent = twice / (gap.abs() + (gap * gap + squared_abs(twice)).sqrt())
     tangent = torch.where((gap < 0) | ((gap == 0) & (partner < own)), -tangent, tangent)
     return Rotations(partner, torch.where(is_needed & (partner != own), tangent, 0))
 
@@ -65,17 +65,17 @@ def _hermitian_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[T
     beside = (values * values.index_select(-1, partner)).abs().sqrt().clamp(min=eps)
     is_needed = (coupling.abs() > eps / 2 * beside) & (partner != own)
     rotations = _rotations(own, partner, values, coupling, is_needed)
-    turned = rotations.turn(adjoint(rotations.turn(matrix)))
+    rotated = rotations.rotate(adjoint(rotations.rotate(matrix)))
     row, column = row_and_column(matrix)
-    turned = torch.where((row == partner) & is_needed[..., None, :], 0, turned)
+    rotated = torch.where((row == partner) & is_needed[..., None, :], 0, rotated)
     values = values - real_part(rotations.tangent.conj() * coupling)
-    turned = torch.where(row == column, values[..., None, :], turned)
-    return is_needed, (turned, *map(rotations.turn, vectors))
+    rotated = torch.where(row == column, values[..., None, :], rotated)
+    return is_needed, (rotated, *map(rotations.rotate, vectors))
 
 
 def _one_sided_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[Tensor, State]:
     own, partner = _partners(round, matrix)
-    squares, eps = squared_size(matrix).sum(-2), torch.finfo(matrix.dtype).eps
+    squares, eps = squared_abs(matrix).sum(-2), torch.finfo(matrix.dtype).eps
     coupling = (matrix * matrix.index_select(-1, partner).conj()).sum(-2)
     coupling = _for_each_column(
         coupling.index_select(-1, torch.minimum(own, partner)), own, partner
@@ -86,10 +86,10 @@ def _one_sided_round(round: Tensor, matrix: Tensor, *vectors: Tensor) -> tuple[T
     is_needed = (coupling.abs() > 1.5 * eps * (norms * other)) & (partner != own)
     is_needed = is_needed & (torch.minimum(norms, other) > eps * eps)
     rotations = _rotations(own, partner, squares, coupling, is_needed)
-    return is_needed, tuple(map(rotations.turn, (matrix, *vectors)))
+    return is_needed, tuple(map(rotations.rotate, (matrix, *vectors)))
 
 
-def decline_unless_iterable(size: Size, dtype: torch.dtype) -> None:
+def decline_unless_supported(size: Size, dtype: torch.dtype) -> None:
     """A target's limit for unrolling counts rounds, of which there are many for each column."""
     decline_unless_loopable(size)
     if current_options().target and not may_loop():
@@ -103,15 +103,15 @@ def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Ten
     if is_unrolled(size) and not (current_options().target and may_loop()):
         return jacobi_unrolled.iterate(state, is_one_sided=one_round is _one_sided_round)
 
-    def goes_on(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
-        return (idle < rest[-1]) & (round < _MOST_SWEEPS * rest[-1])
+    def condition(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
+        return (idle < rest[-1]) & (round < _MAX_SWEEPS * rest[-1])
 
     def body(round: Tensor, idle: Tensor, *rest: Tensor) -> State:
-        is_needed, turned = one_round(round, *rest[:-1])
-        return round + 1, torch.where(is_needed.any(), 0, idle + 1), *turned
+        is_needed, rotated = one_round(round, *rest[:-1])
+        return round + 1, torch.where(is_needed.any(), 0, idle + 1), *rotated
 
     zero = scalar(0, state[0], torch.int64)
-    return while_loop(goes_on, body, (zero, zero, *state), (zero + size,))[2:]
+    return while_loop(condition, body, (zero, zero, *state), (zero + size,))[2:]
 
 
 def diagonalise(hermitian: Tensor, *vectors: Tensor) -> State:

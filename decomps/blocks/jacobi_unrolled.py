@@ -1,6 +1,6 @@
 """Jacobi's rounds for a graph without loops, where every node counts.
 
-A round is one matrix I - D, applied by products. That is more arithmetic than turning the columns
+A round is one matrix I - D, applied by products. That is more arithmetic than rotating the columns
 pair by pair, and half the nodes.
 """
 
@@ -14,19 +14,19 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State
-from decomps.blocks.matrices import adjoint, real_part, squared_size
+from decomps.blocks.matrices import adjoint, real_part, squared_abs
 
 _TIE = 1e-30
 
 
 class _Round(NamedTuple):
-    """What does not depend on the matrix. Places are flat."""
+    """The constants of a round. The indices are into the flattened matrix."""
 
-    partners_place: Tensor
-    couplings_place: Tensor
+    partner_index: Tensor
+    coupling_index: Tensor
     swap: Tensor
     tie: Tensor
-    """Of opposite signs within a pair, so that equal diagonal elements turn it one way."""
+    """Of opposite signs within a pair, so that equal diagonal elements rotate it one way."""
     floor: Tensor
     """Infinite for a column that has no partner."""
 
@@ -41,7 +41,7 @@ def _round(number: int, own: Tensor, floor: float, dtype: torch.dtype) -> _Round
 
 
 def _sweeps(size: int, dtype: torch.dtype) -> int:
-    """Convergence is quadratic; this leaves a sweep more than any matrix in the tests needs."""
+    """Convergence is quadratic; this leaves one sweep more than any tested matrix needs."""
     return (
         size if size <= 2 else 2 * (size - 1).bit_length() + 2 + (dtype.to_real() == torch.float64)
     )
@@ -69,18 +69,18 @@ def iterate(state: Sequence[Tensor], is_one_sided: bool) -> State:
             first, second = real_part(first), real_part(second)
             coupling = torch.where(round.tie > 0, coupling, coupling.conj())
         gap, twice = second - first + round.tie, coupling + coupling
-        square, product = squared_size(twice), first * second
+        square, product = squared_abs(twice), first * second
         bound = (product if is_one_sided else product.abs()) * relative**2 + round.floor
         tangent = twice / (gap + gap.sign() * (gap * gap + square).sqrt())
         tangent = torch.where(square > bound, tangent, 0)
-        secant = (squared_size(tangent) + 1).sqrt()
+        secant = (squared_abs(tangent) + 1).sqrt()
         return (round.swap + identity * (tangent.conj() / (secant + 1))) * (tangent / secant)
 
-    turned = [each.reshape(count, *each.shape[-2:]) for each in state]
+    rotated = [each.reshape(count, *each.shape[-2:]) for each in state]
     for number in rounds(size, dtype):
-        matrix = turned[0]
+        matrix = rotated[0]
         step = correction(adjoint(matrix).bmm(matrix) if is_one_sided else matrix, round_of(number))
-        turned = [each - each.bmm(step) for each in turned]
+        rotated = [each - each.bmm(step) for each in rotated]
         if not is_one_sided:
-            turned[0] = turned[0] - adjoint(step).bmm(turned[0])
-    return tuple(new.reshape(old.shape) for new, old in zip(turned, state, strict=True))
+            rotated[0] = rotated[0] - adjoint(step).bmm(rotated[0])
+    return tuple(new.reshape(old.shape) for new, old in zip(rotated, state, strict=True))

@@ -1,6 +1,6 @@
 """Maps between the rows of a jagged tensor and the slots of its padded form.
 
-Both directions are gathers, and each map is as large as the result that it serves.
+Both directions are gathers, and each map is only as large as the result of its gather.
 """
 
 from collections.abc import Sequence
@@ -93,7 +93,7 @@ def segments_within(offsets: Tensor, rows: Size, limit: Size) -> tuple[Tensor, T
 class Tiling(NamedTuple):
     """Rows cut into tiles of equal height, for products.
 
-    Only a row's last tile is padded, so the work follows the values and not the longest row.
+    Only a row's last tile is padded, so the cost grows with the values, not with the longest row.
     """
 
     owner: Tensor

@@ -21,7 +21,7 @@ State = tuple[Tensor, ...]
 Body = Callable[..., Sequence[Tensor]]
 
 _BLOCK = 32
-_SMALL = 4
+_DEFAULT_UNROLL = 4
 """The default limit for unrolling, which covers the matrices of geometry."""
 
 
@@ -35,10 +35,10 @@ def is_unrolled(steps: Size | Tensor) -> bool:
         isinstance(steps, torch.SymInt) and steps.node.expr.is_number
     )
     limit = current_options().unroll
-    return is_known and int(steps) <= (_SMALL if limit is None else limit)
+    return is_known and int(steps) <= (_DEFAULT_UNROLL if limit is None else limit)
 
 
-def most_steps(steps: Size | Tensor) -> int | None:
+def max_steps(steps: Size | Tensor) -> int | None:
     """The bound of a symbolic number of steps, if a target without loops can unroll that many."""
     options = current_options()
     if options.target is None or options.unroll is None or isinstance(steps, Tensor):
@@ -49,7 +49,7 @@ def most_steps(steps: Size | Tensor) -> int | None:
 
 def decline_unless_loopable(steps: Size | Tensor) -> None:
     """An entry with a loop calls this first, since it can decline only before it emits an op."""
-    if not (is_unrolled(steps) or may_loop() or most_steps(steps) is not None):
+    if not (is_unrolled(steps) or may_loop() or max_steps(steps) is not None):
         count = steps if isinstance(steps, int) else "an unknown number of"
         raise NeedsLoop(
             f"it needs a loop of {count} steps, and unroll is {current_options().unroll}"
@@ -93,7 +93,7 @@ def for_loop(
             state = body(step, *state, *given)
         return tuple(state)
     zero = state[0].new_zeros((), dtype=torch.int64)
-    if (most := most_steps(steps)) is not None:
+    if (most := max_steps(steps)) is not None:
         count = zero + steps
         for step in range(most):  # a step too many repeats the last one, and is ignored
             moved = body((count - 1).clamp(0, step), *state, *given)
@@ -128,7 +128,7 @@ def recurrence(
         for t in range(int(inputs.shape[0])):
             states.append(step(states[-1], inputs[t], *given))
         return torch.stack(states[1:])
-    if (most := most_steps(inputs.shape[0])) is not None:
+    if (most := max_steps(inputs.shape[0])) is not None:
         padded = inputs.index_select(0, arange(most, inputs).clamp(max=inputs.shape[0] - 1))
         return recurrence(step, initial, padded, given).index_select(
             0, arange(inputs.shape[0], inputs)
@@ -154,7 +154,7 @@ def recurrence(
     return for_loop(blocks, one_block, (initial, history), (length, inputs, *given))[1][:frames]
 
 
-def halvings(size: Size) -> int:
+def ceil_log2(size: Size) -> int:
     """How often the largest `size` must be halved to reach 1. No dimension is longer than 2^31."""
     bound = upper_bound(size)
     return max((1 << 31 if bound is None else bound) - 1, 0).bit_length()
@@ -166,7 +166,7 @@ def doubling(
     """`state = body(step, *state, *given)` for step = 1, 2, 4, ... below `limit`.
 
     The few steps of a known limit are unrolled, and get an int for a step. For a target without
-    loops, the steps go on to the limit's bound: one too many must change nothing.
+    loops, the steps go on to the limit's upper bound, so an extra step must change nothing.
     """
     if isinstance(limit, int):
         for power in range(max(limit - 1, 0).bit_length()):
@@ -174,7 +174,7 @@ def doubling(
         return tuple(state)
     one = state[0].new_ones((), dtype=torch.int64)
     if current_options().target is not None and not may_loop():
-        for power in range(halvings(limit)):
+        for power in range(ceil_log2(limit)):
             state = body(one * (1 << power), *state, *given)
         return tuple(state)
     final = while_loop(

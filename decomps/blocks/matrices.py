@@ -34,7 +34,7 @@ def following(vector: Tensor) -> Tensor:
 
 
 def identity(like: Tensor, rows: Size, columns: Size) -> Tensor:
-    """With the batch dimensions of `like`."""
+    """Identity matrices, with the batch dimensions of `like`."""
     ones = (arange(rows, like)[:, None] == arange(columns, like)).to(like.dtype)
     return ones.expand(*like.shape[:-2], rows, columns)
 
@@ -48,7 +48,7 @@ def real_part(tensor: Tensor) -> Tensor:
 
 
 def in_any_part(test: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
-    """Of a complex tensor, torch's own `isinf` and `isfinite` are not functional."""
+    """For a complex tensor, torch's own `isinf` and `isfinite` are not functional."""
     return test(torch.view_as_real(tensor.clone())).any(-1) if tensor.is_complex() else test(tensor)
 
 
@@ -56,7 +56,7 @@ def is_not_finite(tensor: Tensor) -> Tensor:
     return in_any_part(lambda part: ~part.isfinite(), tensor)
 
 
-def squared_size(tensor: Tensor) -> Tensor:
+def squared_abs(tensor: Tensor) -> Tensor:
     """|z|^2, without the root that `abs` takes."""
     if not tensor.is_complex():
         return tensor * tensor
@@ -64,13 +64,13 @@ def squared_size(tensor: Tensor) -> Tensor:
     return (parts * parts).sum(-1)
 
 
-def pivot_size(tensor: Tensor) -> Tensor:
+def pivot_magnitude(tensor: Tensor) -> Tensor:
     """LAPACK compares complex numbers by |re| + |im|."""
     return torch.view_as_real(tensor).abs().sum(-1) if tensor.is_complex() else tensor.abs()
 
 
 def phase(tensor: Tensor) -> Tensor:
-    """z / |z|; 1 for 0, and for a complex number too small for that to have the modulus 1."""
+    """z / |z|; 1 for 0, and for a complex number so small that the quotient is inexact."""
     if not tensor.is_complex():
         return 1 - 2 * (tensor < 0).to(tensor.dtype)
     size = tensor.abs()
@@ -97,7 +97,7 @@ def take_columns(matrix: Tensor, order: Tensor) -> Tensor:
 
 
 def permuted(matrix: Tensor, order: Tensor) -> Tensor:
-    """With both its rows and its columns in this order."""
+    """`matrix`, with both its rows and its columns in this order."""
     return take_columns(matrix, order).gather(-2, order[..., None].expand(matrix.shape))
 
 
@@ -119,7 +119,7 @@ def binary_scale(tensor: Tensor, *dims: int) -> Tensor:
 
 
 def column_norms(matrix: Tensor) -> Tensor:
-    """As a row, without overflow or underflow."""
+    """The norm of each column, as a row, without overflow or underflow."""
     scale = binary_scale(matrix, -2)
     return (matrix.abs() / scale).square().sum(-2, keepdim=True).sqrt() * scale
 
@@ -131,7 +131,7 @@ def orientation(vectors: Tensor, real_row: int = 0) -> Tensor:
     complex columns it is a phase, which also makes one row real, as LAPACK's do.
     """
     if vectors.is_complex():
-        turn = phase(vectors.select(-2, real_row)).conj()[..., None, :]
-        return turn * orientation(real_part(vectors * turn))
+        rotation = phase(vectors.select(-2, real_row)).conj()[..., None, :]
+        return rotation * orientation(real_part(vectors * rotation))
     weights = 1 / (row_and_column(vectors)[0].to(vectors.dtype) + torch.pi)
     return 1 - 2 * ((vectors * weights).sum(-2, keepdim=True) < 0).to(vectors.dtype)

@@ -37,7 +37,7 @@ class Pair:
         return product(lambda a, b: a * b, self, other)
 
     def __truediv__(self, other: Any) -> "Pair":
-        """With the divisor scaled to about 1 first, so that its square does not overflow."""
+        """The divisor is scaled to about 1 first, so that its square does not overflow."""
         if not _is_complex(other):
             return self.map(lambda part: part / other)
         if isinstance(other, complex):
@@ -60,7 +60,7 @@ class Pair:
         return torch.hypot(self.real, self.imag)
 
     def reciprocal(self) -> "Pair":
-        return lifted(torch.ones_like(self.real)) / self
+        return as_pair(torch.ones_like(self.real)) / self
 
     def exp(self) -> "Pair":
         size = self.real.exp()
@@ -121,16 +121,16 @@ class Pair:
             return math.prod([self] * (int(exponent) - 1), start=self)  # type: ignore[call-overload]
         logarithm = self.log()
         power = (logarithm * exponent).exp()
-        wanted = lifted(exponent, self.real)
+        wanted = as_pair(exponent, self.real)
         at_zero = torch.where(wanted.is_nonzero(), torch.where(wanted.real > 0, 0, math.nan), 1)
-        return select(self.is_nonzero(), power, lifted(at_zero.to(self.real.dtype)))
+        return select(self.is_nonzero(), power, as_pair(at_zero.to(self.real.dtype)))
 
 
 def _is_complex(value: Any) -> bool:
     return isinstance(value, Pair | complex)
 
 
-def lifted(value: Any, like: Tensor | None = None) -> Pair:
+def as_pair(value: Any, like: Tensor | None = None) -> Pair:
     """A real tensor as a pair; or a number, in the dtype of `like`."""
     if isinstance(value, Pair):
         return value

@@ -3,11 +3,11 @@
 Images have the shape (N, P', Q', H, W, C), and results (boxes, P, Q, C). P' and Q' are 1 where all
 bins read the same plane, and P and Q where each has its own. `image` gives each box's place in N.
 A bin's weights are a product of one factor for each axis. Boxes stay in the first dimension,
-as ExecuTorch cannot order strides that hold a size from data.
+as ExecuTorch cannot order strides that hold an unbacked size.
 
-A bin with a known number of taps is a few gathers. A window whose size only the data tell takes a
-loop over the pixels of all windows, so the work follows the areas of the boxes. Where no loop may
-be emitted, it follows the size of the images.
+A bin with a known number of taps is a few gathers. A window whose size depends on data takes a
+loop over the pixels of all windows, so the cost grows with the areas of the boxes. Where no loop
+may be emitted, the cost grows with the size of the images.
 """
 
 import math
@@ -18,13 +18,13 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, scalar
-from decomps.blocks.loops import State, for_loop, halvings, may_loop
+from decomps.blocks.loops import State, ceil_log2, for_loop, may_loop
 from decomps.blocks.segments import last_started, offsets_of
 from decomps.blocks.windows import Filter
 from decomps.core.diagnostics import NeedsLoop
 from metas.checks import Size, upper_bound
 
-_LEAST_CHUNK = 1024
+_MIN_CHUNK = 1024
 
 
 class Windows(NamedTuple):
@@ -80,8 +80,8 @@ def _taps(image: Tensor, shape: Sequence[Size], ys: Filter, xs: Filter) -> Itera
     return ((rows[:, :, tap], weights[:, :, tap]) for tap in range(y.shape[2]))
 
 
-class _Links(NamedTuple):
-    """Pairs of a bin and a pixel in its window. Those beyond the last have the spare bin."""
+class _BinPixelPairs(NamedTuple):
+    """Pairs of a bin and a pixel in its window. Padding pairs have the spare bin."""
 
     bin: Tensor
     pixel: Tensor
@@ -101,7 +101,7 @@ def _fold(
 ) -> Tensor:
     """`state = combine(state, links, *given)`, for one chunk of links after another.
 
-    Each step copies the state, so a chunk has at least as many links as that has rows.
+    Each step copies the state, so a chunk has at least as many links as the state has rows.
     """
 
     def first_weight(axis: Windows, size: Size) -> Tensor:
@@ -115,7 +115,7 @@ def _fold(
         inner = torch.where(length > 0, first + places - offset, 0)
         down = floor_div(inner, length.clamp(min=1))
         right = inner - down * length
-        links = _Links(bins, corner + down * width + right, y + down, x + right)
+        links = _BinPixelPairs(bins, corner + down * width + right, y + down, x + right)
         return (combine(state, links, *given),)
 
     height, width = shape[3:5]
@@ -129,7 +129,7 @@ def _fold(
         first_weight(xs, width)[:, None],
     )
     records = _table(torch.stack([field.expand(areas.shape) for field in fields], 3))
-    chunk = initial.shape[0] + _LEAST_CHUNK
+    chunk = initial.shape[0] + _MIN_CHUNK
     steps = floor_div(offsets[-1] + (chunk - 1), chunk)
     fixed = (arange(chunk, image), offsets, records, scalar(width, image))
     return for_loop(steps, step, (initial,), (*fixed, *given))[0]
@@ -138,7 +138,9 @@ def _fold(
 def _sum_by_loop(
     source: Tensor, image: Tensor, shape: Sequence[Size], ys: Bands, xs: Bands, to_pixels: bool
 ) -> Tensor:
-    def add(sums: Tensor, links: _Links, table: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
+    def add(
+        sums: Tensor, links: _BinPixelPairs, table: Tensor, along_y: Tensor, along_x: Tensor
+    ) -> Tensor:
         read, write = (links.bin, links.pixel) if to_pixels else (links.pixel, links.bin)
         weight = along_y.index_select(0, links.y) * along_x.index_select(0, links.x)
         terms = table.index_select(0, read) * weight[:, None]
@@ -156,7 +158,7 @@ def _sum_by_products(
 ) -> Tensor:
     """Two matrix products for each row of bins.
 
-    A product would spread a value that is not finite over all results. So those are marked in
+    A product would spread a value that is not finite over all results. So such values get
     channels of their own, and give NaN wherever they have a weight.
     """
     is_finite = source.isfinite()
@@ -190,8 +192,8 @@ def _sum_over_bands(
     if not has_bins:
         pooled = (*ys.weight.shape[:2], xs.weight.shape[1], shape[-1])
         return source.new_zeros(shape if to_pixels else pooled)
-    way = _sum_by_loop if may_loop() else _sum_by_products
-    return way(source, image, shape, ys, xs, to_pixels)
+    method = _sum_by_loop if may_loop() else _sum_by_products
+    return method(source, image, shape, ys, xs, to_pixels)
 
 
 def weighted_sums(images: Tensor, image: Tensor, axes: Axes) -> Tensor:
@@ -225,12 +227,12 @@ def _maxima_by_loop(images: Tensor, image: Tensor, ys: Windows, xs: Windows) -> 
     """One pass finds the maxima, and a second the first pixel that has them."""
     nowhere = torch.iinfo(torch.int32).max
 
-    def raise_peaks(peaks: Tensor, links: _Links, table: Tensor) -> Tensor:
+    def update_maxima(peaks: Tensor, links: _BinPixelPairs, table: Tensor) -> Tensor:
         values = table.index_select(0, links.pixel)
         return peaks.scatter_reduce(0, links.bin[:, None].expand(values.shape), values, "amax")
 
-    def lower_places(
-        places: Tensor, links: _Links, table: Tensor, peaks: Tensor, area: Tensor
+    def update_argmax(
+        places: Tensor, links: _BinPixelPairs, table: Tensor, peaks: Tensor, area: Tensor
     ) -> Tensor:
         is_peak = table.index_select(0, links.pixel) == peaks.index_select(0, links.bin)
         found = torch.where(is_peak, (links.pixel % area).int()[:, None], nowhere)
@@ -239,15 +241,15 @@ def _maxima_by_loop(images: Tensor, image: Tensor, ys: Windows, xs: Windows) -> 
     pooled = (*ys.start.shape, xs.start.shape[1], images.shape[-1])
     table, where = _table(images), (image, images.shape, ys, xs)
     peaks = table.new_full((math.prod(pooled[:-1]) + 1, pooled[-1]), -math.inf)
-    peaks = _fold(raise_peaks, peaks, (table,), *where)
+    peaks = _fold(update_maxima, peaks, (table,), *where)
     places = torch.full_like(peaks, nowhere, dtype=torch.int32)
     area = scalar(images.shape[3] * images.shape[4], image)
-    places = _fold(lower_places, places, (table, peaks, area), *where)
+    places = _fold(update_argmax, places, (table, peaks, area), *where)
     return peaks[:-1].view(pooled), places[:-1].view(pooled)
 
 
 def _first_maximum(one: State, other: State) -> State:
-    """Of two pairs of values and their places."""
+    """The larger of two (value, position) pairs; of a tie, the one at the earlier position."""
     wins = (other[0] > one[0]) | ((other[0] == one[0]) & (other[1] < one[1]))
     return tuple(torch.where(wins, new, old) for old, new in zip(one, other, strict=True))
 
@@ -256,7 +258,7 @@ def _runs(pair: State, dim: int) -> Iterator[State]:
     """The maxima of the runs of 1, 2, 4, ... pixels that start at each pixel."""
     size = pair[0].shape[dim]
     yield pair
-    for level in range(halvings(size + 1) - 1):
+    for level in range(ceil_log2(size + 1) - 1):
         later = (arange(size, pair[0]) + (1 << level)).clamp(max=size - 1)
         pair = _first_maximum(pair, tuple(part.index_select(dim, later) for part in pair))
         yield pair
@@ -266,7 +268,7 @@ def _two_runs(axis: Windows, size: Size) -> tuple[Tensor, State]:
     """The level of the longest runs that fit each window, and the starts of two that cover it."""
     length = axis.length
     level, span = torch.zeros_like(length), torch.ones_like(length)
-    for power in range(1, halvings(size + 1)):
+    for power in range(1, ceil_log2(size + 1)):
         fits = length >= 1 << power
         level, span = torch.where(fits, power, level), torch.where(fits, 1 << power, span)
     return level, (axis.start, (axis.end - span).clamp(min=0))

@@ -1,4 +1,4 @@
-"""Dropout whose mask the backward op makes again from a key, as CUDA's fused kernels do.
+"""Dropout whose mask the backward op regenerates from a key, as CUDA's fused kernels do.
 
 The mask is not the kernel's. So an op and its backward must both be lowered, or neither.
 """
@@ -22,12 +22,14 @@ def decline_if_kept(partner: OpOverload) -> None:
         raise Declined(f"{partner} stays, and its dropout would take another mask")
 
 
-def drawn(count: int, bits: int, like: Tensor) -> Tensor:
+def random_integers(count: int, bits: int, like: Tensor) -> Tensor:
     """Uniform integers, of at most the 24 bits that float32 holds."""
     return (torch.rand(count, dtype=torch.float32, device=like.device) * 2**bits).long()
 
 
-def factors(key: Tensor, shape: Sequence[Size], p: float, like: Tensor, salt: int = 0) -> Tensor:
+def scaled_mask(
+    key: Tensor, shape: Sequence[Size], p: float, like: Tensor, salt: int = 0
+) -> Tensor:
     """0 with probability `p`, else 1 / (1 - p). `key` holds two integers."""
     salts = (0x2545F491 + 2 * 7919 * salt, salt)
     words = generator.random_words(generator.round_keys(key.int()), salts, shape)

@@ -17,16 +17,16 @@ from decomps.blocks.matrices import (
     diagonal,
     following,
     phase,
-    pivot_size,
+    pivot_magnitude,
     previous,
     real_part,
     row_and_column,
-    squared_size,
+    squared_abs,
     subdiagonal,
 )
 
 _SWEEPS_PER_ROW = 30
-_PATIENCE = 10
+_EXCEPTIONAL_SHIFT_PERIOD = 10
 """After so many sweeps without a deflation, an exceptional shift breaks the cycle."""
 
 
@@ -85,7 +85,7 @@ def _reflect(k: Tensor, x: Tensor, h: Tensor, *vectors: Tensor) -> State:
     row, column = row_and_column(h)
     has_tail = ((row > k) & (x != 0)).any(-2, keepdim=True)
     x = x / x.abs().amax(-2, keepdim=True).clamp(min=torch.finfo(h.dtype).tiny)
-    head, norm = slice_at(x, k, -2), squared_size(x).sum(-2, keepdim=True).sqrt()
+    head, norm = slice_at(x, k, -2), squared_abs(x).sum(-2, keepdim=True).sqrt()
     reach = head.abs() + norm
     v = torch.where(has_tail, torch.where(row == k, 1, x / (phase(head) * reach)), 0)
     scaled, across = v * torch.where(has_tail, reach / norm, 0), adjoint(v)
@@ -110,7 +110,7 @@ def _chase(state: State, bulge: Tensor, start: Tensor, last: Tensor) -> State:
 
 def _is_split(blocks: Blocks) -> Tensor:
     """Where c is too small to move the eigenvalues (Ahues and Tisseur, 1997)."""
-    a, b, d, gap = map(pivot_size, (blocks.a, blocks.b, blocks.d, blocks.a - blocks.d))
+    a, b, d, gap = map(pivot_magnitude, (blocks.a, blocks.b, blocks.d, blocks.a - blocks.d))
     c, eps, floor = blocks.c.abs(), torch.finfo(a.dtype).eps, negligible(a.dtype)
     beside = torch.where(a + d == 0, previous(c) + following(c), a + d)
     total = torch.maximum(b, c) + torch.maximum(d, gap)
@@ -120,8 +120,8 @@ def _is_split(blocks: Blocks) -> Tensor:
     return (c <= floor) | ((c <= eps * beside) & (coupling <= (eps * separation).clamp(min=floor)))
 
 
-def _last_place(mask: Tensor) -> Tensor:
-    """Or 0, if there is none."""
+def _last_true(mask: Tensor) -> Tensor:
+    """The last index at which `mask` is true, or 0 if there is none."""
     return torch.where(mask, arange(mask.shape[-1], mask), 0).amax(-1, keepdim=True)
 
 
@@ -129,7 +129,7 @@ def _shift(blocks: Blocks, first: Tensor, last: Tensor, sweeps: Tensor) -> tuple
     """The eigenvalue of the last block that is nearer to its corner, as `Roots` gives it."""
     corner = Blocks(*(each.gather(-1, last) for each in blocks))
     found = roots(corner)
-    c, is_at_the_end = blocks.c.abs(), sweeps % (2 * _PATIENCE) == 0
+    c, is_at_the_end = blocks.c.abs(), sweeps % (2 * _EXCEPTIONAL_SHIFT_PERIOD) == 0
     at_the_start, at_the_end = following(c), c
     if not blocks.c.is_complex():
         # LAPACK breaks a tie towards the larger one.
@@ -137,7 +137,7 @@ def _shift(blocks: Blocks, first: Tensor, last: Tensor, sweeps: Tensor) -> tuple
         at_the_start, at_the_end = at_the_start + following(at_the_start), c + previous(c)
     place = torch.where(is_at_the_end, last, first)
     size = torch.where(is_at_the_end, at_the_end, at_the_start).gather(-1, place)
-    is_exceptional = sweeps % _PATIENCE == 0
+    is_exceptional = sweeps % _EXCEPTIONAL_SHIFT_PERIOD == 0
     return (
         torch.where(is_exceptional, blocks.d.gather(-1, place) + 0.75 * size, found.near),
         torch.where(is_exceptional, 0.4375**0.5 * size, found.imag),
@@ -165,17 +165,17 @@ def _sweep(total: Tensor, before: Tensor, sweeps: Tensor, h: Tensor, *rest: Tens
     is_split = _is_split(blocks)
     h = torch.where((row == index + 1) & is_split[..., None], 0, h)
     blocks = blocks._replace(c=torch.where(is_split, 0, blocks.c))
-    last = _last_place((blocks.c != 0) & (previous(blocks.c) != 0))
-    first = _last_place(is_split & (index <= last))
+    last = _last_true((blocks.c != 0) & (previous(blocks.c) != 0))
+    first = _last_true(is_split & (index <= last))
     sweeps = torch.where(last == before, sweeps, 0) + 1
     head, *tail = bulges = _bulges(blocks, *_shift(blocks, first, last, sweeps))
 
     # The sweep starts further down if the fill that this causes is mere rounding.
-    d, eps = pivot_size(blocks.d), torch.finfo(h.dtype).eps
+    d, eps = pivot_magnitude(blocks.d), torch.finfo(h.dtype).eps
     fill = blocks.c.abs() * torch.stack(tail).abs().sum(0)
     nearby = d + following(d) if h.is_complex() else previous(d) + d + following(d)
-    is_harmless = fill <= eps * pivot_size(head) * nearby
-    start = torch.maximum(first, _last_place(is_harmless & (index + len(tail) <= last)))
+    is_harmless = fill <= eps * pivot_magnitude(head) * nearby
+    start = torch.maximum(first, _last_true(is_harmless & (index + len(tail) <= last)))
     bulge = torch.zeros_like(head)
     for down, each in enumerate(bulges):
         bulge = torch.where((index == start + down) & (last > 0), each.gather(-1, start), bulge)
@@ -189,10 +189,10 @@ def block_triangular(matrix: Tensor, *vectors: Tensor) -> State:
     last = zeros + (size - 1)
     hessenberg = _chase((matrix, *vectors), torch.zeros_like(diagonal(matrix)), zeros, last)
 
-    def goes_on(total: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
+    def condition(total: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
         return (last > 0).any() & (total < rest[-1])
 
     most = _SWEEPS_PER_ROW * scalar(size, zeros).clamp(min=10)
     state = (scalar(0, zeros), last, zeros, *hessenberg)
-    _, last, _, *results = while_loop(goes_on, _sweep, state, (most,))
+    _, last, _, *results = while_loop(condition, _sweep, state, (most,))
     return last > 0, *results

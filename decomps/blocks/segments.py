@@ -57,7 +57,7 @@ def reduce_segments(
 ) -> Tensor:
     """Combine the rows of each of `size` segments, or the first `limit` of them.
 
-    `segment` names each row's. `offsets` and `limit` say the same, for a front end that has loops.
+    `segment` has each row's segment. `offsets` and `limit` say the same, for a backend with loops.
     If the last offset is left out, the last segment ends with the values.
     """
     return reduce_into(size, offsets.ndim - 1, segment, values, reduce, initial)

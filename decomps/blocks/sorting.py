@@ -17,7 +17,7 @@ def starts_run(values: Tensor, nans_differ: bool = True) -> Tensor:
     return differs | (arange(values.shape[-1], values) == 0)
 
 
-def _settling_ties(ordered: Tensor, order: Tensor, then: Tensor | None = None) -> Tensor:
+def _tie_breaking_keys(ordered: Tensor, order: Tensor, then: Tensor | None = None) -> Tensor:
     """Keys that sort as `ordered` does; ties go by `then`, and then by their indices."""
     rank = starts_run(ordered, nans_differ=False).cumsum(-1)
     return (rank if then is None else 2 * rank + then) * ordered.shape[-1] + order
@@ -28,19 +28,19 @@ def stable_order(values: Tensor, descending: bool = False) -> Tensor:
     sort = torch.ops.aten.sort.default
     ordered, order = sort(values, -1, descending)
     if not backend_supports(sort, values, -1, descending):
-        return order  # its entry is stable
-    return order.gather(-1, sort(_settling_ties(ordered, order), -1)[1])
+        return order  # the decomposition of `sort` is stable
+    return order.gather(-1, sort(_tie_breaking_keys(ordered, order), -1)[1])
 
 
 def order_by_topk(values: Tensor, descending: bool) -> Tensor:
-    """As `stable_order`. A backend's `topk` may misplace NaN, so it sees infinity instead."""
+    """As `stable_order`. A backend's `topk` may misplace NaN, so NaN becomes infinity first."""
     size, is_late = values.shape[-1], None
     is_nan = values.isnan() if values.is_floating_point() else None
     keys = values if is_nan is None else torch.where(is_nan, torch.inf, values)
     ordered, order = keys.topk(size, -1, descending)
     if is_nan is not None:
         is_late = (~is_nan if descending else is_nan).gather(-1, order)
-    return order.gather(-1, _settling_ties(ordered, order, is_late).topk(size, -1, False)[1])
+    return order.gather(-1, _tie_breaking_keys(ordered, order, is_late).topk(size, -1, False)[1])
 
 
 def search(table: Tensor, queries: Tensor, right: bool) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import arange, floor_div, scalar
-from decomps.blocks.loops import State, Step, halvings, may_loop, while_loop
+from decomps.blocks.loops import State, Step, ceil_log2, may_loop, while_loop
 from metas.checks import upper_bound
 
 _FEW = 32
@@ -56,7 +56,7 @@ def _by_merging(values: Tensor, descending: bool) -> Tensor:
         one = scalar(1, state[1])
         start = (2 * one, one, *state)
         return while_loop(lambda b, *rest: b < 2 * rest[-1], advance, start, [one * size])[3]
-    for level in range(halvings(size)):
+    for level in range(ceil_log2(size)):
         for power in reversed(range(level + 1)):
             state = exchange(2 << level, 1 << power, *state)
     return state[1]

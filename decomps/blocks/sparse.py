@@ -1,4 +1,4 @@
-"""A sparse tensor as two dense ones: a list of places, and the values there."""
+"""A sparse tensor as two dense ones: a list of indices, and the values there."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ COO, CSR, CSC = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
 
 
 class Sparse(NamedTuple):
-    """Values that share a place add up. Most ops are linear, and need not merge them."""
+    """Values that share an index add up. Most ops are linear, and need not merge them."""
 
     indices: Tensor
     """(sparse dimensions, entries), known to be in range."""
@@ -28,9 +28,9 @@ class Sparse(NamedTuple):
     shape: tuple[Size, ...]
     layout: torch.layout = COO
     is_coalesced: bool = False
-    """What eager would say. The merging may be still to do."""
+    """What eager's `is_coalesced()` would return. The duplicates may not be merged yet."""
     is_merged: bool = False
-    """Each place occurs once, in the order of the layout."""
+    """Each index occurs once, in the order of the layout."""
 
     @property
     def ndim(self) -> int:
@@ -53,7 +53,7 @@ def require_layout(layout: torch.layout, sparse_dims: int) -> None:
 
 
 def taken_apart(tensor: Tensor) -> Sparse:
-    """For a sparse tensor that has data."""
+    """The indices and values of a real, not fake, sparse tensor."""
     tensor, shape = tensor.detach(), tuple(tensor.shape)
     require_layout(tensor.layout, tensor.ndim - tensor.dense_dim())
     if tensor.layout == COO:
@@ -71,8 +71,8 @@ def taken_apart(tensor: Tensor) -> Sparse:
     return Sparse(indices.clone(), values.clone(), shape, tensor.layout, is_merged, is_merged)
 
 
-def flat_places(x: Sparse, dims: Sequence[int] | None = None) -> Tensor:
-    """Each entry's place among the flattened `dims`, by default all sparse ones."""
+def flat_indices(x: Sparse, dims: Sequence[int] | None = None) -> Tensor:
+    """Each entry's index in the flattened `dims`, by default all sparse ones."""
     dims = range(x.sparse_dims) if dims is None else dims
     places = x.indices[dims[0]] if dims else x.indices.new_zeros(x.indices.shape[1])
     for dim in dims[1:]:
@@ -80,13 +80,13 @@ def flat_places(x: Sparse, dims: Sequence[int] | None = None) -> Tensor:
     return places
 
 
-def summed_into(size: Size, places: Tensor, values: Tensor) -> Tensor:
+def sum_into(size: Size, places: Tensor, values: Tensor) -> Tensor:
     wide = values.int() if values.dtype == torch.bool else upcast(values)
     return add_rows(size, places, wide).to(values.dtype)
 
 
 def distinct(places: Tensor) -> tuple[Tensor, Tensor]:
-    """An entry for each distinct place, in their order; and which of those each entry shares."""
+    """The first entry with each distinct index, in sorted order; and each entry's rank in those."""
     ordered, order = places.sort()
     is_new = starts_run(ordered)
     group = torch.zeros_like(order).scatter(0, order, is_new.cumsum(0) - 1)
@@ -94,17 +94,17 @@ def distinct(places: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def merged(x: Sparse) -> Sparse:
-    """The number of entries that remain depends on data."""
+    """`x` with duplicates added up. The number of entries that remain depends on data."""
     if x.is_merged:
         return x
-    firsts, group = distinct(flat_places(x, (1, 0) if x.layout == CSC else None))
-    values = summed_into(firsts.shape[0], group, x.values)
+    firsts, group = distinct(flat_indices(x, (1, 0) if x.layout == CSC else None))
+    values = sum_into(firsts.shape[0], group, x.values)
     return Sparse(x.indices.index_select(1, firsts), values, x.shape, x.layout, True, True)
 
 
 def to_dense(x: Sparse) -> Tensor:
     size = math.prod(x.shape[: x.sparse_dims])
-    return summed_into(size, flat_places(x), x.values).view(x.shape)
+    return sum_into(size, flat_indices(x), x.values).view(x.shape)
 
 
 def at_entries(x: Sparse, dense: Tensor) -> Tensor:

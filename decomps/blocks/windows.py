@@ -59,7 +59,7 @@ def apply_transposed(grad: Tensor, filters: Sequence[Filter], sizes: Sequence[Si
 def maxima(values: Tensor, windows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The maximum over the windows of the last axes, and its flat place in those axes.
 
-    The first maximum wins, but the last NaN. A window repeats a place rather than lack one, and
+    The first maximum wins, but the last NaN. Windows use repeats instead of the spare slot, and
     may have leading dimensions that broadcast with those of `values`.
     """
     lead = values.ndim - len(windows)

@@ -1,4 +1,4 @@
-"""The checks before a built-in formula, and the dtypes and strides after it."""
+"""Wraps a built-in formula: checks and upcasts its arguments, and gives results eager's layout."""
 
 import dataclasses
 from collections.abc import Collection

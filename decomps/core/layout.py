@@ -21,7 +21,7 @@ def match_layout(result: Any, expected: Any, inputs: Sequence[Tensor]) -> Any:
             return parts if isinstance(want, list) else tuple(parts)
         if not isinstance(want, Tensor) or got is None:
             return got
-        if any(want is tensor for tensor in inputs):  # FBGEMM hands its offsets back
+        if any(want is tensor for tensor in inputs):  # FBGEMM returns its input offsets
             return got
         got = _in_order(got.to(want.dtype), memory_order(want))
         offset = got.storage_offset()

@@ -1,6 +1,7 @@
 """Ops with several right results: ties, the order of eigenvalues, signs, and bases of subspaces.
 
-Each function builds a right result from the kernel's alone. `chosen` only says which one.
+Each function builds a right result from the kernel's result alone. `chosen`, the result under test,
+only selects among the right ones.
 """
 
 from collections.abc import Callable
@@ -34,8 +35,11 @@ def _as_double(matrix: Tensor) -> Tensor:
 
 
 def _nearest_orthonormal(build: Callable[[Tensor], Tensor], chosen: Tensor) -> Tensor:
-    """To `build(chosen)`. Where a wrong choice makes that singular, a fixed choice stands in:
-    else the result would be as unsteady as the kernel's, and so would excuse anything."""
+    """The orthonormal matrix nearest to `build(chosen)`.
+
+    Where a wrong `chosen` makes that singular, a fixed matrix replaces `chosen`. Otherwise the
+    result would vary with every rounding, and the comparison would accept anything.
+    """
     noise = torch.Generator().manual_seed(0)
     fixed = torch.randn(chosen.shape, generator=noise, dtype=torch.float64).to(chosen)
     is_singular = torch.linalg.svdvals(build(chosen))[..., -1:, None] < 0.5
@@ -65,7 +69,7 @@ def _eigenvectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> None
 
 
 def _matching(own: Tensor, chosen: Tensor) -> Tensor:
-    """For each of `chosen`, the place of one of `own`. The nearest pairs are made first."""
+    """For each value in `chosen`, the index of its match in `own`. The nearest match first."""
     size = own.shape[-1]
     distance = (_as_double(chosen)[..., None] - _as_double(own)[..., None, :]).abs()
     index = torch.arange(size, device=own.device)
@@ -79,16 +83,18 @@ def _matching(own: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _nearest_eigenvectors(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
-    """Of length 1, each within the span of those of `own` that have its value."""
+    """Unit vectors near `chosen`, each in the span of the vectors of `own` with its eigenvalue."""
     level = _rounding_level(values)[..., None]
     is_equal = (values[..., None] - values[..., None, :]).abs() <= level
     inverse = torch.linalg.pinv(own.mH @ own * is_equal, rtol=1e-10, hermitian=True)
     nearest = own @ (inverse @ (own.mH @ chosen * is_equal) * is_equal)
     lengths = torch.linalg.vector_norm(nearest, dim=-2, keepdim=True)
     nearest = torch.where(lengths > 0.5, nearest / lengths, own)
-    # A vector that is given twice is no basis where the kernel has found one.
-    ours, kernels = (torch.linalg.svdvals(each)[..., -1:, None] for each in (nearest, own))
-    is_poorer = (kernels > 0.01) & (ours < 64 * torch.finfo(values.dtype).eps)
+    # Refuse a repeated vector where the kernel has found a full basis.
+    our_least, kernel_least = (
+        torch.linalg.svdvals(each)[..., -1:, None] for each in (nearest, own)
+    )
+    is_poorer = (kernel_least > 0.01) & (our_least < 64 * torch.finfo(values.dtype).eps)
     return torch.where(is_poorer, own, nearest)
 
 

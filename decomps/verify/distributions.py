@@ -11,7 +11,7 @@ from decomps.verify.calls import tensors_in
 from decomps.verify.comparison import as_real, coarsest
 
 _WANTED_VALUES = 100_000
-# Chance exceeds this, times sqrt(2 / n), once in a billion tests.
+# The statistic exceeds this times sqrt(2 / n) by chance once in a billion tests.
 _CRITICAL = 3.27
 
 
@@ -50,15 +50,15 @@ def distribution_difference(
         calls = min(max(math.ceil(_WANTED_VALUES / max(size, 1)), 2), most_calls)
         samples = [[tensors_in(draw()) for _ in range(calls)] for draw in (got, want, want, want)]
     for i in (i for i, t in enumerate(first) if t.numel()):
-        ours, theirs, again, base = (
+        got_samples, want_samples, again, base = (
             torch.stack([as_real(draw[i]).double() for draw in sample]) for sample in samples
         )
-        typical = theirs.abs()[theirs != 0].nanmedian().nan_to_num(0, 0, 0)
+        typical = want_samples.abs()[want_samples != 0].nanmedian().nan_to_num(0, 0, 0)
         slack = 4 * torch.finfo(coarsest([first[i]])).eps * float(typical)
         for (name, a), (_, b), (_, c) in zip(
-            *(_views(t, base) for t in (ours, theirs, again)), strict=True
+            *(_views(t, base) for t in (got_samples, want_samples, again)), strict=True
         ):
-            # Where elements depend on each other, two samples of the kernel tell what chance does.
+            # Where elements depend on each other, two samples of the kernel show the spread.
             allowed = max(_CRITICAL * math.sqrt(2 / a.numel()), 3 * distance(b, c, slack))
             if (gap := distance(a, b, slack)) > allowed:
                 return f"output {i}: the distribution of its {name} is {gap:.1%} off the kernel's"

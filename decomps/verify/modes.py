@@ -25,9 +25,9 @@ class OpMode(TorchDispatchMode):
             with self:
                 return (if_so if holds else if_not)(*operands)
         if func is torch.ops.higher_order.while_loop:
-            goes_on, body, state, given = args
+            condition, body, state, given = args
             with self:
-                while goes_on(*state, *given):
+                while condition(*state, *given):
                     state = body(*state, *given)
             return tuple(state)
         return redispatch(func, *args, **kwargs or {})

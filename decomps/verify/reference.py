@@ -1,4 +1,4 @@
-"""The right answer: eager's kernels, less their known faults and what they leave open."""
+"""The reference: eager's kernels, with known faults corrected and undefined outputs erased."""
 
 import contextlib
 import contextvars
@@ -58,7 +58,7 @@ def recording_doubts() -> Iterator[set[str]]:
 
 
 def doubt(reason: str) -> bool:
-    """For a correction that cannot be made. Tells whether to add the kernel's likely error."""
+    """Record that a result is unverified. Returns whether to add the kernel's likely error."""
     if (doubts := _doubts.get()) is not None:
         doubts.add(reason)
     return _rounding.get().jitter is not None
@@ -101,12 +101,14 @@ def has_several_results(op: Any) -> bool:
 def align(call: Call, outputs: Any, chosen: Any) -> None:
     """Where the op has several right results, make `outputs` the one that is nearest `chosen`."""
     op: Any = call.op
-    own, theirs = tensors_in(outputs), tensors_in(chosen)
-    forms = [[(t.shape, t.dtype) for t in tensors] for tensors in (own, theirs)]
+    own_tensors, chosen_tensors = tensors_in(outputs), tensors_in(chosen)
+    forms = [[(t.shape, t.dtype) for t in tensors] for tensors in (own_tensors, chosen_tensors)]
     if has_several_results(op) and forms[0] == forms[1]:
-        own, theirs = ([t.detach() for t in tensors] for tensors in (own, theirs))
+        own_tensors, chosen_tensors = (
+            [t.detach() for t in tensors] for tensors in (own_tensors, chosen_tensors)
+        )
         arguments = tree_map_only(Tensor, Tensor.detach, schemas.bind(op, call.args, call.kwargs))
-        redispatch(_alignments[op._schema.name], own, theirs, **arguments)
+        redispatch(_alignments[op._schema.name], own_tensors, chosen_tensors, **arguments)
 
 
 def defined_part(call: Call, outputs: Any) -> Any:
@@ -119,8 +121,8 @@ def defined_part(call: Call, outputs: Any) -> Any:
 class Reference(OpMode):
     """Eager execution with the corrections applied, in the backward pass too.
 
-    Among several right results it takes the one nearest to that of the entry in `choices`, so that
-    all that follows from the choice can be compared.
+    Among several right results it takes the one nearest to the result of the entry in `choices`,
+    so that everything computed from that result can be compared.
     """
 
     def __init__(
@@ -143,7 +145,7 @@ class Reference(OpMode):
 class Kernels(TorchFunctionMode):
     """Eager execution, under `reference` if given, that other dispatch modes can watch."""
 
-    # These, or their corrections, get their gradients from the ops that they call,
+    # These ops, or their corrections, get their gradients from the ops that they call,
     # which any dispatch mode would hide.
     _TRANSPARENT = (
         "fbgemm.dense_embedding_codegen_lookup_function",

@@ -75,7 +75,7 @@ def _rounded_once(call: Call, kernel: Callable[[Call], Any]) -> Any:
 
 def _with_jitter(call: Call, rounding: Rounding) -> Call:
     def jittered(name: str, value: Any) -> Any:
-        if name in written or name.startswith("running_"):  # batch norm writes to those unannounced
+        if name in written or name.startswith("running_"):  # batch norm mutates those undeclared
             return value
         return tree_map_only(Tensor, lambda t: _jittered(t, rounding), value)
 
@@ -86,19 +86,19 @@ def _with_jitter(call: Call, rounding: Rounding) -> Call:
 
 
 def _jittered(tensor: Tensor, rounding: Rounding) -> Tensor:
-    """Unless it may jump, the last bit is a hash of the others, so ties and symmetries survive."""
+    """Without `may_jump`, the last bit is a hash of the others, so ties and symmetries survive."""
     if not is_inexact(tensor) or (size := tensor.dtype.to_real().itemsize) not in _BITS:
         return tensor
     copy = exact_copy(tensor)
     values = storage_of(copy).view(tensor.dtype.to_real())
-    bits, draws = values.view(_BITS[size]), random.Random(rounding.jitter)
+    bits, rng = values.view(_BITS[size]), random.Random(rounding.jitter)
     moves = values.isfinite() & (values != 0)
     if rounding.may_jump:
-        noise = torch.Generator().manual_seed(draws.getrandbits(32) + len(bits))
+        noise = torch.Generator().manual_seed(rng.getrandbits(32) + len(bits))
         flips = torch.randint(2, bits.shape, generator=noise, dtype=bits.dtype).to(bits.device)
     else:
         moves &= (values.abs() > 4096) | ((8 * values).frac() != 0)
         upper = (bits & torch.iinfo(bits.dtype).max) >> 1
-        flips = (upper * (draws.getrandbits(8 * size - 1) | 1) < 0) ^ bits
+        flips = (upper * (rng.getrandbits(8 * size - 1) | 1) < 0) ^ bits
     bits ^= flips & moves
     return copy

@@ -1,4 +1,4 @@
-"""Patches to aot_autograd, which export uses too. They act only on the graphs of our tables."""
+"""Patches to aot_autograd, which export uses too. They act only on traces with a decomps table."""
 
 import contextlib
 import dataclasses
@@ -40,7 +40,7 @@ class Patch:
         return assign(vars(owner), self.name, wrapped)
 
 
-def _note_table(create: Any, stack: contextlib.ExitStack, *args: Any, **kwargs: Any) -> Any:
+def _record_table(create: Any, stack: contextlib.ExitStack, *args: Any, **kwargs: Any) -> Any:
     tables = (a.decompositions for a in (*args, *kwargs.values()) if hasattr(a, "fw_compiler"))
     stack.enter_context(using_table(next(tables, None) or {}))
     return create(stack, *args, **kwargs)
@@ -72,7 +72,7 @@ def patches(after_scalar_pass: Callable[[GraphModule], None]) -> list[Patch]:
         Patch(
             "torch._functorch.aot_autograd",
             "create_aot_state",
-            _note_table,
+            _record_table,
             "the later stages of a trace are not told its table",
         ),
         Patch(

@@ -1,4 +1,4 @@
-"""Questions to torch's dispatcher, and calls that pass parts of it by."""
+"""Queries of torch's dispatcher, and calls that bypass some of its keys."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ def is_composite(op: OpOverload) -> bool:
 
 
 def composite_kernel(op: OpOverload) -> Callable[..., Any]:
-    """What takes a composite op apart, even while export has put something else in its place."""
+    """The CompositeImplicit kernel of `op`, even while export has overridden that kernel."""
     from torch._export.utils import _get_decomp_for_cia
 
     return _get_decomp_for_cia(op)
@@ -36,14 +36,14 @@ def composite_kernel(op: OpOverload) -> Callable[..., Any]:
 
 @functools.cache
 def leaves_autocast_to_its_parts(op: OpOverload) -> bool:
-    """As `einsum` does, which is cast only because `bmm` is."""
+    """Whether autocast acts only on the ops that `op` calls, as on the `bmm` within `einsum`."""
     keys = ("AutocastCPU", "AutocastCUDA")
     return is_composite(op) and not all(has_kernel(op, key) for key in keys)
 
 
 @contextlib.contextmanager
 def autocast_of_the_caller(op: OpOverload) -> Iterator[None]:
-    """Below the dispatcher, autocast is off. Turn it on where it was, and has not yet cast `op`."""
+    """Restore the caller's autocast, which a dispatch mode hides, unless it has cast `op`."""
     devices = []
     with contextlib.suppress(RuntimeError), torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
         devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
@@ -57,7 +57,7 @@ def autocast_of_the_caller(op: OpOverload) -> Iterator[None]:
 
 
 def is_transforming() -> bool:
-    """Whether `vmap`, `grad` or forward mode is at work. A plain derivative serves none."""
+    """Whether `vmap`, `grad` or forward mode is active. Our derivatives support none of them."""
     is_forward_mode = torch.autograd.forward_ad._current_level >= 0
     return is_forward_mode or torch._C._are_functorch_transforms_active()
 
@@ -71,7 +71,7 @@ def below_autograd(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
-def by_torchs_derivative(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+def call_with_torch_autograd(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(DispatchKey.Autograd, *args, **kwargs)
 
 
@@ -102,7 +102,7 @@ def set_version_counter(tensor: torch.Tensor, version: int) -> None:
 
 
 def batch_norm_reserve(*arguments: Any) -> torch.Tensor:
-    """Only cuDNN has a reserve, of a size that torch alone can tell, by asking the GPU."""
+    """Only cuDNN has a reserve space, and torch finds its size by querying the GPU."""
     if not torch.cuda.is_available():
         return arguments[0].new_empty(0, dtype=torch.uint8)
     return torch._decomp.decompositions._get_batch_norm_reserve_tensor(*arguments)

@@ -1,4 +1,4 @@
-"""Learning that a module has been imported, without importing it."""
+"""Import hooks: callbacks that run once someone else has imported a module."""
 
 import dataclasses
 import sys
@@ -11,7 +11,7 @@ from metas.compat.patching import Undo, assign, in_turn
 
 
 @dataclasses.dataclass(eq=False)
-class _Watcher:
+class _ImportHook:
     name: str
     callback: Callable[[], None]
 
@@ -38,13 +38,13 @@ class _Watcher:
 
 
 def after_import(name: str, callback: Callable[[], None]) -> Undo:
-    watcher = _Watcher(name, callback)
-    sys.meta_path.insert(0, watcher)
-    return watcher.remove
+    hook = _ImportHook(name, callback)
+    sys.meta_path.insert(0, hook)
+    return hook.remove
 
 
 def wrap_once_imported(module: str, name: str, wrap: Callable[[Any], Any]) -> Undo:
-    """Put `wrap(function)` in the place of a module's function, without importing the module."""
+    """Replace a module's function with `wrap(function)`, without importing the module."""
     undos: list[Undo] = []
 
     def apply() -> None:

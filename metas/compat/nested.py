@@ -1,4 +1,4 @@
-"""Attention on jagged tensors, which torch works out in Python before any op is dispatched."""
+"""Attention on jagged tensors, which torch computes in Python before any op is dispatched."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,12 +17,12 @@ _MODULE, _NAME = "torch.nested._internal.ops", "jagged_scaled_dot_product_attent
 def set_jagged_attention(
     _op: OpOverload, function: Callable[..., Any], when: Callable[..., Any]
 ) -> Undo:
-    """Traced calls that pass `when` go to `function`. Torch imports its own only on first use."""
+    """Traced calls that pass `when` go to `function`. Torch imports its version on first use."""
 
-    def wrap(torchs: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(torch_attention: Callable[..., Any]) -> Callable[..., Any]:
         def choose(query: Tensor, *args: Any, **kwargs: Any) -> Any:
-            is_ours = is_fake(query) and when(query, *args, **kwargs)
-            return (function if is_ours else torchs)(query, *args, **kwargs)
+            is_overridden = is_fake(query) and when(query, *args, **kwargs)
+            return (function if is_overridden else torch_attention)(query, *args, **kwargs)
 
         return choose
 
@@ -30,7 +30,7 @@ def set_jagged_attention(
 
 
 def is_jagged_in(tensor: Any, dim: int) -> bool:
-    """With no gaps between its rows."""
+    """Whether `tensor` is a nested tensor that is ragged in `dim`, with no gaps between rows."""
     return getattr(tensor, "_ragged_idx", None) == dim and tensor.lengths() is None
 
 

@@ -1,4 +1,4 @@
-"""Lets export pass the Python code around packed sequences, which turns sizes into ints."""
+"""Keeps sizes symbolic in torch's Python code for packed sequences, which would make them ints."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from metas.compat.patching import Undo, patched
 
 
 def _unless_packed(check: Callable[..., None]) -> Callable[..., None]:
-    """It reads the batch off `batch_sizes`. The layer's composite checks the same."""
+    """Torch's check reads the data of `batch_sizes`. The layer's composite checks the same."""
 
     def check_forward_args(self: Any, input: Tensor, hidden: Any, batch_sizes: Any) -> None:
         if batch_sizes is None:

@@ -12,7 +12,7 @@ def assign(table: MutableMapping[Any, Any], key: Any, value: Any) -> Undo:
     table[key] = value
 
     def undo() -> None:
-        if table.get(key) is not value:  # another library has replaced the value since; it stays
+        if table.get(key) is not value:  # another library has replaced the value since: keep it
             return
         if was_there:
             table[key] = previous
@@ -32,7 +32,7 @@ def in_turn(*steps: Undo) -> Undo:
 
 @contextlib.contextmanager
 def patched(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Set attributes for a block. One that `owner` lacks is an AttributeError: torch moved it."""
+    """Set attributes for a block. Raises AttributeError if torch has removed one from `owner`."""
     with contextlib.ExitStack() as stack:
         for name, value in attributes.items():
             stack.callback(setattr, owner, name, getattr(owner, name))

@@ -108,7 +108,7 @@ def can_wrap_meta(op: OpOverload) -> bool:
 
 
 def wrap_meta(op: OpOverload, wrapper: Function) -> Undo:
-    """Put `wrapper(meta, ...)` in the place of each Python meta that torch has for `op`."""
+    """Replace each Python meta that torch has for `op` with `wrapper(meta, ...)`."""
     from torch._subclasses.fake_impls import op_implementations_dict as fake_rules
 
     steps = []
@@ -116,12 +116,12 @@ def wrap_meta(op: OpOverload, wrapper: Function) -> Undo:
     if rule is not None:
 
         def wrapped_rule(mode: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
-            def torchs_rule(*args: Any, **kwargs: Any) -> Any:
+            def torch_rule(*args: Any, **kwargs: Any) -> Any:
                 with unset_fake_temporarily():  # as torch calls it
                     return rule(mode, func, *args, **kwargs)
 
             with mode:
-                return wrapper(torchs_rule, *args, **kwargs)
+                return wrapper(torch_rule, *args, **kwargs)
 
         steps.append(assign(fake_rules, op, wrapped_rule))
     if callable(previous):
@@ -143,8 +143,8 @@ def set_flop_formula(op: OpOverload, formula: Function) -> Undo:
 
 
 def add_global_decompositions(entries: Mapping[OpOverload, Function]) -> Undo:
-    # These read the global table as they are imported: Inductor refuses entries for the ops that
-    # it treats as fallbacks, and forward-mode autograd scripts some entries for use in eager.
+    # Import these two modules first, as they read the global table on import: Inductor refuses
+    # entries for its fallback ops, and forward-mode autograd scripts some entries for use in eager.
     from torch._inductor.lowering import FALLBACK_ALLOW_LIST
 
     importlib.import_module("torch._decomp.decompositions_for_jvp")

@@ -31,19 +31,19 @@ def add_fake_rule(op: OpOverload, function: Callable[..., Any], when: Callable[.
 def fake_sparse(
     like: Tensor, shape: Sequence[int], layout: torch.layout, sparse_dims: int
 ) -> Tensor:
-    """With the dtype and the device of `like`."""
+    """A fake sparse tensor with the dtype and the device of `like`."""
     mode, dtype, device = active_fake_mode(), like.dtype, like.device
     assert mode is not None
     with in_kernel_invocation_manager(mode):
-        places = functools.partial(torch.empty, dtype=torch.int64, device="meta")
+        indices = functools.partial(torch.empty, dtype=torch.int64, device="meta")
         values = torch.empty((0, *shape[sparse_dims:]), dtype=dtype, device="meta")
         options = {"dtype": dtype, "layout": layout, "device": torch.device("meta")}
         if layout == torch.sparse_coo:
             dims = (sparse_dims, len(shape) - sparse_dims)
             make = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors
-            result = make(*dims, shape, places(sparse_dims, 0), values, **options)
+            result = make(*dims, shape, indices(sparse_dims, 0), values, **options)
         else:
-            offsets = places(shape[layout == torch.sparse_csc] + 1)
+            offsets = indices(shape[layout == torch.sparse_csc] + 1)
             make = torch.ops.aten._sparse_compressed_tensor_unsafe
-            result = make(offsets, places(0), values, shape, **options)
+            result = make(offsets, indices(0), values, shape, **options)
     return mode.fake_tensor_converter.from_meta_and_device(mode, result, device)

@@ -28,8 +28,10 @@ def unique1(
 
 
 @meta("aten.bincount", wraps=True, replaces="gives the counts the dtype of the input")
-def bincount(torchs: Meta, self: Tensor, weights: Tensor | None = None, *options: Any) -> Tensor:
-    counts = torchs(self, weights, *options)
+def bincount(
+    torch_meta: Meta, self: Tensor, weights: Tensor | None = None, *options: Any
+) -> Tensor:
+    counts = torch_meta(self, weights, *options)
     if weights is None:
         return counts.long()
     return counts.float() if weights.dtype == torch.float32 else counts.double()

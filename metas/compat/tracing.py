@@ -16,7 +16,7 @@ _table = contextvars.ContextVar[Mapping[Any, Any] | None]("table", default=None)
 
 
 class OwnEntry:
-    """The base of the entries that `decomps` makes. A table that holds one counts as ours."""
+    """The base of the entries that `decomps` makes. A decomps table is any that holds one."""
 
 
 @contextlib.contextmanager
@@ -40,11 +40,11 @@ def active_table() -> Mapping[Any, Any]:
 
 
 def is_functional() -> bool:
-    """Whether the trace is one of aot_autograd or export, which leave no write in place."""
+    """Whether the trace is by aot_autograd or export, which functionalize in-place ops."""
     return _table.get() is not None
 
 
-def uses_our_table(*_args: Any, **_kwargs: Any) -> bool:
+def uses_decomps_table(*_args: Any, **_kwargs: Any) -> bool:
     return any(isinstance(entry, OwnEntry) for entry in active_table().values())
 
 
@@ -57,13 +57,13 @@ def is_tracing() -> bool:
 
 
 def python_dispatcher_if_fake() -> contextlib.AbstractContextManager[Any]:
-    """make_fx leaves that dispatcher off for static shapes, but an unbacked size needs it."""
+    """make_fx turns the Python dispatcher off for static shapes, but an unbacked size needs it."""
     is_needed = active_fake_mode() is not None
     return torch._C._EnablePythonDispatcher() if is_needed else contextlib.nullcontext()
 
 
 def new_unbacked_size() -> torch.SymInt | None:
-    """A size that only the data can tell, or None where there is no way to express one.
+    """A symbol for a size that depends on data, or None where there is no ShapeEnv.
 
     A composite op may drop the output that has this size, as `ctc_loss` does; torch must not
     take that for a lost symbol.
@@ -78,7 +78,7 @@ def new_unbacked_size() -> torch.SymInt | None:
 
 
 def treat_as_size(size: torch.SymInt) -> None:
-    """Torch widens a size's bound of 1 to 2, and cannot join it with a symbol that is not."""
+    """Torch widens a size's upper bound of 1 to 2, and then cannot unify it with a plain symbol."""
     if size.node.expr.is_Symbol:
         torch.fx.experimental.symbolic_shapes._constrain_range_for_size(size)
 
@@ -108,5 +108,5 @@ def isolated_compiler() -> Iterator[Callable[..., Any]]:
 
 
 def replaying_views() -> Any:
-    """A block in which autograd redoes a view with its own op, and not with `as_strided`."""
+    """A block in which autograd replays a view with the view's own op, not with `as_strided`."""
     return torch.autograd._force_original_view_tracking(True)  # type: ignore[call-arg]

@@ -22,4 +22,4 @@ MISSING_OPS = {
     *(_LANCZOS if RELEASE < (2, 13) else []),
     *(["aten.cholesky"] if RELEASE > (2, 13) else []),
 }
-"""This release is too old or too new for these, so their absence is no cause to warn."""
+"""Ops that this release is too old or too new to have, so their absence raises no warning."""

@@ -16,7 +16,7 @@ class Piece:
     end: float
     function: Callable[[Any], Any]
     root: float | None = None
-    """Near a zero to divide out, which keeps the relative error small around it."""
+    """An estimate of a zero to divide out, which keeps the relative error small around it."""
     scale: float | None = None
     """What the error is relative to, if not to the smallest value."""
     in_float32: bool = True

@@ -204,7 +204,7 @@ FUNCTIONS = [*_gamma_and_error_functions(), *_bessel_functions(), *_polynomials(
 
 
 class Errors(NamedTuple):
-    """The largest in a region, in ulp."""
+    """The largest errors in a region, in ulp."""
 
     ours: float
     eager: float
@@ -222,7 +222,7 @@ def _ulps(got: float, exact: Any, envelope: Any, limits: torch.finfo) -> float:
 
 
 def measure(function: Function, dtype: torch.dtype, count: int) -> dict[str, Errors]:
-    """Where eager is not finite by mistake, it is excused; we are not."""
+    """A wrong infinity or NaN is an infinite error for an entry, but is ignored for eager."""
     table, limits, found = decomps.table(), torch.finfo(dtype), {}
     torch.manual_seed(0)
     for region, draw in function.regions.items():

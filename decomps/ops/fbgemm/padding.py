@@ -40,7 +40,7 @@ def add(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     return jagged_to_padded_dense(x_values, x_offsets, y.shape[1:-1]) + y
 
 
-def _beside(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
+def _dense_as_jagged(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     if on_cpu(y):
         raise_if_any(
             x_offsets[-1][-1] < x_values.shape[0], "offsets must end at the end of x_values"
@@ -51,19 +51,23 @@ def _beside(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
 @decomposition("fbgemm.jagged_dense_elementwise_add_jagged_output", upcast=False)
 def add_jagged_output(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> tuple[Tensor, Offsets]:
     """x + y at the places of x. Where y is too short, x stays."""
-    return x_values + _beside(x_values, x_offsets, y), x_offsets
+    return x_values + _dense_as_jagged(x_values, x_offsets, y), x_offsets
 
 
 @decomposition("fbgemm.jagged_dense_dense_elementwise_add_jagged_output_forward")
 def add_two(x_values: Tensor, x_offsets: Offsets, y_0: Tensor, y_1: Tensor) -> Tensor:
     """x + y_0 + y_1 at the places of x."""
-    return x_values + _beside(x_values, x_offsets, y_0) + _beside(x_values, x_offsets, y_1)
+    return (
+        x_values
+        + _dense_as_jagged(x_values, x_offsets, y_0)
+        + _dense_as_jagged(x_values, x_offsets, y_1)
+    )
 
 
 @decomposition("fbgemm.jagged_dense_elementwise_mul_forward", upcast=False)
 def mul(x_values: Tensor, x_offsets: Offsets, y: Tensor) -> Tensor:
     """x y at the places of x. Where y is too short, x * 0."""
-    return x_values * _beside(x_values, x_offsets, y)
+    return x_values * _dense_as_jagged(x_values, x_offsets, y)
 
 
 @decomposition("fbgemm.jagged_dense_elementwise_mul_backward", upcast=False)

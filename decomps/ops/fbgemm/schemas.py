@@ -1,4 +1,4 @@
-"""The signatures of the FBGEMM ops that we serve, as release 1.8 has them."""
+"""The signatures of the FBGEMM ops that have entries, as release 1.8 has them."""
 
 _TEXT = """
 asynchronous_complete_cumsum(Tensor t_in) -> Tensor

@@ -1,4 +1,4 @@
-"""Table-batched embedding lookups. The work follows the indices, not the size of the tables."""
+"""Table-batched embedding lookups. The cost grows with the indices, not with the tables."""
 
 import math
 from types import SimpleNamespace as Call
@@ -14,7 +14,7 @@ from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import guard_or_false
 from metas.ops.fbgemm import tables
-from metas.ops.fbgemm.tables import Bags, picked
+from metas.ops.fbgemm.tables import Bags, gather_flat
 from metas.outputs import on_cpu
 from metas.registry import current_call
 
@@ -23,8 +23,8 @@ _DEVICE, _HOST = 0, 3
 
 
 def _pooled(call: Call, bags: Bags, rows: Tensor, is_present: Tensor) -> Tensor:
-    places = tables.pooled_places(call, bags, is_present).flatten()
-    terms = tables.shares(call, bags, rows, call.indice_weights).flatten()
+    places = tables.pooled_indices(call, bags, is_present).flatten()
+    terms = tables.contributions(call, bags, rows, call.indice_weights).flatten()
     return add_rows(bags.batch * call.total_D, places, terms).view(bags.batch, call.total_D)
 
 
@@ -35,8 +35,8 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
     The CPU kernel sums even where no pooling is asked for, and ignores `output_dtype`.
     """
     call = current_call(args, kwargs)
-    bags, is_present, places = tables.table_places(call)
-    rows = upcast(picked(call.dev_weights, places))
+    bags, is_present, places = tables.weight_indices(call)
+    rows = upcast(gather_flat(call.dev_weights, places))
     if call.pooling_mode == tables.NO_POOLING and not on_cpu(rows):
         return torch.where(is_present, rows, 0)
     return _pooled(call, bags, rows, is_present)
@@ -44,7 +44,9 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
 
 def _float_at(data: Tensor, places: Tensor, size: int) -> Tensor:
     """The IEEE number of `size` bytes at each place, lowest byte first."""
-    *low, top = (picked(data, (places + i).clamp(max=data.shape[0] - 1)).int() for i in range(size))
+    *low, top = (
+        gather_flat(data, (places + i).clamp(max=data.shape[0] - 1)).int() for i in range(size)
+    )
     magnitude = top % 128
     for byte in reversed(low):
         magnitude = magnitude * 256 + byte
@@ -62,13 +64,18 @@ def _decoded(call: Call, starts: Tensor, kind: Tensor, bits: Tensor, widest: int
     rows = torch.zeros((), dtype=torch.float32, device=data.device)
     if call.max_int8_D or call.max_int4_D or call.max_int2_D:
         byte = floor_div(columns * bits, 8)
-        packed = picked(data, (starts + 4 + byte).clamp(max=data.shape[0] - 1)).float()
+        packed = gather_flat(data, (starts + 4 + byte).clamp(max=data.shape[0] - 1)).float()
         shifted = (packed / _power_of_two(columns * bits - 8 * byte)).floor()
         codes = shifted - (shifted / _power_of_two(bits)).floor() * _power_of_two(bits)
         rows = codes * _float_at(data, starts, 2) + _float_at(data, starts + 2, 2)
-    for own, size, width in ((_FLOAT16, 2, call.max_float16_D), (_FLOAT32, 4, call.max_float32_D)):
+    for row_kind, size, width in (
+        (_FLOAT16, 2, call.max_float16_D),
+        (_FLOAT32, 4, call.max_float32_D),
+    ):
         if width:
-            rows = torch.where(kind == own, _float_at(data, starts + size * columns, size), rows)
+            rows = torch.where(
+                kind == row_kind, _float_at(data, starts + size * columns, size), rows
+            )
     return rows
 
 
@@ -85,14 +92,14 @@ def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
         raise Declined("float8 tables and quantised results are not served")
     if not guard_or_false(call.uvm_weights.numel() == 0):
         raise Declined("tables in unified memory are not served")
-    home, name, alignment = (
+    placement, name, alignment = (
         (_HOST, "host", 1) if on_cpu(call.dev_weights) else (_DEVICE, "device", 16)
     )
-    raise_if_any(call.weights_placements != home, f"weights_placements must be the {name}")
+    raise_if_any(call.weights_placements != placement, f"weights_placements must be the {name}")
     kinds, size = call.weights_tys.long(), call.dev_weights.shape[0]
     raise_if_any(kinds > _INT2, "weights_tys must be float32, float16, int8, int4 or int2")
     bags = tables.bags_of(call.offsets, call.indices.shape[0], kinds.shape[0])
-    widest = tables.widest_quantised(call)
+    widest = tables.max_quantised_width(call)
     width, is_present = tables.widths_of(call, bags, widest)
     kind, bits = bags.of_feature(kinds), bags.of_feature(_power_of_two(5 - kinds))
     unit = call.row_alignment or alignment

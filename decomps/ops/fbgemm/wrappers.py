@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from decomps.blocks.delegating import by_composite
+from decomps.blocks.delegating import call_composite
 from decomps.core.registry import decomposition
 
 
@@ -22,4 +22,4 @@ from decomps.core.registry import decomposition
 @decomposition("fbgemm.stacked_jagged_2d_to_dense", use_meta=False)
 def wrapper(*args: Any, **kwargs: Any) -> Any:
     """The ops that do the work; see composites.py and regrouping.py in metas/ops/fbgemm."""
-    return by_composite(*args, **kwargs)
+    return call_composite(*args, **kwargs)

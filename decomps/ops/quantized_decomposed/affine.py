@@ -1,7 +1,7 @@
 """Quantising and dequantising: q = clip(round(x / scale) + zero_point), x = (q - zero_point) scale.
 
 The kernels multiply by the reciprocal of the scale. Those per tensor and per channel add the zero
-point after rounding; those per token and per group add it before, so their ties fall otherwise.
+point after rounding; those per token and per group add it before, so ties round differently.
 """
 
 from typing import Any
@@ -25,7 +25,7 @@ def _number(value: Any, dtype: torch.dtype) -> Any:
 def quantize_per_tensor(
     input: Tensor, scale: Any, zero_point: Any, quant_min: Any, quant_max: Any, dtype: torch.dtype
 ) -> Tensor:
-    """Each overload has tensors for more of the numbers."""
+    """Depending on the overload, the scale, the zero point and the limits may be tensors."""
     if isinstance(quant_min, Tensor):
         lowest, highest = LIMITS[dtype]
         is_beyond = (quant_min.long() < lowest) | (quant_max.long() > highest)

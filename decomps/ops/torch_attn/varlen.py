@@ -12,7 +12,7 @@ from metas import checks, schemas
 
 aten = torch.ops.aten
 _RENAMED = {"cu_seq_q": "cum_seq_q", "cu_seq_k": "cum_seq_k", "lse": "logsumexp"}
-_IDLE = ("enable_gqa", "num_splits", "return_lse", "backend", "window_size", "rng_state")
+_NOT_FORWARDED = ("enable_gqa", "num_splits", "return_lse", "backend", "window_size", "rng_state")
 
 
 def _by_kernel(kernels: Any, *args: Any, **kwargs: Any) -> Any:
@@ -20,7 +20,9 @@ def _by_kernel(kernels: Any, *args: Any, **kwargs: Any) -> Any:
     named = schemas.bind(checks.current_op(), args, kwargs)
     op = kernels[named.get("backend") == SDPBackend.CUDNN_ATTENTION.value]
     left, right = named["window_size"] or (-1, -1)
-    values = {_RENAMED.get(name, name): v for name, v in named.items() if name not in _IDLE}
+    values = {
+        _RENAMED.get(name, name): v for name, v in named.items() if name not in _NOT_FORWARDED
+    }
     takes = {argument.name for argument in op._schema.arguments}
     for name in values.keys() - takes:
         if isinstance(values[name], Tensor) or values[name]:

@@ -13,7 +13,7 @@ from decomps.core.registry import decomposition
 from metas.checks import FLOATS
 from metas.ops.torch_nn.linear_cross_entropy import (
     classes_and_weights,
-    is_soft,
+    has_probabilities,
     losses_and_gradients,
 )
 from metas.registry import current_call
@@ -22,7 +22,7 @@ from metas.registry import current_call
 def _checked(args: tuple[Any, ...]) -> tuple[Call, Tensor, Tensor]:
     """The arguments by name, and each row's class and weight."""
     call = current_call(args, {})
-    if is_soft(call.target):
+    if has_probabilities(call.target):
         return call, *classes_and_weights(call, call.input.dtype)
     if call.target.dtype != torch.int64:
         raise Declined("there is no decomposition for targets that are not classes")
@@ -33,7 +33,7 @@ def _checked(args: tuple[Any, ...]) -> tuple[Call, Tensor, Tensor]:
 
 @decomposition("torch_nn._linear_cross_entropy_batch_chunked", dtypes=FLOATS)
 def reduced(*args: Any) -> tuple[Tensor, ...]:
-    """The weighted sum or mean of -log softmax(x W^T + b)[target], and its gradients by x, W, b.
+    """The weighted sum or mean of -log softmax(x W^T + b)[target], and its gradients in x, W, b.
 
     A mean without any weight is NaN, and so are its gradients.
     """

@@ -34,7 +34,7 @@ def _as_planes(tensor: Tensor, offset_groups: Size) -> Tensor:
     )
 
 
-def _places(
+def _sample_positions(
     weight: Tensor, offset: Tensor, steps: Sequence[Size], groups: Size
 ) -> Iterator[Tensor]:
     """For y and for x. `steps` has the strides, the paddings and the dilations, each for both."""
@@ -92,7 +92,7 @@ def deform_conv2d(
     """
     *steps, groups, offset_groups, use_mask = options
     batch, planes = input.shape[0], _as_planes(input, offset_groups)
-    corners = _corners(_places(weight, offset, steps, offset_groups), *input.shape[2:])
+    corners = _corners(_sample_positions(weight, offset, steps, offset_groups), *input.shape[2:])
     read = _sum(take(planes, 2, corner.pixel) * corner.weight for corner in corners)
     if use_mask:
         read = read * _as_planes(mask, offset_groups).flatten(1)[:, None]
@@ -117,20 +117,22 @@ def deform_conv2d_backward(
     *steps, groups, offset_groups, use_mask = options
     batch, planes = input.shape[0], _as_planes(input, offset_groups)
     taps, outputs = math.prod(weight.shape[2:]), math.prod(offset.shape[2:])
-    corners = list(_corners(_places(weight, offset, steps, offset_groups), *input.shape[2:]))
+    corners = list(
+        _corners(_sample_positions(weight, offset, steps, offset_groups), *input.shape[2:])
+    )
     values = [take(planes, 2, corner.pixel) for corner in corners]
     read = _sum(value * corner.weight for value, corner in zip(values, corners, strict=True))
 
     filters = _filters(weight, batch, groups)
     grads = _by_group(grad, batch, groups, filters.shape[1], outputs)
-    pull, grad_mask = filters.mT.bmm(grads).view(read.shape), torch.zeros_like(mask)
+    grad_read, grad_mask = filters.mT.bmm(grads).view(read.shape), torch.zeros_like(mask)
     if use_mask:
-        grad_mask = (pull * read).sum(1).view(mask.shape)
+        grad_mask = (grad_read * read).sum(1).view(mask.shape)
         scale = _as_planes(mask, offset_groups).flatten(1)[:, None]
-        pull, read = pull * scale, read * scale
+        grad_read, read = grad_read * scale, read * scale
 
     grad_input = _sum(
-        reduce_into(planes.shape[2], 2, pixel, torch.where(share > 0, pull * share, 0))
+        reduce_into(planes.shape[2], 2, pixel, torch.where(share > 0, grad_read * share, 0))
         for pixel, share, _ in corners
     )
     grad_weight = grads.bmm(_by_group(read, batch, groups, filters.shape[2], outputs).mT)
@@ -138,7 +140,7 @@ def deform_conv2d_backward(
         _sum(value * corner.slopes[axis] for value, corner in zip(values, corners, strict=True))
         for axis in (0, 1)
     )
-    moves = [(slope * pull).sum(1).view(planes.shape[0], taps, outputs) for slope in slopes]
+    moves = [(slope * grad_read).sum(1).view(planes.shape[0], taps, outputs) for slope in slopes]
     return (
         grad_input.view(input.shape),
         grad_weight.view(batch, *weight.shape).sum(0),

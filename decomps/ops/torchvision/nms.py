@@ -17,7 +17,7 @@ _BLOCK = 256
 
 
 def _float32_at_most(number: float) -> float:
-    """A float32 exceeds this just if it exceeds `number`."""
+    """`number` rounded down: a float32 exceeds the result exactly when it exceeds `number`."""
     largest = torch.finfo(torch.float32).max
     packed = struct.pack("f", min(max(number, -largest), largest))
     (nearest,), (bits,) = struct.unpack("f", packed), struct.unpack("i", packed)
@@ -42,8 +42,8 @@ def _suppresses(boxes: Tensor, chosen: Tensor, threshold: float) -> Tensor:
 def _survivors_by_blocks(boxes: Tensor, alive: Tensor, threshold: float) -> Tensor:
     """A block of boxes is settled within itself, and then its survivors suppress the later ones.
 
-    Within a block, a guess at the survivors is improved until it stays. Each round settles at least
-    one more box, and most often all but a few.
+    Within a block, a guess at the survivors is improved to a fixed point. Each round settles at
+    least one more box, and most often all but a few.
     """
 
     def unsuppressed(alive: Tensor, kept: Tensor, suppresses: Tensor) -> Tensor:
@@ -87,11 +87,11 @@ def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     count = dets.shape[0]
     if not loops.may_loop() and not isinstance(count, int):
         # Boxes that are never alive fill up to the bound, as IREE cannot sort a dynamic number.
-        filled = arange(loops.most_steps(count) or int(count), dets).clamp(max=count)
+        filled = arange(loops.max_steps(count) or int(count), dets).clamp(max=count)
         dets, scores = (pad(t, 0, 0, 1).index_select(0, filled) for t in (dets, scores))
     order = scores.sort(stable=True, descending=True)[1]
     survivors = _survivors_by_blocks if loops.may_loop() else _survivors_one_by_one
     is_kept = survivors(dets.index_select(0, order), order < count, iou_threshold)
-    # IREE can take a size from data only by `nonzero`, which other traces have to opt in to.
+    # IREE can get an unbacked size only from `nonzero`, which other traces have to opt in to.
     has_target = current_options().target is not None
     return order.index_select(0, is_kept.nonzero()[:, 0] if has_target else true_positions(is_kept))

@@ -73,7 +73,7 @@ def _require_own_mapping(channel_mapping: Tensor) -> None:
 
 
 def _linear_taps(at: Tensor, exists: Tensor | None, size: Size) -> Filter:
-    """Two taps for each sample. One up to a pixel outside reads the border, and others nothing."""
+    """Two taps for each sample. Up to a pixel outside, it reads the border; beyond, nothing."""
     is_near = (at >= -1) & (at <= size)
     is_near = is_near if exists is None else is_near & exists
     at = torch.where(is_near, at, 0).clamp(0, size - 1)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from decomps.blocks.groups import outer_sums, rows_by_matrices
+from decomps.blocks.groups import grouped_matmul, grouped_outer_products
 from decomps.core.registry import decomposition
 from metas import checks
 
@@ -19,7 +19,7 @@ def _check(input: Tensor, weight: Tensor, offs: Tensor) -> None:
 def grouped_mm(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
     """`input[start:end] @ weight[expert]`, where `offs` ends the rows of each expert."""
     _check(input, weight, offs)
-    return rows_by_matrices(input, weight, offs)
+    return grouped_matmul(input, weight, offs)
 
 
 @decomposition("transformers.grouped_mm_fallback_backward", upcast=False)
@@ -29,5 +29,5 @@ def grouped_mm_backward(
     _check(input, weight, offs)
     checks.shape("grad_output", grad_output, (input.shape[0], weight.shape[2]))
     checks.same_dtype(input=input, grad_output=grad_output)
-    grad_input = rows_by_matrices(grad_output, weight.transpose(1, 2), offs)
-    return grad_input, outer_sums(input, grad_output, offs)
+    grad_input = grouped_matmul(grad_output, weight.transpose(1, 2), offs)
+    return grad_input, grouped_outer_products(input, grad_output, offs)

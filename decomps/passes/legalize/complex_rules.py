@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from decomps.blocks import fourier
 from decomps.blocks.indexing import along, arange, pad, scalar, trailing
-from decomps.blocks.pairs import Pair, lifted, product
+from decomps.blocks.pairs import Pair, as_pair, product
 from decomps.core.traits import NOT_DATA, call_with
 from metas import schemas
 from metas.checks import Size
@@ -40,10 +40,10 @@ def _part(which: str, name: str, value: Any) -> Any:
         return (
             getattr(complex(value), which)
             if not isinstance(value, Pair | Tensor)
-            else getattr(lifted(value), which)
+            else getattr(as_pair(value), which)
         )
     is_data = isinstance(value, Pair | Tensor) and name not in NOT_DATA
-    return getattr(lifted(value), which) if is_data else value
+    return getattr(as_pair(value), which) if is_data else value
 
 
 @_rule("alias clone lift_fresh_copy view.default permute expand squeeze unsqueeze slice.Tensor")
@@ -95,9 +95,9 @@ def _cast(op: OpOverload, named: Named) -> Any:
 def _add(op: OpOverload, named: Named) -> Pair:
     other, alpha = named["other"], named["alpha"] * (-1 if "sub" in op.name() else 1)
     if alpha != 1:
-        other = (lifted(other) if isinstance(other, Tensor) else other) * alpha
+        other = (as_pair(other) if isinstance(other, Tensor) else other) * alpha
     first = named["self"]
-    return lifted(first) + other if isinstance(first, Tensor | Pair) else lifted(other) + first
+    return as_pair(first) + other if isinstance(first, Tensor | Pair) else as_pair(other) + first
 
 
 @_rule("mul.Tensor mul.Scalar mm.default bmm.default")
@@ -115,12 +115,12 @@ def _convolution(op: OpOverload, named: Named) -> Pair:
 
 
 def _operands(named: Named) -> tuple[Pair, Any]:
-    """The first as a pair of tensors, whatever it was."""
+    """The first two arguments, with the first as a pair of tensors."""
     first, second = list(named.values())[:2]
     like = second.real if isinstance(second, Pair) else second
     if isinstance(like, Tensor) and not like.is_floating_point():
         like = like.to(torch.get_default_dtype())
-    return lifted(first, like), second
+    return as_pair(first, like), second
 
 
 @_rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode pow.Tensor_Tensor pow.Tensor_Scalar")
@@ -132,7 +132,7 @@ def _ratio_or_power(op: OpOverload, named: Named) -> Pair:
 @_rule("eq.Tensor eq.Scalar ne.Tensor ne.Scalar")
 def _compare(op: OpOverload, named: Named) -> Tensor:
     a, b = _operands(named)
-    b = lifted(b, a.real)
+    b = as_pair(b, a.real)
     are_equal = (a.real == b.real) & (a.imag == b.imag)
     return are_equal if "eq" in op.name() else ~are_equal
 

@@ -23,7 +23,7 @@ _FAMILIES = ("attention", "cudnn", "normalisation", "recurrent", "small_ops")
 _kernels: dict[OpOverload, Callable[..., Any]] = {}
 
 
-def stands_in(*names: str) -> Callable[[F], F]:
+def cpu_kernel(*names: str) -> Callable[[F], F]:
     """Register `function(call)`, which gets the op's arguments as attributes, and its `name`."""
 
     def decorate(function: F) -> F:
@@ -50,21 +50,21 @@ def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _served() -> list[OpOverload]:
+def _ops_without_cpu_kernel() -> list[OpOverload]:
     for family in _FAMILIES:
         importlib.import_module(f"{__name__}.{family}")
     return [op for op in _kernels if not has_kernel(op, "CPU")]
 
 
 def serves(op: OpOverload) -> bool:
-    """Whether the op needs a stand-in on the CPU. Those of `varlen_attn` call one that does."""
-    return op in _served() or op.namespace == "torch_attn"
+    """Whether the op needs a CPU kernel from here, or calls an op that does, as `varlen_attn`."""
+    return op in _ops_without_cpu_kernel() or op.namespace == "torch_attn"
 
 
 @functools.cache
 def install() -> torch.library.Library:
     """Give the dispatcher the kernels that it lacks. They last as long as the cached library."""
     library = torch.library.Library("aten", "IMPL")
-    for op in _served():
+    for op in _ops_without_cpu_kernel():
         library.impl(op, functools.partial(_run, op), "CPU")
     return library

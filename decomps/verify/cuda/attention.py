@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.verify.cuda import stands_in, to_opmath
+from decomps.verify.cuda import cpu_kernel, to_opmath
 
 
 def _first(call: Call, *names: str) -> Any:
@@ -35,7 +35,7 @@ class _Problem:
         return tensor.transpose(1, 2) if self.has_heads_first else tensor
 
     def sequences(self) -> Iterator[tuple[int, Any, Any]]:
-        """The number of each, and the indices of its queries and keys."""
+        """Each sequence's number, and the indices of its queries and keys."""
         if self.starts is None:
             yield from ((i, i, i) for i in range(len(self.q)))
             return
@@ -83,7 +83,7 @@ class _Problem:
         return (draws >= p).to(like.dtype) * (1 / (1 - p) if p < 1 else 0)
 
     def new_like(self, tensor: Tensor, width: int) -> Tensor:
-        """Flash and cuDNN follow the argument's layout. The efficient kernel has heads inside."""
+        """Flash and cuDNN follow the argument's layout. The efficient kernel has heads third."""
         shape = (*tensor.shape[:-1], width)
         if not (self.is_flash or self.is_cudnn):
             order = [0, 2, 1, 3] if self.has_heads_first else [0, 1, 2, 3]
@@ -101,27 +101,27 @@ class _Problem:
             return self.q.new_zeros(heads, len(self.q))
         else:
             batch, queries = len(self.starts) - 1, self.call.max_seqlen_q
-        room = queries if self.is_flash or self.is_cudnn else math.ceil(queries / 32) * 32
-        return self.q.new_full((batch, heads, room), math.inf)
+        padded = queries if self.is_flash or self.is_cudnn else math.ceil(queries / 32) * 32
+        return self.q.new_full((batch, heads, padded), math.inf)
 
 
-@stands_in("_scaled_dot_product_flash_attention.default", "_flash_attention_forward.default")
-@stands_in("_scaled_dot_product_efficient_attention", "_efficient_attention_forward")
-@stands_in("_scaled_dot_product_cudnn_attention", "_cudnn_attention_forward")
+@cpu_kernel("_scaled_dot_product_flash_attention.default", "_flash_attention_forward.default")
+@cpu_kernel("_scaled_dot_product_efficient_attention", "_efficient_attention_forward")
+@cpu_kernel("_scaled_dot_product_cudnn_attention", "_cudnn_attention_forward")
 def forward(call: Call) -> tuple[Any, ...]:
     problem = _Problem(call)
     output, lse = problem.new_like(call.query, call.value.shape[-1]), problem.new_logsumexp()
     seed = int(torch.randint(1 << 30, ())) if call.dropout_p else 0
-    if_blind = math.inf if problem.is_flash else -math.inf if problem.is_cudnn else 0.0
+    masked_logsumexp = math.inf if problem.is_flash else -math.inf if problem.is_cudnn else 0.0
     for i, queries, keys in problem.sequences():
         scores = problem.scores(i, problem.q[queries], problem.k[keys])
-        is_blind = (scores == -math.inf).all(-1)
-        weights = scores.softmax(-1).masked_fill(is_blind[..., None], 0)
+        is_fully_masked = (scores == -math.inf).all(-1)
+        weights = scores.softmax(-1).masked_fill(is_fully_masked[..., None], 0)
         weights = weights * problem.dropout(seed + i, weights)
         rows = torch.einsum("hqk,khd->qhd", weights, problem.per_query_head(problem.v[keys]))
         problem.rows(output)[queries] = rows.to(output.dtype)
         place = (slice(None), queries) if lse.ndim == 2 else (i, slice(None), slice(len(rows)))
-        lse[place] = scores.logsumexp(-1).masked_fill(is_blind, if_blind)
+        lse[place] = scores.logsumexp(-1).masked_fill(is_fully_masked, masked_logsumexp)
     return _results(problem, output, lse.float(), seed)
 
 
@@ -149,9 +149,9 @@ def _results(problem: _Problem, output: Tensor, lse: Tensor, seed: int) -> tuple
     return output, lse, *seeds, *(() if is_public else longest)
 
 
-@stands_in("_scaled_dot_product_flash_attention_backward", "_flash_attention_backward")
-@stands_in("_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward")
-@stands_in("_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward")
+@cpu_kernel("_scaled_dot_product_flash_attention_backward", "_flash_attention_backward")
+@cpu_kernel("_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward")
+@cpu_kernel("_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward")
 def backward(call: Call) -> tuple[Any, ...]:
     problem, lse = _Problem(call), call.logsumexp
     grad, out = (
@@ -166,18 +166,18 @@ def backward(call: Call) -> tuple[Any, ...]:
         scores = problem.scores(i, q, k)
         weights = (scores - own[..., None]).exp().masked_fill(scores == -math.inf, 0)
         kept = problem.dropout(seed + i, weights)
-        by_weight = torch.einsum("qhd,khd->hqk", grad[queries], problem.per_query_head(v)) * kept
-        by_score = weights * (by_weight - (grad[queries] * out[queries]).sum(-1).T[..., None])
+        grad_weights = torch.einsum("qhd,khd->hqk", grad[queries], problem.per_query_head(v)) * kept
+        grad_score = weights * (grad_weights - (grad[queries] * out[queries]).sum(-1).T[..., None])
         found = (
-            torch.einsum("hqk,khd->qhd", by_score, problem.per_query_head(k)) * problem.scale,
-            torch.einsum("hqk,qhd->khd", by_score, q) * problem.scale,
+            torch.einsum("hqk,khd->qhd", grad_score, problem.per_query_head(k)) * problem.scale,
+            torch.einsum("hqk,qhd->khd", grad_score, q) * problem.scale,
             torch.einsum("hqk,qhd->khd", weights * kept, grad[queries]),
         )
         groups, places = (1, problem.group, problem.group), (queries, keys, keys)
         for total, part, group, place in zip(grads, found, groups, places, strict=True):
             part = part.unflatten(1, (part.shape[1] // group, group)).sum(2)
             problem.rows(total)[place] += part.to(total.dtype)
-        grad_scores.append(by_score)
+        grad_scores.append(grad_score)
     if problem.is_flash or problem.is_cudnn:
         return tuple(grads)
     is_wanted = (
@@ -185,6 +185,6 @@ def backward(call: Call) -> tuple[Any, ...]:
     )
     if (bias := problem.bias) is None or not is_wanted:
         return *grads, None
-    room = bias.new_zeros(*bias.shape[:-1], math.ceil(bias.shape[-1] / 16) * 16)
+    padded = bias.new_zeros(*bias.shape[:-1], math.ceil(bias.shape[-1] / 16) * 16)
     summed = torch.stack(grad_scores).sum_to_size(bias.shape) if grad_scores else torch.zeros(())
-    return *grads, room[..., : bias.shape[-1]].copy_(summed)
+    return *grads, padded[..., : bias.shape[-1]].copy_(summed)

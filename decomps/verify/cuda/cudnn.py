@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, to_opmath
+from decomps.verify.cuda import cpu_kernel, to_opmath
 
 aten = torch.ops.aten
 
 
-@stands_in("cudnn_convolution.default", "cudnn_convolution_transpose")
-@stands_in("cudnn_convolution_relu", "cudnn_convolution_add_relu")
-@stands_in("_conv_depthwise2d", "conv_depthwise3d")
+@cpu_kernel("cudnn_convolution.default", "cudnn_convolution_transpose")
+@cpu_kernel("cudnn_convolution_relu", "cudnn_convolution_add_relu")
+@cpu_kernel("_conv_depthwise2d", "conv_depthwise3d")
 def convolution(call: Call) -> Tensor:
     tensors = to_opmath([call.self, call.weight, getattr(call, "bias", None)])
     options = {name: getattr(call, name) for name in ("stride", "padding", "dilation")}
@@ -35,34 +35,34 @@ def convolution(call: Call) -> Tensor:
     return output.to(call.self.dtype).clone(memory_format=layout)
 
 
-@stands_in("cudnn_grid_sampler")
+@cpu_kernel("cudnn_grid_sampler")
 def grid_sampler(call: Call) -> Tensor:
     return F.grid_sample(to_opmath(call.self), to_opmath(call.grid), align_corners=True).to(
         call.self.dtype
     )
 
 
-@stands_in("cudnn_grid_sampler_backward")
+@cpu_kernel("cudnn_grid_sampler_backward")
 def grid_sampler_backward(call: Call) -> tuple[Tensor, ...]:
     tensors = to_opmath([call.grad_output, call.self, call.grid])
     grads = aten.grid_sampler_2d_backward(*tensors, 0, 0, True, [True, True])
     return tuple(grad.to(call.self.dtype).contiguous() for grad in grads)
 
 
-@stands_in("cudnn_affine_grid_generator")
+@cpu_kernel("cudnn_affine_grid_generator")
 def affine_grid(call: Call) -> Tensor:
     size = [call.N, max(call.C, 1), call.H, call.W]
     return aten.affine_grid_generator(to_opmath(call.theta), size, True).to(call.theta.dtype)
 
 
-@stands_in("cudnn_affine_grid_generator_backward")
+@cpu_kernel("cudnn_affine_grid_generator_backward")
 def affine_grid_backward(call: Call) -> Tensor:
     size = [call.N, max(call.C, 1), call.H, call.W]
     grad = aten.affine_grid_generator_backward(to_opmath(call.grad).contiguous(), size, True)
     return grad.to(call.grad.dtype).contiguous()
 
 
-@stands_in("_cudnn_ctc_loss")
+@cpu_kernel("_cudnn_ctc_loss")
 def ctc_loss(call: Call) -> tuple[Tensor, Tensor]:
     if call.log_probs.dtype not in (torch.float32, torch.float64):
         raise NotImplementedError(f"cuDNN has no CTC loss for {call.log_probs.dtype}")
@@ -77,14 +77,14 @@ def ctc_loss(call: Call) -> tuple[Tensor, Tensor]:
     return loss.masked_fill(loss.isposinf(), 0), grad.contiguous()
 
 
-@stands_in("cudnn_batch_norm")
+@cpu_kernel("cudnn_batch_norm")
 def batch_norm(call: Call) -> tuple[Tensor, ...]:
     tensors = (call.input, call.weight, call.bias, call.running_mean, call.running_var)
     options = (call.training, call.exponential_average_factor, call.epsilon)
     return *aten.native_batch_norm(*tensors, *options), torch.empty(0, dtype=torch.uint8)
 
 
-@stands_in("cudnn_batch_norm_backward")
+@cpu_kernel("cudnn_batch_norm_backward")
 def batch_norm_backward(call: Call) -> Any:
     tensors = (call.grad_output, call.input, call.weight, None, None, call.save_mean, call.save_var)
     return aten.native_batch_norm_backward(*tensors, True, call.epsilon, [True] * 3)

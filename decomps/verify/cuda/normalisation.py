@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, to_opmath
+from decomps.verify.cuda import cpu_kernel, to_opmath
 
 
 def _samples(tensor: Tensor) -> Tensor:
@@ -23,14 +23,14 @@ def _inverse_deviation(variance: Tensor, eps: float) -> Tensor:
     return (variance + eps).rsqrt().masked_fill((variance == 0) & (eps == 0), 0)
 
 
-@stands_in("batch_norm_stats")
+@cpu_kernel("batch_norm_stats")
 def statistics(call: Call) -> tuple[Tensor, Tensor]:
     samples = _samples(call.input)
     mean = samples.mean(0) if len(samples) else samples.sum(0)
     return mean, _inverse_deviation((samples - mean).square().mean(0), call.eps)
 
 
-@stands_in("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts")
+@cpu_kernel("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts")
 def gathered_statistics(call: Call) -> tuple[Tensor, Tensor]:
     """The ranks are merged one by one, as in Chan's update."""
     if call.mean.dtype not in (torch.float32, torch.float64):
@@ -48,7 +48,7 @@ def gathered_statistics(call: Call) -> tuple[Tensor, Tensor]:
     return mean, (squares / n + call.eps).rsqrt()
 
 
-@stands_in("batch_norm_elemt")
+@cpu_kernel("batch_norm_elemt")
 def normalised(call: Call) -> Tensor:
     result = (_samples(call.input) - call.mean) * call.invstd
     result = result if call.weight is None else result * call.weight
@@ -57,7 +57,7 @@ def normalised(call: Call) -> Tensor:
     )
 
 
-@stands_in("batch_norm_backward_reduce")
+@cpu_kernel("batch_norm_backward_reduce")
 def gradient_sums(call: Call) -> tuple[Any, ...]:
     grad, centred = _samples(call.grad_out), _samples(call.input) - call.mean
     dtype = (call.mean if call.weight is None else call.weight).dtype
@@ -69,7 +69,7 @@ def gradient_sums(call: Call) -> tuple[Any, ...]:
     )
 
 
-@stands_in("batch_norm_backward_elemt")
+@cpu_kernel("batch_norm_backward_elemt")
 def gradient(call: Call) -> Tensor:
     normal, n = (_samples(call.input) - call.mean) * call.invstd, call.count.sum()
     shift, slope = call.sum_dy / n, call.sum_dy_xmu * call.invstd / n
@@ -80,7 +80,7 @@ def gradient(call: Call) -> Tensor:
     return _filled(torch.empty_like(call.input, memory_format=layout), result)
 
 
-@stands_in("_fused_rms_norm_backward")
+@cpu_kernel("_fused_rms_norm_backward")
 def rms_norm_backward(call: Call) -> tuple[Any, Any]:
     """d rstd / dx = -rstd^3 x / n."""
     axes = len(call.normalized_shape)
@@ -89,7 +89,7 @@ def rms_norm_backward(call: Call) -> tuple[Any, Any]:
     )
     rstd = call.rstd.reshape(len(x), 1)
     weighted = grad if call.weight is None else grad * call.weight.flatten()
-    by_input = weighted * rstd - x * rstd**3 * (weighted * x).mean(1, keepdim=True)
-    pairs = zip((call.input, call.weight), (by_input, (grad * x * rstd).sum(0)), strict=True)
+    grad_input = weighted * rstd - x * rstd**3 * (weighted * x).mean(1, keepdim=True)
+    pairs = zip((call.input, call.weight), (grad_input, (grad * x * rstd).sum(0)), strict=True)
     grads = [None if t is None else g.to(t.dtype).reshape(t.shape).contiguous() for t, g in pairs]
     return grads[0] if call.output_mask[0] else None, grads[1] if call.output_mask[1] else None

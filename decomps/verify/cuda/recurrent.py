@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from decomps.verify.cuda import stands_in, to_opmath
+from decomps.verify.cuda import cpu_kernel, to_opmath
 
 aten = torch.ops.aten
 
@@ -40,7 +40,7 @@ def _time_first(call: Call, sequence: Tensor) -> Tensor:
     return sequence.transpose(0, 1).contiguous().transpose(0, 1) if is_transposed else sequence
 
 
-@stands_in("_cudnn_rnn")
+@cpu_kernel("_cudnn_rnn")
 def rnn(call: Call) -> tuple[Tensor, ...]:
     drops = call.train and call.dropout and call.num_layers > 1
     seed = torch.randint(256, (4 if drops else 0,), dtype=torch.uint8)
@@ -61,13 +61,17 @@ def _gradients(call: Call) -> Any:
     return tree_map_only(Tensor, lambda leaf: leaf.grad, leaves)
 
 
-@stands_in("_cudnn_rnn_backward")
+@cpu_kernel("_cudnn_rnn_backward")
 def rnn_backward(call: Call) -> tuple[Any, ...]:
     # Within a kernel autograd is off, but not in a new thread.
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         grads = thread.submit(_gradients, call).result()
-    by_input, states, weights = _in_dtype(call.input, *grads)
-    return _time_first(call, by_input), *[*states, None][:2], weights if call.output_mask[3] else []
+    grad_input, states, weights = _in_dtype(call.input, *grads)
+    return (
+        _time_first(call, grad_input),
+        *[*states, None][:2],
+        weights if call.output_mask[3] else [],
+    )
 
 
 def _gates(gates: Tensor, bias: Tensor | None, count: int) -> tuple[Tensor, ...]:
@@ -75,41 +79,41 @@ def _gates(gates: Tensor, bias: Tensor | None, count: int) -> tuple[Tensor, ...]
     return gates.unflatten(1, (count, gates.shape[1] // count)).unbind(1)
 
 
-@stands_in("_thnn_fused_lstm_cell")
+@cpu_kernel("_thnn_fused_lstm_cell")
 def lstm_cell(call: Call) -> tuple[Tensor, ...]:
     sides = (
         _gates(call.input_gates, call.input_bias, 4),
         _gates(call.hidden_gates, call.hidden_bias, 4),
     )
     activations = (torch.sigmoid, torch.sigmoid, torch.tanh, torch.sigmoid)
-    gates = [squash(x + h) for squash, x, h in zip(activations, *sides, strict=True)]
+    gates = [activation(x + h) for activation, x, h in zip(activations, *sides, strict=True)]
     cy = gates[1] * call.cx + gates[0] * gates[2]
     return _in_dtype(call.cx, gates[3] * cy.tanh(), cy, torch.cat(gates, 1))
 
 
-@stands_in("_thnn_fused_lstm_cell_backward_impl")
+@cpu_kernel("_thnn_fused_lstm_cell_backward_impl")
 def lstm_cell_backward(call: Call) -> tuple[Any, ...]:
     if call.grad_hy is None and call.grad_cy is None:
         return None, None, None
-    enter, forget, new, leave = _gates(call.workspace, None, 4)
-    by_h, by_c = (
+    input_gate, forget, new, output_gate = _gates(call.workspace, None, 4)
+    grad_h, grad_c = (
         torch.zeros_like(new) if g is None else g for g in to_opmath([call.grad_hy, call.grad_cy])
     )
-    squashed = to_opmath(call.cy).tanh()
-    by_c = by_c + aten.tanh_backward(by_h * leave, squashed)
+    tanh_c = to_opmath(call.cy).tanh()
+    grad_c = grad_c + aten.tanh_backward(grad_h * output_gate, tanh_c)
     gates = torch.cat(
         [
-            aten.sigmoid_backward(by_c * new, enter),
-            aten.sigmoid_backward(by_c * call.cx, forget),
-            aten.tanh_backward(by_c * enter, new),
-            aten.sigmoid_backward(by_h * squashed, leave),
+            aten.sigmoid_backward(grad_c * new, input_gate),
+            aten.sigmoid_backward(grad_c * call.cx, forget),
+            aten.tanh_backward(grad_c * input_gate, new),
+            aten.sigmoid_backward(grad_h * tanh_c, output_gate),
         ],
         1,
     )
-    return _in_dtype(call.cx, gates, by_c * forget, gates.sum(0) if call.has_bias else None)
+    return _in_dtype(call.cx, gates, grad_c * forget, gates.sum(0) if call.has_bias else None)
 
 
-@stands_in("_thnn_fused_gru_cell")
+@cpu_kernel("_thnn_fused_gru_cell")
 def gru_cell(call: Call) -> tuple[Tensor, ...]:
     x, h = (
         _gates(call.input_gates, call.input_bias, 3),
@@ -122,15 +126,15 @@ def gru_cell(call: Call) -> tuple[Tensor, ...]:
     )
 
 
-@stands_in("_thnn_fused_gru_cell_backward")
+@cpu_kernel("_thnn_fused_gru_cell_backward")
 def gru_cell_backward(call: Call) -> tuple[Any, ...]:
     (reset, update, new, old, hidden), grad = (
         _gates(call.workspace, None, 5),
         to_opmath(call.grad_hy),
     )
-    by_new = aten.tanh_backward(grad * (1 - update), new)
-    by_reset = aten.sigmoid_backward(by_new * hidden, reset)
-    by_update = aten.sigmoid_backward(grad * (old - new), update)
-    sides = [torch.cat([by_reset, by_update, last], 1) for last in (by_new, by_new * reset)]
+    grad_new = aten.tanh_backward(grad * (1 - update), new)
+    grad_reset = aten.sigmoid_backward(grad_new * hidden, reset)
+    grad_update = aten.sigmoid_backward(grad * (old - new), update)
+    sides = [torch.cat([grad_reset, grad_update, last], 1) for last in (grad_new, grad_new * reset)]
     biases = (side.sum(0) if call.has_bias else None for side in sides)
     return _in_dtype(call.grad_hy, *sides, grad * update, *biases)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from decomps.verify.cuda import stands_in, to_opmath
+from decomps.verify.cuda import cpu_kernel, to_opmath
 
 
-@stands_in("mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype")
+@cpu_kernel("mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype")
 def product(call: Call) -> Tensor:
     tensors = [value for value in vars(call).values() if isinstance(value, Tensor)]
     dtype, tensors = tensors[-1].dtype, [t if t.is_complex() else to_opmath(t) for t in tensors]
@@ -20,7 +20,7 @@ def product(call: Call) -> Tensor:
     return getattr(torch, call.name)(*tensors, **factors).to(call.out_dtype)
 
 
-@stands_in("_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+@cpu_kernel("_scaled_grouped_mm", "_scaled_grouped_mm_v2")
 def scaled_grouped_mm(call: Call) -> Tensor:
     """With scales for rows and columns."""
     if call.name.endswith("v2"):
@@ -55,7 +55,7 @@ def _scaled(result: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tenso
     return result.copy_(to_opmath(values) * mask * scale)
 
 
-@stands_in("_fused_dropout")
+@cpu_kernel("_fused_dropout")
 def fused_dropout(call: Call) -> tuple[Tensor, Tensor]:
     mask = torch.empty_like(call.self, dtype=torch.uint8).bernoulli_(
         call.p, generator=call.generator
@@ -63,7 +63,7 @@ def fused_dropout(call: Call) -> tuple[Tensor, Tensor]:
     return _scaled(torch.empty_like(call.self), call.self, mask, 1 / call.p), mask
 
 
-@stands_in("_masked_scale")
+@cpu_kernel("_masked_scale")
 def masked_scale(call: Call) -> Tensor:
     result = torch.empty_like(call.self, memory_format=suggest_memory_format(call.self))
     return _scaled(result, call.self, call.mask, call.scale)

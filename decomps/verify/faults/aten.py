@@ -23,7 +23,7 @@ def dense(arguments: dict[str, Any]) -> dict[str, Any]:
 @corrects("aten::_embedding_bag", "aten::_embedding_bag_forward_only")
 def _bag(kernel: Kernel, **a: Any) -> Any:
     a |= dense({name: a[name] for name in ("indices", "offsets")})
-    if a["offsets"].numel() == a["include_last_offset"] and a["mode"] == MAX:  # no bags: a crash
+    if a["offsets"].numel() == a["include_last_offset"] and a["mode"] == MAX:  # no bags: it crashes
         output, offset2bag, bag_size, _ = kernel(**a | {"mode": 1})
         return output, offset2bag, bag_size, torch.empty_like(output, dtype=bag_size.dtype)
     return kernel(**a)
@@ -138,7 +138,7 @@ def _nearest_backward(kernel: Kernel, **a: Any) -> Tensor:
 
 @corrects("aten::_log_softmax_backward_data")
 def _log_softmax_backward(kernel: Kernel, **a: Any) -> Tensor:
-    """The kernel fuses its product, which hides from the probes how much cancels."""
+    """The kernel fuses its product, so reruns with other roundings miss the cancellation."""
     result, grad = kernel(**a), a["grad_output"]
     if result.dtype in (torch.float32, torch.float64):
         result.copy_(grad - a["output"].exp() * grad.sum(a["dim"], keepdim=True))

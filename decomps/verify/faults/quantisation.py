@@ -28,9 +28,9 @@ def _per_channel(kernel: Kernel, **a: Any) -> Any:
 @corrects("aten::_fake_quantize_learnable_per_channel_affine_backward")
 def _learnable_backward(kernel: Kernel, **a: Any) -> Any:
     results = kernel(**_within_int64(a))
-    if not a["self"].numel():  # it hands back its arguments
+    if not a["self"].numel():  # the kernel returns its arguments
         return tuple(torch.zeros_like(each, dtype=torch.float32) for each in results)
-    if "axis" in a and a["self"].ndim == 1:  # it adds up the channels
+    if "axis" in a and a["self"].ndim == 1:  # the kernel adds up the channels
         columns = {name: a[name][:, None] for name in ("grad", "self")}
         return results[0], *kernel(**_within_int64(a | columns))[1:]
     return results
@@ -38,7 +38,7 @@ def _learnable_backward(kernel: Kernel, **a: Any) -> Any:
 
 @corrects("aten::_weight_int8pack_mm")
 def _int8_weights(kernel: Kernel, **a: Any) -> Any:
-    """It ignores the stride of the scales, and in bfloat16 reads past rows that fill no vector."""
+    """The kernel ignores the scales' stride, and in bfloat16 reads past a partial SIMD vector."""
     a["scales"], x, weight = a["scales"].contiguous(), a["self"], a["mat2"]
     if x.dtype == torch.bfloat16 and x.ndim == weight.ndim == 2 and (short := -x.shape[1] % 16):
         a |= {name: torch.constant_pad_nd(a[name], [0, short]) for name in ("self", "mat2")}
@@ -52,6 +52,6 @@ def _int4_weights(kernel: Kernel, **a: Any) -> Any:
 
 @corrects("aten::_scaled_mm", "aten::_scaled_mm_v2")
 def _scaled_product(kernel: Kernel, **a: Any) -> Any:
-    """Processors with AMX go through oneDNN, where e4m3fn overflows to NaN and not as a cast."""
+    """Processors with AMX go through oneDNN, where e4m3fn overflows to NaN, unlike a cast."""
     with torch.backends.mkldnn.flags(False, allow_tf32=None):
         return kernel(**a)

@@ -41,7 +41,7 @@ def _polynomial(kernel: Kernel, **a: Any) -> Tensor:
     return result.masked_fill_(x.isnan() & (n >= 2) & n.isfinite(), torch.nan)
 
 
-_MOST_POINTS = 4096
+_MAX_POINTS = 4096
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -58,7 +58,7 @@ def _by_mpmath(name: str, *point: float) -> float:
         return float(getattr(mpmath, f"bessel{name[-2]}")(int(name[-1]), *point))
 
 
-def _short_of_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
+def _with_mpmath_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
     """These kernels can be trusted for their poles, their limits and four digits."""
     result = kernel(**a)
     if result.dtype not in FULL_FLOATS:
@@ -66,8 +66,8 @@ def _short_of_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
     points = torch.stack([t.double().expand(result.shape) for t in a.values()], -1)
     is_regular = result.isfinite() & (points.isfinite() & (points != 0)).all(-1)
     distinct, place = points[is_regular].unique(dim=0, return_inverse=True)
-    reason = f"more than {_MOST_POINTS} points"
-    if len(distinct) <= _MOST_POINTS:
+    reason = f"more than {_MAX_POINTS} points"
+    if len(distinct) <= _MAX_POINTS:
         try:
             values = [_by_mpmath(name, *point) for point in distinct.tolist()]
             return result.masked_scatter_(is_regular, result.new_tensor(values)[place])
@@ -78,10 +78,10 @@ def _short_of_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
     return result
 
 
-corrects("aten::special_bessel_j0")(functools.partial(_short_of_digits, "bessel_j0"))
-corrects("aten::special_bessel_j1")(functools.partial(_short_of_digits, "bessel_j1"))
-corrects("aten::special_bessel_y0")(functools.partial(_short_of_digits, "bessel_y0"))
-corrects("aten::special_bessel_y1")(functools.partial(_short_of_digits, "bessel_y1"))
-corrects("aten::special_airy_ai")(functools.partial(_short_of_digits, "airy_ai"))
-corrects("aten::igamma")(functools.partial(_short_of_digits, "igamma"))
-corrects("aten::igammac")(functools.partial(_short_of_digits, "igammac"))
+corrects("aten::special_bessel_j0")(functools.partial(_with_mpmath_digits, "bessel_j0"))
+corrects("aten::special_bessel_j1")(functools.partial(_with_mpmath_digits, "bessel_j1"))
+corrects("aten::special_bessel_y0")(functools.partial(_with_mpmath_digits, "bessel_y0"))
+corrects("aten::special_bessel_y1")(functools.partial(_with_mpmath_digits, "bessel_y1"))
+corrects("aten::special_airy_ai")(functools.partial(_with_mpmath_digits, "airy_ai"))
+corrects("aten::igamma")(functools.partial(_with_mpmath_digits, "igamma"))
+corrects("aten::igammac")(functools.partial(_with_mpmath_digits, "igammac"))

@@ -14,7 +14,7 @@ from metas.registry import meta, validates
 
 @meta("aten.convolution", wraps=True, replaces="accepts too large an output_padding")
 def convolution(
-    torchs: Meta, input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+    torch_meta: Meta, input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
 ) -> Tensor:
     stride, _, dilation, transposed, output_padding, _ = options
     axes = weight.ndim - 2
@@ -22,13 +22,13 @@ def convolution(
     for step, spacing, extra in zip(*per_axis, strict=False):
         text = "output_padding must be less than the stride or the dilation"
         require(not transposed or extra < step or extra < spacing, text)
-    return torchs(input, weight, bias, *options)
+    return torch_meta(input, weight, bias, *options)
 
 
-def unread_places(
+def unread_tail(
     image: Tensor, output: Tensor, weight: Tensor, *geometry: Sequence[Size]
 ) -> list[Size]:
-    """What no window reaches at the end of each axis, given the stride, padding and dilation."""
+    """How many elements at the end of each axis no window reads, by stride, padding, dilation."""
     axes = zip(image.shape[2:], output.shape[2:], weight.shape[2:], *geometry, strict=True)
     return [
         size + 2 * pad - (count - 1) * step - (width - 1) * gap - 1
@@ -37,7 +37,7 @@ def unread_places(
 
 
 @validates("aten.convolution_backward")
-def convolution_gradient(call: Call) -> None:
+def check_gradient(call: Call) -> None:
     grad, input, weight = call.grad_output, call.input, call.weight
     checks.same_dtype(weight=weight, input=input, grad_output=grad)
     checks.rank("input", input, weight.ndim)
@@ -50,6 +50,6 @@ def convolution_gradient(call: Call) -> None:
     require(output.shape[:2] == (image.shape[0], weight.shape[0]), text, tuple(grad.shape))
     options = (call.stride, call.padding, call.dilation, call.output_padding)
     *geometry, extras = (checks.per_axis(values, weight.ndim - 2) for values in options)
-    left = unread_places(image, output, weight, *geometry)
+    left = unread_tail(image, output, weight, *geometry)
     for unread, step, extra in zip(left, geometry[0], extras, strict=True):
         require(unread == extra if call.transposed else 0 <= unread < step, text, tuple(grad.shape))

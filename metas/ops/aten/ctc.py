@@ -64,7 +64,7 @@ def ctc_loss(
     check_arguments(log_probs, targets, input_lengths, target_lengths, blank)
     frames, batch, _ = log_probs.shape
     if isinstance(target_lengths, Tensor):
-        # Only the backward reads log_alpha, so its bound will do where there are no symbols.
+        # Only the backward reads log_alpha, so its upper bound will do without a ShapeEnv.
         states = unbacked_size("the size of log_alpha", otherwise=2 * targets.shape[-1] + 1)
         require(states >= 1, "log_alpha has at least one state")
     else:

@@ -7,10 +7,10 @@ from metas import checks
 from metas.checks import Size, require
 from metas.registry import meta
 
-_LOOSE = "accepts ranks and dtypes that the kernel refuses"
+_UNCHECKED = "accepts ranks and dtypes that the kernel refuses"
 
 
-@meta("aten._pdist_forward", replaces=_LOOSE)
+@meta("aten._pdist_forward", replaces=_UNCHECKED)
 def pdist_forward(self: Tensor, p: float = 2.0) -> Tensor:
     checks.rank("self", self, 2, error=IndexError if self.ndim < 2 else RuntimeError)
     require(self.is_contiguous(), "self must be contiguous")
@@ -20,7 +20,7 @@ def pdist_forward(self: Tensor, p: float = 2.0) -> Tensor:
     return self.new_empty(rows * (rows - 1) // 2)
 
 
-@meta("aten._pdist_backward", replaces=_LOOSE)
+@meta("aten._pdist_backward", replaces=_UNCHECKED)
 def pdist_backward(grad: Tensor, self: Tensor, p: float, pdist: Tensor) -> Tensor:
     distances = pdist_forward(self, p)
     require(pdist.is_contiguous(), "pdist must be contiguous")
@@ -52,7 +52,7 @@ def _distances_shape(x1: Tensor, x2: Tensor, p: float) -> tuple[Size, ...]:
     return (*checks.broadcast(x1=x1.shape[:-2], x2=x2.shape[:-2]), x1.shape[-2], x2.shape[-2])
 
 
-@meta("aten._cdist_forward", replaces=_LOOSE)
+@meta("aten._cdist_forward", replaces=_UNCHECKED)
 def cdist_forward(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
     checks.one_of("compute_mode", compute_mode, (None, 0, 1, 2))
     distances = x1.new_empty(_distances_shape(x1, x2, p))
@@ -62,7 +62,7 @@ def cdist_forward(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) ->
     return distances
 
 
-@meta("aten._cdist_backward", replaces=_LOOSE)
+@meta("aten._cdist_backward", replaces=_UNCHECKED)
 def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
     sizes = _distances_shape(x1, x2, p)
     checks.shape("grad", grad, sizes)

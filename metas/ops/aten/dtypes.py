@@ -15,7 +15,7 @@ _INDICES = ("index", "indices", "maximum_indices", "offset2bag", "bag_size")
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
-def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
+def _data_tensors(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
     named = vars(call).items()
     return {n: t for n, t in named if isinstance(t, Tensor) and n not in (*_INDICES, *but)}
 
@@ -47,13 +47,13 @@ def _data(call: Call, but: tuple[str, ...] = ()) -> dict[str, Tensor]:
 @validates("aten.max_unpool2d", "aten.max_unpool3d", fixed={"on_cuda": checks.INTEGERS})
 @validates("aten.upsample_nearest2d_backward", fixed={"on_cuda": (torch.uint8,)})
 @validates("aten._upsample_nearest_exact2d_backward", fixed={"on_cuda": (torch.uint8,)})
-def first_is_inexact(call: Call, on_cuda: tuple[torch.dtype, ...] = ()) -> None:
-    name, first = next(iter(_data(call).items()))
+def check_first_is_inexact(call: Call, on_cuda: tuple[torch.dtype, ...] = ()) -> None:
+    name, first = next(iter(_data_tensors(call).items()))
     checks.kernel_dtype(name, first, (*checks.INEXACT, *(() if on_cpu(first) else on_cuda)))
 
 
 @validates("aten.soft_margin_loss_backward", "aten.binary_cross_entropy_with_logits")
-def self_is_floating(call: Call) -> None:
+def check_self_is_floating(call: Call) -> None:
     checks.dtype("self", call.self, checks.FLOATS)
 
 
@@ -61,15 +61,15 @@ def self_is_floating(call: Call) -> None:
 @validates("aten._upsample_bicubic2d_aa.default", fixed={"also": torch.uint8})
 @validates("aten._upsample_bilinear2d_aa.default", fixed={"also": torch.uint8})
 @validates("aten._upsample_lanczos2d_aa.default", fixed={"also": torch.uint8})
-def self_is_inexact_or(call: Call, also: torch.dtype) -> None:
+def check_self_is_inexact_or(call: Call, also: torch.dtype) -> None:
     checks.kernel_dtype("self", call.self, (*checks.INEXACT, also))
 
 
 @validates("aten.bitwise_and.Scalar_Tensor", "aten.bitwise_or.Scalar_Tensor")
 @validates("aten.bitwise_xor.Scalar_Tensor", "aten.bitwise_left_shift", "aten.bitwise_left_shift_")
 @validates("aten.bitwise_right_shift", "aten.bitwise_right_shift_", "aten.gcd.default", "aten.gcd_")
-def all_are_integers(call: Call) -> None:
-    for name, tensor in _data(call).items():
+def check_all_are_integers(call: Call) -> None:
+    for name, tensor in _data_tensors(call).items():
         checks.kernel_dtype(name, tensor, (*checks.INTEGERS, torch.bool, *_WIDE_UNSIGNED))
 
 
@@ -93,12 +93,12 @@ def all_are_integers(call: Call) -> None:
 @validates("aten.multilabel_margin_loss_backward", fixed={"but": ("target",)})
 @validates("aten.nll_loss_backward", "aten.nll_loss2d_backward", fixed={"but": ("target",)})
 @validates("aten._weight_norm_interface_backward", fixed={"but": ("saved_norms",)})
-def one_dtype(call: Call, but: tuple[str, ...] = ()) -> None:
-    checks.same_dtype(**_data(call, but))
+def check_same_dtype(call: Call, but: tuple[str, ...] = ()) -> None:
+    checks.same_dtype(**_data_tensors(call, but))
 
 
 @validates("aten._softmax_backward_data", "aten._log_softmax_backward_data")
-def softmax_gradient(call: Call) -> None:
+def check_softmax_gradient(call: Call) -> None:
     checks.shape("grad_output", call.grad_output, call.output.shape)
     checks.same_dtype(grad_output=call.grad_output, output=call.output)
 
@@ -106,13 +106,13 @@ def softmax_gradient(call: Call) -> None:
 @validates("aten.native_layer_norm", "aten.native_layer_norm_backward", "aten.native_group_norm")
 @validates("aten.native_group_norm_backward", "aten.native_batch_norm_backward")
 @validates("aten.batch_norm_backward")
-def mixed_precision(call: Call) -> None:
+def check_mixed_precision(call: Call) -> None:
     """On the CPU, parameters and statistics are in the input's dtype, or all in float32."""
     if hasattr(call, "grad_out"):
         checks.same_dtype(input=call.input, grad_out=call.grad_out)
     others = [
         t
-        for t in _data(call, ("input", "grad_out", "reserve")).values()
+        for t in _data_tensors(call, ("input", "grad_out", "reserve")).values()
         if not checks.guard_or_false(t.numel() == 0)
     ]
     allowed = {call.input.dtype, opmath_dtype(call.input.dtype)}
@@ -128,29 +128,29 @@ def mixed_precision(call: Call) -> None:
 @validates("aten._embedding_bag_backward", "aten._embedding_bag_dense_backward")
 @validates("aten._embedding_bag_per_sample_weights_backward")
 @validates("aten.max_pool2d_with_indices_backward")
-def indices_are_integers(call: Call) -> None:
+def check_indices_are_integers(call: Call) -> None:
     for name, value in vars(call).items():
         if name in _INDICES:
             checks.dtype(name, value, checks.INTEGERS)
 
 
 @validates("aten._foreach_norm.Scalar")
-def list_is_inexact(call: Call) -> None:
+def check_list_is_inexact(call: Call) -> None:
     for tensor in call.self:
         checks.dtype("self", tensor, checks.INEXACT)
 
 
 @validates("aten.repeat_interleave.Tensor")
-def repeats(call: Call) -> None:
+def check_repeats(call: Call) -> None:
     checks.kernel_dtype("repeats", call.repeats, checks.INDICES)
 
 
 @validates("aten.randn.default")
-def result_is_inexact(call: Call) -> None:
+def check_result_is_inexact(call: Call) -> None:
     is_inexact = call.dtype in (None, *checks.INEXACT, torch.complex32)
     require(is_inexact, "dtype must be floating or complex", error=NotImplementedError)
 
 
 @validates("aten.convolution.default", "aten._convolution.default")
-def bias(call: Call) -> None:
+def check_bias(call: Call) -> None:
     checks.same_dtype(input=call.input, bias=call.bias)

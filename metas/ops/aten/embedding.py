@@ -103,8 +103,8 @@ def embedding_bag(
     require(bags >= 0, "offsets must not be empty with include_last_offset")
 
     output = weight.new_empty((bags, weight.shape[1]))
-    unmapped = mode == SUM and takes_fast_path(weight, per_sample_weights, padding_idx)
-    offset2bag = integers(0 if unmapped else indices.shape[0])
+    skips_offset2bag = mode == SUM and takes_fast_path(weight, per_sample_weights, padding_idx)
+    offset2bag = integers(0 if skips_offset2bag else indices.shape[0])
     trimmed = on_cpu(weight) and (for_training or mode != SUM)
     bag_size = integers(bags if trimmed else offsets.shape[0])
     unused = bag_size.shape if on_cpu(weight) else (0,)

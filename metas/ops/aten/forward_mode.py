@@ -14,12 +14,12 @@ from metas.registry import meta, validates
 
 @meta("aten._new_zeros_with_same_feature_meta", replaces="cannot take symbolic sizes")
 def tangent_like(self: Tensor, other: Tensor, *, self_num_batch_dims: int = 0) -> Tensor:
-    """Zeros that lie in their memory as `other` does in its own, once for each of a batch."""
+    """Zeros with the strides and storage offset of `other`, repeated over the batch dimensions."""
     batch = self.shape[:self_num_batch_dims]
     last = sum((size - 1) * step for size, step in zip(other.shape, other.stride(), strict=True))
-    room = 0 if checks.guard_or_false(other.numel() == 0) else other.storage_offset() + last + 1
-    strides = [room * math.prod(batch[dim + 1 :]) for dim in range(len(batch))]
-    memory = torch.full((room * math.prod(batch),), 0, dtype=other.dtype, device=other.device)
+    extent = 0 if checks.guard_or_false(other.numel() == 0) else other.storage_offset() + last + 1
+    strides = [extent * math.prod(batch[dim + 1 :]) for dim in range(len(batch))]
+    memory = torch.full((extent * math.prod(batch),), 0, dtype=other.dtype, device=other.device)
     sizes, strides = (*batch, *other.shape), [*strides, *other.stride()]
     return memory.as_strided(sizes, strides, other.storage_offset())
 
@@ -34,7 +34,7 @@ def glu_jvp(glu: Tensor, x: Tensor, dx: Tensor, dim: int) -> Tensor:
 @validates(
     "aten.glu_backward_jvp", fixed={"halves": ("grad_glu", "dgrad_glu"), "wholes": ("grad_x", "dx")}
 )
-def gated(call: Call, halves: tuple[str, ...], wholes: tuple[str, ...]) -> None:
+def check_glu_jvp(call: Call, halves: tuple[str, ...], wholes: tuple[str, ...]) -> None:
     sizes, dim = list(call.x.shape), checks.dimension("dim", call.dim, call.x.ndim)
     require(call.x.ndim > 0 and sizes[dim] % 2 == 0, "x must have an even size along dim")
     checks.kernel_dtype("x", call.x)

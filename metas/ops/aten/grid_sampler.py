@@ -9,7 +9,7 @@ from torch import Tensor
 from metas import checks
 from metas.checks import Size, opmath_dtype, require
 from metas.compat import versions
-from metas.compat.tracing import uses_our_table
+from metas.compat.tracing import uses_decomps_table
 from metas.registry import derivative, meta
 
 BILINEAR, NEAREST, BICUBIC = range(3)
@@ -73,13 +73,13 @@ def base_grid(like: Tensor, extents: Sequence[Size], align_corners: bool) -> Ten
     return torch.stack(columns[::-1], -1).flatten(0, -2)
 
 
-def _is_beyond_torch(theta: Tensor, size: Sequence[Size], align_corners: bool) -> bool:
-    return uses_our_table() or not all(isinstance(extent, int) for extent in size)
+def _needs_own_derivative(theta: Tensor, size: Sequence[Size], align_corners: bool) -> bool:
+    return uses_decomps_table() or not all(isinstance(extent, int) for extent in size)
 
 
 @derivative(
     "aten.affine_grid_generator",
-    when=_is_beyond_torch,
+    when=_needs_own_derivative,
     replaces="the backward cannot take a symbolic size",
 )
 def affine_grid_gradient(grad: Tensor, call: SimpleNamespace) -> dict[str, Tensor]:

@@ -25,18 +25,23 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
 
 
 @validates("aten.index_put.default", "aten.index_put_.default")
-def written_values(call: Call) -> None:
+def check_index_put(call: Call) -> None:
     self, indices, values = call.self, call.indices, call.values
     for index in (each for each in indices if each is not None):
         checks.dtype("indices", index, (*checks.INDICES, torch.bool, torch.uint8), IndexError)
     # What a mask selects depends on data, and a single value for a mask may have any dtype.
     if all(index is None or index.dtype in checks.INDICES for index in indices):
         checks.same_dtype(self=self, values=values)
-        places: Sequence[Size] = torch.ops.aten.index(self, indices).shape
-        require(values.ndim <= len(places), "values {} must broadcast to {}", values.shape, places)
-        for size, wanted in zip(reversed(values.shape), reversed(places), strict=False):
-            is_misfit = guard_or_false(size != wanted) and guard_or_false(size != 1)
-            require(not is_misfit, "values {} must broadcast to {}", values.shape, places)
+        indexed_shape: Sequence[Size] = torch.ops.aten.index(self, indices).shape
+        require(
+            values.ndim <= len(indexed_shape),
+            "values {} must broadcast to {}",
+            values.shape,
+            indexed_shape,
+        )
+        for size, wanted in zip(reversed(values.shape), reversed(indexed_shape), strict=False):
+            is_mismatch = guard_or_false(size != wanted) and guard_or_false(size != 1)
+            require(not is_mismatch, "values {} must broadcast to {}", values.shape, indexed_shape)
 
 
 @meta("aten.index_add.default", replaces="turns booleans into integers, and accepts bad arguments")
@@ -45,18 +50,18 @@ def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: f
 
 
 @validates("aten.index_select.default")
-def selecting_index(call: Call) -> None:
+def check_index_select(call: Call) -> None:
     checks.rank("index", call.index, 0, 1, error=IndexError)
     checks.dtype("index", call.index, checks.INDICES)
 
 
 @validates("aten.masked_scatter_.default")
-def mask_in_place(call: Call) -> None:
+def check_masked_scatter(call: Call) -> None:
     checks.expands_to("mask", call.mask, call.self.shape)
 
 
 @validates("aten.slice_scatter.default")
-def slice_source(call: Call) -> None:
+def check_slice_scatter(call: Call) -> None:
     dim = checks.dimension("dim", call.dim, call.self.ndim)
     checks.rank("src", call.src, call.self.ndim)
     ends = (call.start, call.end, call.step)
@@ -68,7 +73,7 @@ def slice_source(call: Call) -> None:
 
 
 @validates("aten.sort.default")
-def sorted_dimension(call: Call) -> None:
+def check_sort(call: Call) -> None:
     checks.dimension("dim", call.dim, call.self.ndim)
 
 

@@ -74,7 +74,7 @@ def padded_dense_to_jagged_gradient(grad: Tensor, call: Call) -> dict[str, Tenso
 
 @derivative("aten._jagged_to_padded_dense_forward", saves=["offsets"], replaces="torch has none")
 def jagged_to_padded_dense_gradient(grad: Tensor, call: Call) -> dict[str, Tensor]:
-    """Not the op's inverse, which refuses rows that were cut. Row 0 takes that of the padding."""
+    """The inverse op would refuse truncated rows. Row 0 collects the padding's gradient."""
     rows, *inner = call.values
     numbers = torch.arange(1, rows + 1, device=grad.device)
     places = torch.ops.aten._jagged_to_padded_dense_forward(numbers, call.offsets, call.max_lengths)

@@ -12,7 +12,7 @@ from metas.registry import jagged_form
 aten = torch.ops.aten
 
 
-def _is_served(
+def _is_supported(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -21,7 +21,7 @@ def _is_served(
     is_causal: bool = False,
     **options: Any,
 ) -> bool:
-    """Eager refuses a mask, causal or given."""
+    """Eager refuses a mask, whether causal or explicit."""
     is_plain = attn_mask is None and not is_causal and query.device.type == "cpu"
     return is_plain and all(is_jagged_in(t, 2) and t.ndim == 4 for t in (query, key, value))
 
@@ -37,7 +37,7 @@ def _padded(x: Any, longest: int) -> Tensor:
     return rows.unflatten(2, tokens.shape[1:]).transpose(1, 2)
 
 
-@jagged_form("aten.scaled_dot_product_attention.default", when=_is_served)
+@jagged_form("aten.scaled_dot_product_attention.default", when=_is_supported)
 def attention(
     query: Any,
     key: Any,
@@ -47,7 +47,7 @@ def attention(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """Rows are padded to `max_seqlen`; without one, to the number of all tokens."""
+    """Rows are padded to `max_seqlen`; where that is unknown, to the number of all tokens."""
     queries, keys = (longest_row(x) or _tokens(x).shape[0] for x in (query, key))
     lengths = key.offsets()[1:] - key.offsets()[:-1]
     aten._assert_async.msg((lengths <= keys).all(), "a row of key is longer than its max_seqlen")

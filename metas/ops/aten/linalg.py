@@ -50,7 +50,7 @@ def lstsq(
     real = self.dtype.to_real()
     residuals: Sequence[Size] = (0,)
     if driver != "gelsy" and guard_or_false(rows > columns):
-        # With these drivers, a rank that falls short leaves no residuals.
+        # With these drivers, a rank-deficient matrix has no residuals.
         is_known = driver == "gels" or self.device.type == "meta"
         residuals = (
             (*batch, sides)
@@ -74,7 +74,7 @@ def lstsq(
     replaces="the backward cannot take a symbolic size",
 )
 def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[str, Tensor]:
-    """Of x = pinv(a) b (Golub and Pereyra, 1973), and of the squared residuals."""
+    """The gradients of x = pinv(a) b (Golub and Pereyra, 1973), and of the squared residuals."""
     (grad_x, grad_squares), a, b, x = grads[:2], call.self, call.b, call.output[0]
     is_vector = b.ndim == a.ndim - 1
     if is_vector:
@@ -85,16 +85,19 @@ def lstsq_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dic
     residual = b - a @ x
     grad_a, grad_b = torch.zeros_like(a), torch.zeros_like(residual)
     if grad_squares is not None:
-        # The residuals are empty where a rank falls short.
+        # The residuals are empty where a matrix is rank-deficient.
         zeros = torch.zeros_like(residual.sum(-2), dtype=grad_squares.dtype)
         padded = torch.cat([grad_squares.flatten(), zeros.flatten()])
         weights = padded[torch.arange(zeros.numel(), device=a.device).view(zeros.shape)]
         grad_b = 2 * weights[..., None, :] * residual
     if grad_x is not None:
         grad_x = grad_x[..., None] if is_vector else grad_x
-        pulled = inverse.mH @ grad_x
-        grad_a = residual @ (inverse @ pulled).mH + inverse.mH @ x @ (grad_x - a.mH @ pulled).mH
-        grad_b = grad_b + pulled
+        back_projected = inverse.mH @ grad_x
+        grad_a = (
+            residual @ (inverse @ back_projected).mH
+            + inverse.mH @ x @ (grad_x - a.mH @ back_projected).mH
+        )
+        grad_b = grad_b + back_projected
     return {"self": grad_a - grad_b @ x.mH, "b": grad_b[..., 0] if is_vector else grad_b}
 
 
@@ -110,7 +113,7 @@ def _is_complex_with_gradient(A: Tensor, *_args: Any, **_kwargs: Any) -> bool:
     replaces="for complex vectors, the backward reads a tensor to check the phases",
 )
 def svd_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[str, Tensor]:
-    """Of A = U S V^H. As in eager, a loss that depends on the free phases raises."""
+    """The gradient of A = U S V^H. As in eager, a loss that depends on the free phases raises."""
     (grad_u, grad_s, grad_vh), (u, s, vh) = grads, call.output
     require(call.compute_uv, "the gradient needs compute_uv=True")
     rank = s.shape[-1]
@@ -122,8 +125,8 @@ def svd_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[
     grad_u = torch.zeros_like(u) if grad_u is None else grad_u.narrow(-1, 0, rank)
     grad_v = torch.zeros_like(v) if grad_vh is None else grad_vh.mH.narrow(-1, 0, rank)
     left, right = u.mH @ grad_u, v.mH @ grad_v
-    turn_u, turn_v = left - left.mH, right - right.mH
-    phase_u, phase_v = (torch.view_as_real(t.diagonal(0, -2, -1))[..., 1] for t in (turn_u, turn_v))
+    skew_u, skew_v = left - left.mH, right - right.mH
+    phase_u, phase_v = (torch.view_as_real(t.diagonal(0, -2, -1))[..., 1] for t in (skew_u, skew_v))
     torch.ops.aten._assert_async.msg(
         ((phase_u + phase_v).abs() <= 0.01 * (1 + phase_v.abs())).all(),
         checks.message("the loss depends on the phase of the singular vectors, which is free"),
@@ -133,8 +136,8 @@ def svd_gradient(grads: Sequence[Tensor | None], call: SimpleNamespace) -> dict[
     gaps = torch.where(is_diagonal, 1, across * across - down * down)
     # A loss that sees only U or only V cannot depend on their common phase.
     sees_both = grads[0] is not None and grads[2] is not None
-    middle = grad_s[..., None] + turn_u / (2 * down) if sees_both else grad_s[..., None]
-    grad = u @ torch.where(is_diagonal, middle, (turn_u * across + down * turn_v) / gaps) @ v.mH
+    middle = grad_s[..., None] + skew_u / (2 * down) if sees_both else grad_s[..., None]
+    grad = u @ torch.where(is_diagonal, middle, (skew_u * across + down * skew_v) / gaps) @ v.mH
     if guard_or_false(u.shape[-2] > rank) and grads[0] is not None:
         grad = grad + ((grad_u - u @ left) / across) @ v.mH
     if guard_or_false(v.shape[-2] > rank) and grads[2] is not None:
@@ -166,6 +169,6 @@ def addr(
 
 
 @meta("aten.mm.default", wraps=True, replaces="accepts matrices of different dtypes")
-def mm(torchs: Meta, self: Tensor, mat2: Tensor) -> Tensor:
+def mm(torch_meta: Meta, self: Tensor, mat2: Tensor) -> Tensor:
     checks.same_dtype(self=self, mat2=mat2)
-    return torchs(self, mat2)
+    return torch_meta(self, mat2)

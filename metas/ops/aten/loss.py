@@ -11,13 +11,13 @@ from torch import Tensor
 from metas import checks
 from metas.checks import Size, require
 from metas.compat import versions
-from metas.compat.tracing import uses_our_table
+from metas.compat.tracing import uses_decomps_table
 from metas.outputs import on_cpu
 from metas.registry import derivative, meta
 
 NONE, MEAN, SUM = range(3)
 
-_LOOSE = "accepts arguments that the kernel refuses"
+_UNCHECKED = "accepts arguments that the kernel refuses"
 _WRONG_GRADIENT = "wrong dtype and strides, and fails on an empty mean"
 
 
@@ -25,7 +25,7 @@ def _check_reduction(reduction: int) -> None:
     checks.one_of("reduction", reduction, (NONE, MEAN, SUM))
 
 
-@meta("aten.mse_loss", replaces=_LOOSE)
+@meta("aten.mse_loss", replaces=_UNCHECKED)
 def pointwise_loss(self: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     _check_reduction(reduction)
     checks.broadcast(self=self.shape, target=target.shape)
@@ -109,7 +109,7 @@ def _check_nll2d(
     return _check_classes(self, weight, reduction)
 
 
-@meta("aten.nll_loss_forward", replaces="wrong for uint8 targets and 1-D inputs; " + _LOOSE)
+@meta("aten.nll_loss_forward", replaces="wrong for uint8 targets and 1-D inputs; " + _UNCHECKED)
 def nll_loss_forward(
     self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
@@ -118,15 +118,15 @@ def nll_loss_forward(
     return self.new_empty(_check_nll(self, target, weight, reduction)), self.new_empty(())
 
 
-@meta("aten.nll_loss2d_forward", replaces=_LOOSE)
+@meta("aten.nll_loss2d_forward", replaces=_UNCHECKED)
 def nll_loss2d_forward(
     self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
     return self.new_empty(_check_nll2d(self, target, weight, reduction)), self.new_empty(())
 
 
-@meta("aten.nll_loss_backward", replaces=_LOOSE)
-@meta("aten.nll_loss2d_backward", fixed={"is_map": True}, replaces=_LOOSE)
+@meta("aten.nll_loss_backward", replaces=_UNCHECKED)
+@meta("aten.nll_loss2d_backward", fixed={"is_map": True}, replaces=_UNCHECKED)
 def nll_loss_backward(
     grad_output: Tensor, self: Tensor, target: Tensor, *options: Any, is_map: bool = False
 ) -> Tensor:
@@ -170,7 +170,7 @@ def multilabel_margin_loss_backward(
 @derivative(
     "aten.multilabel_margin_loss_forward",
     saves=("self", "target", "output"),
-    when=lambda self, *_: self.ndim < 2 or uses_our_table(),
+    when=lambda self, *_: self.ndim < 2 or uses_decomps_table(),
     replaces="counts the labels after the terminating -1; wrong shape for a single sample",
 )
 def multilabel_margin_gradient(grads: Sequence[Tensor], call: SimpleNamespace) -> dict[str, Tensor]:

@@ -11,15 +11,15 @@ from torch._prims_common import suggest_memory_format
 from metas import checks
 from metas.checks import Size, opmath_dtype, require
 from metas.compat.dispatcher import batch_norm_reserve
-from metas.outputs import apply_output_mask, format_on_the_cpu, on_cpu
+from metas.outputs import apply_output_mask, cpu_memory_format, on_cpu
 from metas.registry import composite, meta
 
 Optional = Tensor | None
-UNANNOUNCED_WRITE = "writes to the running statistics, which its schema does not say"
+UNDECLARED_MUTATION = "writes to the running statistics, which its schema does not say"
 _FAULTS = "wrong strides, and wrong dtypes for the statistics of 16-bit inputs"
 
 
-def _normalised(input: Tensor, training: bool, *parameters: Optional) -> tuple[Tensor, ...]:
+def _batch_norm_outputs(input: Tensor, training: bool, *parameters: Optional) -> tuple[Tensor, ...]:
     require(input.ndim >= 2, "input must be at least 2-D")
     checks.kernel_dtype("input", input)
     given = [p for p in parameters if p is not None]
@@ -50,7 +50,7 @@ def batch_norm(
     require(
         training or (mean is not None and var is not None), "inference needs running statistics"
     )
-    return _normalised(input, training, weight, bias, mean, var)
+    return _batch_norm_outputs(input, training, weight, bias, mean, var)
 
 
 @meta("aten._native_batch_norm_legit.no_stats", replaces=_FAULTS)
@@ -62,7 +62,7 @@ def batch_norm_without_statistics(
 
 @meta("aten._native_batch_norm_legit_no_training", replaces=_FAULTS)
 def batch_norm_in_inference(input: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    return _normalised(input, False, *options[:4])
+    return _batch_norm_outputs(input, False, *options[:4])
 
 
 @meta("aten._native_batch_norm_legit_functional", replaces=_FAULTS)
@@ -127,7 +127,7 @@ def group_norm_backward(
     checks.shape("mean", mean, (N, options[3]))
     checks.shape("rstd", rstd, mean.shape)
     require(weight is None or weight.numel() == C, "weight must hold C values")
-    layout = format_on_the_cpu(input)
+    layout = cpu_memory_format(input)
     like = input if weight is None else weight
     return _parameter_gradients(
         torch.empty_like(input, memory_format=layout), like, options[1:2], options[-1]
@@ -148,7 +148,7 @@ def layer_norm_backward(
     return apply_output_mask(grads, output_mask)
 
 
-@composite("aten.batch_norm_update_stats", replaces=UNANNOUNCED_WRITE)
+@composite("aten.batch_norm_update_stats", replaces=UNDECLARED_MUTATION)
 def batch_norm_update_stats(
     input: Tensor, running_mean: Optional, running_var: Optional, momentum: float
 ) -> tuple[Tensor, Tensor]:
@@ -158,13 +158,13 @@ def batch_norm_update_stats(
     wide = input.detach().to(opmath_dtype(input.dtype))
     variance, mean = torch.var_mean(wide, [0, *range(2, input.ndim)], correction=0)
     n = mean.new_full((), math.prod(input.shape[2:], start=input.shape[0]))
-    move_towards(running_mean, mean, momentum)
-    move_towards(running_var, variance * n / (n - 1), momentum)
+    update_running(running_mean, mean, momentum)
+    update_running(running_var, variance * n / (n - 1), momentum)
     dtype = (input if running_mean is None else running_mean).dtype if on_cpu(input) else wide.dtype
     return mean.to(dtype), variance.to(dtype)
 
 
-def move_towards(running: Optional, new: Tensor, momentum: float) -> None:
+def update_running(running: Optional, new: Tensor, momentum: float) -> None:
     if running is not None:
         checks.shape("the running statistics", running, new.shape)
         running.copy_((1 - momentum) * running + momentum * new)

@@ -13,10 +13,10 @@ from metas.registry import composite, meta
 
 Tensors = Sequence[Tensor]
 _EMPTY = "fails to take out the writes if a list is empty, as without amsgrad"
-_LOOSE = "accepts lists that do not belong together"
+_UNCHECKED = "accepts lists that do not belong together"
 
 
-def _single(dtype: torch.dtype = torch.float32, **tensors: Tensor | None) -> None:
+def _check_scalars(dtype: torch.dtype = torch.float32, **tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
         if tensor is not None:
             require(tensor.numel() == 1, "{} must have one element", name)
@@ -31,7 +31,7 @@ def _has_narrow_moments(call: dict[str, Any]) -> bool:
 
 def _check_step(*args: Any, **kwargs: Any) -> None:
     call = schemas.bind(checks.current_op(), args, kwargs)
-    _single(grad_scale=call["grad_scale"], found_inf=call["found_inf"])
+    _check_scalars(grad_scale=call["grad_scale"], found_inf=call["found_inf"])
     if isinstance(lr := call["lr"], Tensor):
         require(lr.numel() == 1, "lr must have one element")
     weights = call["self"]
@@ -66,7 +66,7 @@ def step_in_place(*lists: Tensors, **options: Any) -> None:
             tensor.copy_(result)
 
 
-@meta("aten._fused_adam.default", replaces=_LOOSE)
+@meta("aten._fused_adam.default", replaces=_UNCHECKED)
 @meta("aten._fused_adam.tensor_lr", "aten._fused_adamw", any_device=["lr"])
 @meta("aten._fused_sgd", "aten._fused_adagrad", any_device=["lr"])
 def step(*lists: Tensors, **options: Any) -> tuple[list[Tensor], ...]:
@@ -78,7 +78,7 @@ def step(*lists: Tensors, **options: Any) -> tuple[list[Tensor], ...]:
 
 @meta("aten._amp_foreach_non_finite_check_and_unscale_", replaces="checks too little")
 def unscale_in_place(self: Tensors, found_inf: Tensor, inv_scale: Tensor) -> None:
-    _single(found_inf=found_inf, inv_scale=inv_scale)
+    _check_scalars(found_inf=found_inf, inv_scale=inv_scale)
     for tensor in self:
         checks.kernel_dtype("self", tensor)
 
@@ -93,8 +93,8 @@ def unscale(self: Tensors, found_inf: Tensor, inv_scale: Tensor) -> tuple[list[T
 def update_scale_in_place(
     self: Tensor, growth_tracker: Tensor, found_inf: Tensor, *_: Any
 ) -> Tensor:
-    _single(self=self, found_inf=found_inf)
-    _single(torch.int32, growth_tracker=growth_tracker)
+    _check_scalars(self=self, found_inf=found_inf)
+    _check_scalars(torch.int32, growth_tracker=growth_tracker)
     return self
 
 

@@ -16,7 +16,7 @@ from metas.registry import composite, derivative, meta
 
 Pair = tuple[Tensor, Tensor]
 _READS = "reads batch_sizes"
-# For each trace: from the symbol for a packing's longest length to its number of sequences.
+# For each ShapeEnv: the number of sequences in a packing, by the symbol for its longest length.
 _batches = weakref.WeakKeyDictionary[Any, dict[Any, Size]]()
 
 
@@ -27,7 +27,7 @@ def _known_batch(batch_sizes: Tensor) -> Size | None:
 
 
 class Packing:
-    """The way between the packed rows of `data` and a tensor of (step, sequence, ...)."""
+    """Converts between the packed rows of `data` and a tensor of (step, sequence, ...)."""
 
     def __init__(
         self, batch_sizes: Tensor, batch: Size, data: Tensor, rows: Size | None = None
@@ -45,15 +45,15 @@ class Packing:
         text = "batch_sizes must start at the size of the batch, and add up to the rows of data"
         checks.raise_if_any((sizes[0] != batch) | (sizes.sum() != self.rows), text)
         places = (sizes.cumsum(0) - sizes)[:, None] + sequences
-        self._places = places.masked_fill(~self.active, self.rows).flatten()
+        self._row_indices = places.masked_fill(~self.active, self.rows).flatten()
 
     def padded(self, rows: Tensor, fill: float = 0) -> Tensor:
         spare = F.pad(rows, [0, 0] * (rows.ndim - 1) + [0, 1], value=fill)
-        return spare.index_select(0, self._places).view(*self.active.shape, *rows.shape[1:])
+        return spare.index_select(0, self._row_indices).view(*self.active.shape, *rows.shape[1:])
 
     def packed(self, padded: Tensor) -> Tensor:
-        slots = torch.arange(self._places.shape[0], device=padded.device)
-        sources = slots.new_zeros(self.rows + 1).scatter(0, self._places, slots)
+        slots = torch.arange(self._row_indices.shape[0], device=padded.device)
+        sources = slots.new_zeros(self.rows + 1).scatter(0, self._row_indices, slots)
         return padded.flatten(0, 1).index_select(0, sources.narrow(0, 0, self.rows))
 
 
@@ -103,7 +103,7 @@ def unpacked_gradient(grads: Pair, call: SimpleNamespace) -> dict[str, Tensor]:
     return {"input": padded.transpose(0, 1) if call.batch_first else padded}
 
 
-def _lengthened(batch_sizes: Tensor, steps: Size) -> Tensor:
+def _padded_batch_sizes(batch_sizes: Tensor, steps: Size) -> Tensor:
     require(batch_sizes.shape[0] <= steps, "the padded length must reach the longest sequence")
     places = torch.arange(batch_sizes.shape[0], device=batch_sizes.device)
     return batch_sizes.new_zeros(steps).scatter(0, places, batch_sizes)
@@ -118,7 +118,7 @@ def pad_packed_sequence(
             batch = torch.ops.aten._local_scalar_dense(batch_sizes[0])
         require(batch > 0, "batch_sizes must be positive")
     if total_length > 0:
-        batch_sizes = _lengthened(batch_sizes, total_length)
+        batch_sizes = _padded_batch_sizes(batch_sizes, total_length)
     packing = Packing(batch_sizes, batch, data)
     padded, lengths = packing.padded(data, padding_value), packing.active.sum(0)
     return padded.transpose(0, 1) if batch_first else padded, lengths.to(batch_sizes.device)

@@ -25,20 +25,20 @@ def _values_and_mask(self: Tensor, quant_min: int, quant_max: int) -> Pair:
     return torch.empty_like(self), torch.empty_like(self, dtype=torch.bool)
 
 
-def _single(**tensors: Tensor) -> None:
+def _check_scalars(**tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         require(tensor.numel() == 1, "{} must have one element, got {}", name, tensor.numel())
 
 
-def _first_is_single(**tensors: Tensor) -> None:
+def _check_first_elements(**tensors: Tensor) -> None:
     """For kernels that read `tensor[0]` alone."""
     for name, tensor in tensors.items():
         has_first = tensor.ndim > 0 and tensor.shape[0] > 0
         require(has_first, "{} must be a vector of one element", name, error=IndexError)
-        _single(**{name: tensor[0]})
+        _check_scalars(**{name: tensor[0]})
 
 
-def _one_per_channel(self: Tensor, axis: int, **vectors: Tensor) -> None:
+def _check_per_channel(self: Tensor, axis: int, **vectors: Tensor) -> None:
     channels = self.shape[checks.dimension("axis", axis, self.ndim)]
     require(axis >= 0, "axis must not be negative, got {}", axis)
     for name, vector in vectors.items():
@@ -56,7 +56,7 @@ def per_tensor(self: Tensor, scale: float, zero_point: int, quant_min: int, quan
 def per_tensor_with_tensors(
     self: Tensor, scale: Tensor, zero_point: Tensor, enabled: Tensor, quant_min: int, quant_max: int
 ) -> Pair:
-    _single(scale=scale, zero_point=zero_point, fake_quant_enabled=enabled)
+    _check_scalars(scale=scale, zero_point=zero_point, fake_quant_enabled=enabled)
     return _values_and_mask(self, quant_min, quant_max)
 
 
@@ -66,7 +66,7 @@ def per_channel(
 ) -> Pair:
     checks.dtype("scale", scale, (torch.float32, *([] if on_cpu(self) else [torch.bfloat16])))
     checks.dtype("zero_point", zero_point, (torch.int32, torch.float32, torch.float16))
-    _one_per_channel(self, axis, scale=scale, zero_point=zero_point)
+    _check_per_channel(self, axis, scale=scale, zero_point=zero_point)
     require(zero_point.is_floating_point() or scale.shape[0] > 0, "self must have a channel")
     return _values_and_mask(self, quant_min, quant_max)
 
@@ -82,7 +82,7 @@ def per_channel_backward(grad: Tensor, mask: Tensor) -> Tensor:
 def learnable_per_tensor(
     self: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int, *_: float
 ) -> Tensor:
-    _first_is_single(scale=scale, zero_point=zero_point)
+    _check_first_elements(scale=scale, zero_point=zero_point)
     return _values_and_mask(self, quant_min, quant_max)[0]
 
 
@@ -96,7 +96,7 @@ def learnable_per_channel(
 def _learnable_gradients(
     grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int
 ) -> tuple[Tensor, Tensor]:
-    """That of `self`, and an empty tensor of the dtype of them all."""
+    """The gradient of `self`, and an empty tensor with the dtype of all three gradients."""
     if self.dtype != torch.bfloat16:
         checks.dtype("self", self, (torch.float32, torch.bfloat16))
         checks.same_dtype(self=self, grad=grad, scale=scale, zero_point=zero_point)
@@ -109,7 +109,7 @@ def _learnable_gradients(
 def learnable_per_tensor_backward(
     grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, low: int, high: int, *_: float
 ) -> tuple[Tensor, ...]:
-    _first_is_single(scale=scale, zero_point=zero_point)
+    _check_first_elements(scale=scale, zero_point=zero_point)
     grad_self, like = _learnable_gradients(grad, self, scale, zero_point, low, high)
     return grad_self, like.new_empty(1), like.new_empty(1)
 
@@ -119,13 +119,13 @@ def learnable_per_channel_backward(
     grad: Tensor, self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, *options: Any
 ) -> tuple[Tensor, ...]:
     grad_self, like = _learnable_gradients(grad, self, scale, zero_point, *options[:2])
-    _one_per_channel(self, axis, scale=scale, zero_point=zero_point)
+    _check_per_channel(self, axis, scale=scale, zero_point=zero_point)
     require(scale.shape[0] > 0, "self must have a channel")
     return grad_self, like.new_empty(scale.shape), like.new_empty(scale.shape)
 
 
 def is_unused_observer(running_min: Tensor, per_row_fake_quant: bool) -> bool:
-    """The kernel gives the state of such an observer its size."""
+    """Whether a per-channel observer's state is still empty. The kernel then resizes it."""
     return per_row_fake_quant and guard_or_false(running_min.numel() == 0)
 
 
@@ -148,7 +148,7 @@ def fused_observer(
     require(ch_axis < self.ndim, "ch_axis must be below {}, got {}", self.ndim, ch_axis)
     require(self.numel() > 0, "self must not be empty")
     require(quant_min < quant_max, "quant_min must be below quant_max")
-    _single(observer_on=observer_on, fake_quant_on=fake_quant_on)
+    _check_scalars(observer_on=observer_on, fake_quant_on=fake_quant_on)
     state = {"running_min": running_min, "running_max": running_max}
     for name, tensor in state.items() if on_cpu(self) else ():
         checks.dtype(name, tensor, [torch.float32])
@@ -156,21 +156,21 @@ def fused_observer(
     if is_unused_observer(running_min, per_row_fake_quant):
         state = {name: tensor.new_empty(self.size(ch_axis)) for name, tensor in state.items()}
     if per_row_fake_quant:
-        _one_per_channel(self, ch_axis, **state)
+        _check_per_channel(self, ch_axis, **state)
         per_channel(self, state["scale"], state["zero_point"], ch_axis, quant_min, quant_max)
     else:
-        _single(**state)
-        _first_is_single(scale=scale, zero_point=zero_point)
+        _check_scalars(**state)
+        _check_first_elements(scale=scale, zero_point=zero_point)
     return *_values_and_mask(self, quant_min, quant_max), *map(torch.empty_like, state.values())
 
 
 def _is_for_the_cpu(tensor: Tensor) -> bool:
-    """The other kernels take more, and so does the meta device."""
+    """The kernels of other devices accept more arguments, and so does the meta device."""
     return device_of(tensor).type == "cpu"
 
 
 @validates("aten._weight_int8pack_mm")
-def _int8_weights(call: SimpleNamespace) -> None:
+def _check_int8_weights(call: SimpleNamespace) -> None:
     if _is_for_the_cpu(call.self):
         checks.same_dtype(self=call.self, scales=call.scales)
         checks.shape("mat2", call.mat2, (*call.mat2.shape[:1], *call.self.shape[1:]))
@@ -178,7 +178,7 @@ def _int8_weights(call: SimpleNamespace) -> None:
 
 
 @validates("aten._convert_weight_to_int4pack_for_cpu")
-def _int4_packing(call: SimpleNamespace) -> None:
+def _check_int4_packing(call: SimpleNamespace) -> None:
     checks.rank("self", call.self, 2)
     rows, columns = call.self.shape
     require(rows % 16 == 0, "the rows of self must be a multiple of 16, got {}", rows)
@@ -186,7 +186,7 @@ def _int4_packing(call: SimpleNamespace) -> None:
 
 
 @validates("aten._weight_int4pack_mm_for_cpu")
-def _int4_weights(call: SimpleNamespace) -> None:
+def _check_int4_weights(call: SimpleNamespace) -> None:
     checks.rank("self", call.self, 2)
     checks.rank("mat2", call.mat2, 2)
     checks.one_of("qGroupSize", call.qGroupSize, (32, 64, 128, 256))
@@ -198,7 +198,7 @@ def _int4_weights(call: SimpleNamespace) -> None:
     checks.same_dtype(self=call.self, qScaleAndZeros=call.qScaleAndZeros)
 
 
-def _scaled_operands(call: SimpleNamespace, error: type[Exception]) -> None:
+def _check_scaled_operands(call: SimpleNamespace, error: type[Exception]) -> None:
     checks.rank("self", call.self, 2, error=error)
     checks.rank("mat2", call.mat2, 2, error=error)
     columns = call.mat2.shape[1]
@@ -207,7 +207,7 @@ def _scaled_operands(call: SimpleNamespace, error: type[Exception]) -> None:
         require(call.bias.numel() == columns, "bias must have {} elements", columns, error=error)
 
 
-def _scales_on_the_cpu(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor) -> None:
+def _check_cpu_scales(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor) -> None:
     for name, matrix in {"self": self, "mat2": mat2}.items():
         checks.dtype(name, matrix, checks.FLOAT8S, error=ValueError)
     for name, scale in {"scale_a": scale_a, "scale_b": scale_b}.items():
@@ -218,25 +218,25 @@ def _scales_on_the_cpu(self: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Ten
 
 
 @validates("aten._scaled_mm")
-def _scaled_product(call: SimpleNamespace) -> None:
-    _scaled_operands(call, RuntimeError)
+def _check_scaled_mm(call: SimpleNamespace) -> None:
+    _check_scaled_operands(call, RuntimeError)
     if _is_for_the_cpu(call.self):
         checks.rank("scale_b", call.scale_b, 0, 1, 2)
-        _scales_on_the_cpu(call.self, call.mat2, call.scale_a, call.scale_b)
+        _check_cpu_scales(call.self, call.mat2, call.scale_a, call.scale_b)
     if call.scale_result is not None:
-        _single(scale_result=call.scale_result)
+        _check_scalars(scale_result=call.scale_result)
         checks.dtype("scale_result", call.scale_result, [torch.float32])
 
 
 @validates("aten._scaled_mm_v2")
-def _scaled_product_by_recipe(call: SimpleNamespace) -> None:
-    _scaled_operands(call, ValueError)
+def _check_scaled_mm_v2(call: SimpleNamespace) -> None:
+    _check_scaled_operands(call, ValueError)
     if _is_for_the_cpu(call.self):
         recipes = [*call.recipe_a, *call.recipe_b]
         is_plain = recipes in ([TENSORWISE] * 2, [ROWWISE] * 2)
         is_plain &= len(call.scale_a) == len(call.scale_b) == 1
         text = "the CPU takes one scale per tensor or per row, with no swizzle"
         require(is_plain and not any([*call.swizzle_a, *call.swizzle_b]), text, error=ValueError)
-        _scales_on_the_cpu(call.self, call.mat2, call.scale_a[0], call.scale_b[0])
+        _check_cpu_scales(call.self, call.mat2, call.scale_a[0], call.scale_b[0])
         if call.bias is not None:
             checks.dtype("bias", call.bias, (torch.float32, *HALVES), error=ValueError)

@@ -25,12 +25,14 @@ def randn_like(self: Tensor, *, generator: object = None, **options: Any) -> Ten
     wraps=True,
     replaces="promotes the dtype, where the kernel keeps the mean's",
 )
-def normal(torchs: Meta, mean: Tensor, std: Tensor, **options: Any) -> Tensor:
-    return mean.new_empty(torchs(mean, std, **options).shape)
+def normal(torch_meta: Meta, mean: Tensor, std: Tensor, **options: Any) -> Tensor:
+    return mean.new_empty(torch_meta(mean, std, **options).shape)
 
 
 @meta("aten.normal.Tensor_float", wraps=True, replaces="fails on a complex mean")
-def normal_about(torchs: Meta, mean: Tensor, std: float = 1.0, **options: Any) -> Tensor:
+def normal_with_tensor_mean(
+    torch_meta: Meta, mean: Tensor, std: float = 1.0, **options: Any
+) -> Tensor:
     require(std >= 0, "std must not be negative, got {}", std)
     checks.kernel_dtype("mean", mean, checks.INEXACT)
     return mean.new_empty(mean.shape)
@@ -42,7 +44,7 @@ def poisson(self: Tensor, generator: object = None) -> Tensor:
     return self.new_empty(self.shape)
 
 
-def _of_a_law(**tensors: Tensor) -> Tensor:
+def _sample_like(**tensors: Tensor) -> Tensor:
     name, first = next(iter(tensors.items()))
     checks.same_dtype(**tensors)
     checks.kernel_dtype(name, first, checks.FULL_FLOATS if on_cpu(first) else checks.FLOATS)
@@ -52,22 +54,22 @@ def _of_a_law(**tensors: Tensor) -> Tensor:
 @meta("aten._standard_gamma", replaces="keeps the strides of self, and accepts integers")
 @meta("aten._sample_dirichlet")
 def gamma(self: Tensor, generator: object = None) -> Tensor:
-    return _of_a_law(self=self)
+    return _sample_like(self=self)
 
 
 @meta("aten.binomial")
 def binomial(count: Tensor, prob: Tensor, generator: object = None) -> Tensor:
     checks.dtype("count", count, checks.FLOATS, error=ValueError)
     checks.dtype("prob", prob, checks.FLOATS, error=ValueError)
-    return _of_a_law(count=count, prob=prob)
+    return _sample_like(count=count, prob=prob)
 
 
 @meta("aten._standard_gamma_grad")
 def gamma_gradient(self: Tensor, output: Tensor) -> Tensor:
-    return _of_a_law(self=self, output=output)
+    return _sample_like(self=self, output=output)
 
 
 @meta("aten._dirichlet_grad")
 def dirichlet_gradient(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
     checks.kernel_dtype("x", x, checks.FULL_FLOATS)
-    return _of_a_law(x=x, alpha=alpha, total=total)
+    return _sample_like(x=x, alpha=alpha, total=total)

@@ -1,4 +1,4 @@
-"""Two ops of our own, which stand for a recurrent layer's loop over a symbolic length.
+"""Two custom ops, which stand for a recurrent layer's loop over a symbolic length.
 
 Autograd runs before any table, and cannot differentiate a loop that it does not unroll. So the
 trace holds these ops, and their entries choose later between a loop and unrolled steps.
@@ -32,7 +32,7 @@ def _hidden(state: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _joined(parts: list[Tensor], active: Tensor | None) -> Tensor:
-    """A scan takes one tensor, whose last column then tells what is active."""
+    """A scan takes one tensor, so `active` becomes its last column."""
     parts = parts if active is None else [*parts, active[..., None].to(parts[0].dtype)]
     return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
@@ -53,7 +53,7 @@ def states(
     def step(state: Tensor, row: Tensor, weight: Tensor, *rest: Tensor) -> Tensor:
         hidden = _hidden(state, weight, rest[0] if has_bias else None)
         gates = row[:, :-1] if is_masked else row
-        new = CELLS[cell].advance(gates, hidden, state, rest[-1] if projects else None)
+        new = CELLS[cell].forward_step(gates, hidden, state, rest[-1] if projects else None)
         return torch.where(row[:, -1:] > 0, new, state) if is_masked else new
 
     given = [t for t in (weight, bias, projection) if t is not None]
@@ -80,10 +80,10 @@ def state_gradients(
         size, (count, width) = later.shape[1], weight.shape
         total, state = later + row.narrow(1, 0, size), row.narrow(1, size, size)
         gates, hidden = (row.narrow(1, 2 * size + start, count) for start in (0, count))
-        pulled = CELLS[cell].pull(total, gates, hidden, state, projection)
-        earlier = pulled.hidden @ weight
+        grads = CELLS[cell].backward_step(total, gates, hidden, state, projection)
+        earlier = grads.hidden @ weight
         earlier = F.pad(earlier, (0, size - width)) if cell == "lstm" else earlier
-        earlier = earlier if pulled.state is None else earlier + pulled.state
+        earlier = earlier if grads.state is None else earlier + grads.state
         return torch.where(row[:, -1:] > 0, earlier, total) if is_masked else earlier
 
     rows = _joined([grad, previous, gates, hidden], active).flip(0)
@@ -194,13 +194,13 @@ def recurrence_gradients(grad: Tensor, call: SimpleNamespace) -> dict[str, Tenso
     total = grad + F.pad(passed, (0, 0, 0, 0, 0, 1)).narrow(0, 1, length)
     if call.active is not None:
         total = total.masked_fill(~call.active[..., None], 0)
-    pulled = CELLS[call.cell].pull(total, call.gates, hidden, previous, call.projection)
+    grads = CELLS[call.cell].backward_step(total, call.gates, hidden, previous, call.projection)
 
     def outer_sum(left: Tensor, right: Tensor) -> Tensor:
         return left.flatten(0, 1).t() @ right.flatten(0, 1)
 
-    found = {"gates": pulled.gates, "first": passed[0], "bias": pulled.hidden.sum((0, 1))}
-    found["weight"] = outer_sum(pulled.hidden, previous.narrow(-1, 0, width))
-    if call.projection is not None and pulled.unprojected is not None:
-        found["projection"] = outer_sum(total.narrow(-1, 0, width), pulled.unprojected)
+    found = {"gates": grads.gates, "first": passed[0], "bias": grads.hidden.sum((0, 1))}
+    found["weight"] = outer_sum(grads.hidden, previous.narrow(-1, 0, width))
+    if call.projection is not None and grads.unprojected is not None:
+        found["projection"] = outer_sum(total.narrow(-1, 0, width), grads.unprojected)
     return dict(found)

@@ -33,16 +33,16 @@ def _will_be_lowered() -> bool:
 
 
 def _stays_symbolic(length: checks.Size) -> bool:
-    """Not under a foreign table, which would leave our ops in its graph, if there is a choice."""
+    """Whether to emit `metas.recurrence`. If we can, unroll for a table that cannot lower it."""
     if isinstance(length, int) or length.node.expr.is_number:
         return False
     added_by_make_fx = (torch.ops.aten.sym_numel.default, torch.ops.aten.detach.default)
-    is_foreign = any(op not in added_by_make_fx for op in tracing.active_table())
-    is_understood = (_will_be_lowered() or not is_foreign) and not dispatcher.is_transforming()
-    return is_understood or not length.node.has_hint()
+    is_other_table = any(op not in added_by_make_fx for op in tracing.active_table())
+    can_be_lowered = (_will_be_lowered() or not is_other_table) and not dispatcher.is_transforming()
+    return can_be_lowered or not length.node.has_hint()
 
 
-def _torch_s_fails(input: Tensor, hx: State, params: Sequence[Tensor], *options: Any) -> bool:
+def _torch_formula_fails(input: Tensor, hx: State, params: Sequence[Tensor], *options: Any) -> bool:
     _has_biases, num_layers, dropout, train, _bidirectional, batch_first = options
     if train and dropout > 0 and num_layers > 1:
         return True
@@ -51,11 +51,11 @@ def _torch_s_fails(input: Tensor, hx: State, params: Sequence[Tensor], *options:
         if needs_gradient(input, hx, params) or is_by_make_fx or _will_be_lowered():
             return True
         if torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available():
-            return False  # torch's is one op then, for any length, but only for inference
+            return False  # torch then emits one op for any length, but only for inference
     return _stays_symbolic(input.shape[batch_first])
 
 
-def _as_autocast_does(input: Tensor, hx: State, params: Sequence[Tensor]) -> Any:
+def _autocast(input: Tensor, hx: State, params: Sequence[Tensor]) -> Any:
     """The fused kernels run wholly in the lower precision. Elsewhere only the products do."""
     device = input.device.type
     is_fused = input.is_cuda or _takes_onednn(input, hx)
@@ -116,8 +116,8 @@ def _layers(
     return rows, *(each.clone(memory_format=torch.contiguous_format) for each in finals)
 
 
-@composite("aten.lstm.input", "aten.gru.input", when=_torch_s_fails, replaces=_DENSE)
-@composite("aten.rnn_tanh.input", "aten.rnn_relu.input", when=_torch_s_fails, replaces=_DENSE)
+@composite("aten.lstm.input", "aten.gru.input", when=_torch_formula_fails, replaces=_DENSE)
+@composite("aten.rnn_tanh.input", "aten.rnn_relu.input", when=_torch_formula_fails, replaces=_DENSE)
 def dense(
     input: Tensor,
     hx: State,
@@ -130,7 +130,7 @@ def dense(
     batch_first: bool,
 ) -> tuple[Tensor, ...]:
     checks.rank("input", input, 3)
-    input, hx, params = _as_autocast_does(input, hx, params)
+    input, hx, params = _autocast(input, hx, params)
     rows = input.transpose(0, 1) if batch_first else input
     checks.require(rows.shape[0] > 0, "the sequence must not be empty")
     options = has_biases, num_layers, dropout, train, bidirectional
@@ -153,7 +153,7 @@ def packed(
 ) -> tuple[Tensor, ...]:
     checks.rank("data", data, 2)
     if data.is_cuda:
-        data, hx, params = _as_autocast_does(data, hx, params)
+        data, hx, params = _autocast(data, hx, params)
     batch = (hx if isinstance(hx, Tensor) else hx[0]).shape[1]
     packing = Packing(batch_sizes, batch, data)
     options = has_biases, num_layers, dropout, train, bidirectional

@@ -11,39 +11,39 @@ import torch
 from torch import Tensor
 
 
-class Pulled(NamedTuple):
+class StepGradients(NamedTuple):
     """The gradients of one step."""
 
     gates: Tensor
     hidden: Tensor
     state: Tensor | None = None
-    """What does not pass through `hidden`."""
+    """The part of the previous state's gradient that does not pass through `hidden`."""
     unprojected: Tensor | None = None
-    """No gradient, but the value that an LSTM's projection is applied to."""
+    """Not a gradient: the value that an LSTM's projection is applied to."""
 
 
 class Cell(NamedTuple):
     gate_count: int
-    advance: Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
-    pull: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None], Pulled]
+    forward_step: Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
+    backward_step: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None], StepGradients]
 
 
 def _tanh(gates: Tensor, hidden: Tensor, *_: object) -> Tensor:
     return torch.tanh(gates + hidden)
 
 
-def _pull_tanh(grad: Tensor, gates: Tensor, hidden: Tensor, *_: object) -> Pulled:
+def _tanh_backward(grad: Tensor, gates: Tensor, hidden: Tensor, *_: object) -> StepGradients:
     inner = grad * (1 - _tanh(gates, hidden).square())
-    return Pulled(inner, inner)
+    return StepGradients(inner, inner)
 
 
 def _relu(gates: Tensor, hidden: Tensor, *_: object) -> Tensor:
     return torch.relu(gates + hidden)
 
 
-def _pull_relu(grad: Tensor, gates: Tensor, hidden: Tensor, *_: object) -> Pulled:
+def _relu_backward(grad: Tensor, gates: Tensor, hidden: Tensor, *_: object) -> StepGradients:
     inner = grad.masked_fill(gates + hidden <= 0, 0)
-    return Pulled(inner, inner)
+    return StepGradients(inner, inner)
 
 
 def _parts(joined: Tensor, count: int) -> list[Tensor]:
@@ -58,16 +58,18 @@ def _gru_gates(gates: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
 
 
 def _gru(gates: Tensor, hidden: Tensor, state: Tensor, _: object) -> Tensor:
-    _reset, kept, new, _h_n = _gru_gates(gates, hidden)
-    return new + kept * (state - new)
+    _reset, update, new, _h_n = _gru_gates(gates, hidden)
+    return new + update * (state - new)
 
 
-def _pull_gru(grad: Tensor, gates: Tensor, hidden: Tensor, state: Tensor, _: object) -> Pulled:
-    reset, kept, new, h_n = _gru_gates(gates, hidden)
-    d_new = grad * (1 - kept) * (1 - new.square())
-    shared = d_new * h_n * reset * (1 - reset), grad * (state - new) * kept * (1 - kept)
-    return Pulled(
-        torch.cat([*shared, d_new], -1), torch.cat([*shared, d_new * reset], -1), grad * kept
+def _gru_backward(
+    grad: Tensor, gates: Tensor, hidden: Tensor, state: Tensor, _: object
+) -> StepGradients:
+    reset, update, new, h_n = _gru_gates(gates, hidden)
+    d_new = grad * (1 - update) * (1 - new.square())
+    shared = d_new * h_n * reset * (1 - reset), grad * (state - new) * update * (1 - update)
+    return StepGradients(
+        torch.cat([*shared, d_new], -1), torch.cat([*shared, d_new * reset], -1), grad * update
     )
 
 
@@ -89,22 +91,22 @@ def _lstm(gates: Tensor, hidden: Tensor, state: Tensor, projection: Tensor | Non
     return torch.cat([h if projection is None else h @ projection.t(), c], -1)
 
 
-def _pull_lstm(
+def _lstm_backward(
     grad: Tensor, gates: Tensor, hidden: Tensor, state: Tensor, projection: Tensor | None
-) -> Pulled:
+) -> StepGradients:
     i, f, g, o, old, c = _lstm_gates(gates, hidden, state)
-    (d_output, d_c), squashed = _h_and_c(grad, c), c.tanh()
+    (d_output, d_c), tanh_c = _h_and_c(grad, c), c.tanh()
     d_h = d_output if projection is None else d_output @ projection
-    d_c = d_c + d_h * o * (1 - squashed.square())
+    d_c = d_c + d_h * o * (1 - tanh_c.square())
     d_i, d_f = d_c * g * i * (1 - i), d_c * old * f * (1 - f)
-    inner = torch.cat([d_i, d_f, d_c * i * (1 - g.square()), d_h * squashed * o * (1 - o)], -1)
+    inner = torch.cat([d_i, d_f, d_c * i * (1 - g.square()), d_h * tanh_c * o * (1 - o)], -1)
     d_state = torch.cat([torch.zeros_like(d_output), d_c * f], -1)
-    return Pulled(inner, inner, d_state, o * squashed)
+    return StepGradients(inner, inner, d_state, o * tanh_c)
 
 
 CELLS = {
-    "rnn_tanh": Cell(1, _tanh, _pull_tanh),
-    "rnn_relu": Cell(1, _relu, _pull_relu),
-    "gru": Cell(3, _gru, _pull_gru),
-    "lstm": Cell(4, _lstm, _pull_lstm),
+    "rnn_tanh": Cell(1, _tanh, _tanh_backward),
+    "rnn_relu": Cell(1, _relu, _relu_backward),
+    "gru": Cell(3, _gru, _gru_backward),
+    "lstm": Cell(4, _lstm, _lstm_backward),
 }

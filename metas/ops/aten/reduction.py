@@ -62,7 +62,7 @@ def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor
 if versions.MEAN_OF_INTEGERS_RAISES is not RuntimeError:  # which torch's meta raises
 
     @validates("aten.mean.default", "aten.mean.dim")
-    def mean_is_inexact(call: SimpleNamespace) -> None:
+    def check_mean_is_inexact(call: SimpleNamespace) -> None:
         dtype, error = call.dtype or call.self.dtype, versions.MEAN_OF_INTEGERS_RAISES
         is_inexact = dtype.is_floating_point or dtype.is_complex
         require(is_inexact, "the dtype must be floating or complex, got {}", dtype, error=error)

@@ -10,8 +10,8 @@ from torch._prims_common import suggest_memory_format
 
 from metas import checks
 from metas.checks import Size, require
-from metas.compat.tracing import uses_our_table
-from metas.outputs import apply_output_mask, format_on_the_cpu
+from metas.compat.tracing import uses_decomps_table
+from metas.outputs import apply_output_mask, cpu_memory_format
 from metas.registry import current_call, derivative, meta
 
 aten = torch.ops.aten
@@ -35,8 +35,8 @@ def as_convolution(*args: Any, **kwargs: Any) -> Tensor:
 
 
 def _layout(*tensors: Tensor) -> torch.memory_format:
-    """On the CPU, channels last if an image or its weights are."""
-    is_last = any(format_on_the_cpu(t) == torch.channels_last for t in tensors)
+    """On the CPU, the result is channels last if the image or the weights are."""
+    is_last = any(cpu_memory_format(t) == torch.channels_last for t in tensors)
     return torch.channels_last if is_last else torch.contiguous_format
 
 
@@ -120,12 +120,12 @@ def time_windows(self: Tensor, taps: Size, pad: Size) -> Tensor:
     return read.unflatten(0, (count, taps)).transpose(1, 2).flatten(2)
 
 
-@derivative("aten.conv_tbc", saves=["self", "weight"], when=uses_our_table, replaces=_STATIC)
+@derivative("aten.conv_tbc", saves=["self", "weight"], when=uses_decomps_table, replaces=_STATIC)
 def conv_tbc_gradients(grad: Tensor, call: Call) -> dict[str, Tensor]:
-    taps, turned = call.weight.shape[0], call.weight.flip(0).mT.flatten(0, 1)
+    taps, flipped = call.weight.shape[0], call.weight.flip(0).mT.flatten(0, 1)
     windows = time_windows(call.self, taps, call.pad).flatten(0, 1)
     return {
-        "self": time_windows(grad, taps, taps - 1 - call.pad) @ turned.conj(),
+        "self": time_windows(grad, taps, taps - 1 - call.pad) @ flipped.conj(),
         "weight": (windows.mH @ grad.flatten(0, 1)).view(call.weight.shape),
         "bias": grad.sum([0, 1]),
     }

@@ -17,14 +17,14 @@ aten = torch.ops.aten
 COO, CSR, CSC = _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
-def _is_served(x: Any) -> bool:
+def _is_supported(x: Any) -> bool:
     if not isinstance(x, Tensor) or x.layout not in _LAYOUTS:
         return False
     return x.layout == COO or x.ndim - x.dense_dim() == 2
 
 
 def _has_sparse(*args: Any, **kwargs: Any) -> bool:
-    return any(map(_is_served, tree_leaves((args, kwargs))))
+    return any(map(_is_supported, tree_leaves((args, kwargs))))
 
 
 def _dense(x: Tensor) -> Tensor:
@@ -44,10 +44,10 @@ def _like(x: Tensor, dense: Tensor) -> Tensor:
 @fake_rule("aten.mv.default", "aten.addmv.default", "aten._sparse_addmm.default", when=_has_sparse)
 @fake_rule("aten._sparse_sparse_matmul.default", when=_has_sparse)
 def product(*args: Any, **kwargs: Any) -> Tensor:
-    """Sparse only if every operand is."""
+    """The result is sparse only if every operand is."""
     plain = {aten._sparse_addmm.default: aten.addmm, aten._sparse_sparse_matmul.default: aten.mm}
     result = _as_if_dense(plain.get(checks.current_op(), checks.current_op()), *args, **kwargs)
-    return _like(args[0], result) if all(map(_is_served, args)) else result
+    return _like(args[0], result) if all(map(_is_supported, args)) else result
 
 
 @fake_rule("aten._sparse_mm_reduce_impl.default", when=_has_sparse)
@@ -59,19 +59,19 @@ def reduced_product(self: Tensor, other: Tensor, reduce: str) -> tuple[Tensor, T
 @fake_rule("aten.add.Tensor", "aten.sub.Tensor", when=_has_sparse)
 def add(self: Tensor, other: Tensor, *, alpha: Any = 1) -> Tensor:
     result = _as_if_dense(aten.add, self, other)
-    return _like(self, result) if _is_served(self) and _is_served(other) else _dense(result)
+    return _like(self, result) if _is_supported(self) and _is_supported(other) else _dense(result)
 
 
 @fake_rule("aten.mul.Tensor", "aten.div.Tensor", "aten.pow.Tensor_Scalar", when=_has_sparse)
 @fake_rule("aten.neg.default", "aten.abs.default", "aten.relu.default", when=_has_sparse)
 @fake_rule("aten.sqrt.default", "aten.tanh.default", when=_has_sparse)
 def elementwise(*args: Any) -> Tensor:
-    return _like(next(filter(_is_served, args)), _as_if_dense(checks.current_op(), *args))
+    return _like(next(filter(_is_supported, args)), _as_if_dense(checks.current_op(), *args))
 
 
 @fake_rule("aten._sparse_softmax.default", "aten._sparse_log_softmax.default", when=_has_sparse)
 @fake_rule("aten.sparse_sampled_addmm.default", "aten._coalesce.default", when=_has_sparse)
-def same_places(self: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
+def same_sparsity(self: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
     return _like(self, self)
 
 
@@ -93,8 +93,10 @@ def total(self: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
 @fake_rule("aten.sum.dim_IntList", when=_has_sparse)
 def sums(self: Tensor, dim: list[int], keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     result = _dense(self).sum(dim, keepdim, dtype=dtype)
-    gone = set() if keepdim else {each % self.ndim for each in dim or range(self.ndim)}
-    return fake_sparse(result, result.shape, self.layout, len(set(range(self.sparse_dim())) - gone))
+    reduced = set() if keepdim else {each % self.ndim for each in dim or range(self.ndim)}
+    return fake_sparse(
+        result, result.shape, self.layout, len(set(range(self.sparse_dim())) - reduced)
+    )
 
 
 @fake_rule("aten._sparse_sum.dim", when=_has_sparse)
@@ -120,7 +122,7 @@ def _has_no_blocks(self: Tensor, *_args: Any, layout: Any = None, **_kwargs: Any
 
 @fake_rule("aten._to_sparse.default", "aten._to_sparse.sparse_dim", when=_has_no_blocks)
 def to_sparse(self: Tensor, sparse_dim: int | None = None, **options: Any) -> Tensor:
-    dense_dims = self.dense_dim() if _is_served(self) else options.get("dense_dim") or 0
+    dense_dims = self.dense_dim() if _is_supported(self) else options.get("dense_dim") or 0
     dims = self.ndim - dense_dims if sparse_dim is None else sparse_dim
     layout = options.get("layout") or COO
     checks.require(layout == COO or dims == 2, "a batch of {} matrices cannot be traced", layout)
@@ -134,11 +136,11 @@ def to_compressed(self: Tensor, dense_dim: int | None = None) -> Tensor:
 
 
 def _is_exported(self: Tensor) -> bool:
-    return torch.compiler.is_exporting() and _is_served(self)
+    return torch.compiler.is_exporting() and _is_supported(self)
 
 
 def _entries(x: Tensor) -> Size:
-    """Torch would say 0, and that number would go into the graph."""
+    """The number of entries, as a symbol. Torch would say 0, which would go into the graph."""
     if "entries" not in vars(x):
         vars(x)["entries"] = unbacked_size("the number of entries")
     return vars(x)["entries"]

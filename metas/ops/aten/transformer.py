@@ -7,23 +7,23 @@ from metas import checks
 from metas.checks import guard_or_false, opmath_dtype, require
 from metas.registry import meta
 
-BY_PLACES, BY_PADDING, IN_FULL = range(3)
+ATTENTION_MASK, PADDING_MASK, FULL_MASK = range(3)
 """The values of `mask_type`, for masks of shape (L, L), (batch, L) and that of the scores."""
 
 
 def mask_kind(mask: Tensor, rank: int, mask_type: int | None) -> int | None:
     """The kernel heeds `mask_type` only for a 2-D mask of 4-D scores."""
-    return mask_type if (mask.ndim, rank) == (2, 4) else IN_FULL
+    return mask_type if (mask.ndim, rank) == (2, 4) else FULL_MASK
 
 
 def _check_mask(mask: Tensor, scores: tuple[checks.Size, ...], mask_type: int | None) -> None:
     kind = mask_kind(mask, len(scores), mask_type)
-    checks.one_of("mask_type", kind, (BY_PLACES, BY_PADDING, IN_FULL))
-    if kind == IN_FULL:
+    checks.one_of("mask_type", kind, (ATTENTION_MASK, PADDING_MASK, FULL_MASK))
+    if kind == FULL_MASK:
         checks.shape("mask", mask, scores)
     else:
         require(scores[2] == scores[3], "a 2-D mask needs square scores, got {}", scores)
-        checks.shape("mask", mask, (scores[0 if kind == BY_PADDING else 2], scores[3]))
+        checks.shape("mask", mask, (scores[0 if kind == PADDING_MASK else 2], scores[3]))
 
 
 @meta("aten._masked_softmax")

@@ -14,7 +14,7 @@ from torch._prims_common import suggest_memory_format
 
 from metas import checks
 from metas.checks import Size, guard_or_false, require
-from metas.compat.tracing import uses_our_table
+from metas.compat.tracing import uses_decomps_table
 from metas.outputs import on_cpu
 from metas.registry import composite, meta, validates
 
@@ -31,12 +31,12 @@ def _has_shortcuts(input: Tensor, output_size: Sequence[Size]) -> bool:
     return is_small or (is_channels_last and guard_or_false(input.shape[1] > 3))
 
 
-@composite("aten.upsample_nearest1d.default", when=uses_our_table, replaces=FAULT)
-@composite("aten.upsample_nearest2d.default", when=uses_our_table, replaces=FAULT)
-@composite("aten.upsample_nearest3d.default", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact1d.default", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact2d.default", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact3d.default", when=uses_our_table, replaces=FAULT)
+@composite("aten.upsample_nearest1d.default", when=uses_decomps_table, replaces=FAULT)
+@composite("aten.upsample_nearest2d.default", when=uses_decomps_table, replaces=FAULT)
+@composite("aten.upsample_nearest3d.default", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact1d.default", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact2d.default", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact3d.default", when=uses_decomps_table, replaces=FAULT)
 def nearest(input: Tensor, output_size: Sequence[Size], *scales: float | None) -> Tensor:
     """Output i reads input floor(i s), or if exact floor((i + 1/2) s), with s in float32."""
     name = checks.current_op().overloadpacket.__name__
@@ -63,12 +63,12 @@ def nearest(input: Tensor, output_size: Sequence[Size], *scales: float | None) -
     return output.contiguous(memory_format=suggest_memory_format(input))
 
 
-@composite("aten.upsample_nearest1d.vec", when=uses_our_table, replaces=FAULT)
-@composite("aten.upsample_nearest2d.vec", when=uses_our_table, replaces=FAULT)
-@composite("aten.upsample_nearest3d.vec", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact1d.vec", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact2d.vec", when=uses_our_table, replaces=FAULT)
-@composite("aten._upsample_nearest_exact3d.vec", when=uses_our_table, replaces=FAULT)
+@composite("aten.upsample_nearest1d.vec", when=uses_decomps_table, replaces=FAULT)
+@composite("aten.upsample_nearest2d.vec", when=uses_decomps_table, replaces=FAULT)
+@composite("aten.upsample_nearest3d.vec", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact1d.vec", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact2d.vec", when=uses_decomps_table, replaces=FAULT)
+@composite("aten._upsample_nearest_exact3d.vec", when=uses_decomps_table, replaces=FAULT)
 def nearest_by_size_or_factors(
     input: Tensor, output_size: Sequence[Size] | None, scale_factors: Sequence[float] | None
 ) -> Tensor:
@@ -108,6 +108,6 @@ def backward(
 
 
 @validates("aten.upsample_trilinear3d.default")
-def volume(call: SimpleNamespace) -> None:
+def check_trilinear(call: SimpleNamespace) -> None:
     checks.rank("self", call.self, 5)
     checks.kernel_dtype("self", call.self, checks.FLOATS)

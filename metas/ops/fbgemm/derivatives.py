@@ -1,4 +1,4 @@
-"""The derivatives of FBGEMM's leaf ops. None reads a size from a tensor."""
+"""The derivatives of FBGEMM's leaf ops. None of them reads a size from a tensor."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace as Call
@@ -124,7 +124,7 @@ def pack_segments_v2(grads: Sequence[Tensor], call: Call) -> Gradients:
     return dict(pack_segments(grads[0], call))
 
 
-def _added_back(
+def _select_backward(
     grad: Tensor, indices: Tensor, taken: Tensor, ends: Tensor, rows: Size, used: Size
 ) -> Tensor:
     """The transpose of selecting rows `indices`. `taken` and `ends` are inclusive offsets."""
@@ -143,7 +143,9 @@ def _added_back(
 )
 def index_select(grad: Tensor, call: Call) -> Gradients:
     offsets = (call.output_offsets, call.input_offsets)
-    return {"values": _added_back(grad, call.indices, *offsets, call.values[0], call.output[0])}
+    return {
+        "values": _select_backward(grad, call.indices, *offsets, call.values[0], call.output[0])
+    }
 
 
 @derivative(
@@ -164,21 +166,21 @@ def index_add(grad: Tensor, call: Call) -> Gradients:
     }
 
 
-def _unsliced(
+def _slice_backward(
     grad: Tensor, lengths: Tensor, start: Tensor | int, kept: Tensor, *sizes: Size
 ) -> Tensor:
-    """Slices are every other row of a jagged tensor whose other rows are the gaps."""
+    """Treats the slices and the gaps between them as alternating rows of a jagged tensor."""
     begin = lengths.cumsum(0) - lengths + start
     ends = torch.stack([begin, begin + kept], 1).flatten()
     slices = 2 * torch.arange(lengths.shape[0], device=grad.device) + 1
-    return _added_back(grad, slices, kept.cumsum(0), ends, *sizes)
+    return _select_backward(grad, slices, kept.cumsum(0), ends, *sizes)
 
 
 @derivative("fbgemm.jagged_slice", saves=["x_lengths", "start"], replaces=_FAULT)
 def jagged_slice(grads: Sequence[Tensor], call: Call) -> Gradients:
     kept = (call.x_lengths - call.start).clamp(max=call.slice_length)
     return {
-        "x_values": _unsliced(
+        "x_values": _slice_backward(
             grads[0], call.x_lengths, call.start, kept, call.x_values[0], call.output[0][0]
         )
     }
@@ -187,7 +189,7 @@ def jagged_slice(grads: Sequence[Tensor], call: Call) -> Gradients:
 @derivative("fbgemm.jagged_1d_to_truncated_values", saves=["lengths"], replaces=_FAULT)
 def truncated_values(grad: Tensor, call: Call) -> Gradients:
     kept = call.lengths.clamp(max=call.max_truncated_length)
-    return {"values": _unsliced(grad, call.lengths, 0, kept, call.values[0], call.output[0])}
+    return {"values": _slice_backward(grad, call.lengths, 0, kept, call.values[0], call.output[0])}
 
 
 @derivative("fbgemm.masked_select_jagged_1d", saves=["mask"], replaces=_FAULT)
@@ -195,13 +197,13 @@ def masked_select(grads: Sequence[Tensor], call: Call) -> Gradients:
     return {"values": grads[0].new_zeros(call.values).masked_scatter(call.mask, grads[0])}
 
 
-def _reordered(
+def _permute_backward(
     grads: Gradients, call: Call, order: Tensor, lengths: Tensor, ends: Tensor, selected: torch.Size
 ) -> Gradients:
     taken = lengths.index_select(0, order).cumsum(0)
     sizes = (call.values.numel(), selected[0])
     return {
-        name: _added_back(grad, order, taken, ends, *sizes).reshape(getattr(call, name))
+        name: _select_backward(grad, order, taken, ends, *sizes).reshape(getattr(call, name))
         for name, grad in grads.items()
         if grad is not None and grad.dtype in INEXACT
     }
@@ -211,7 +213,7 @@ def _reordered(
 def permute_1d(grads: Sequence[Tensor], call: Call) -> Gradients:
     lengths = call.lengths.flatten()
     named = {"values": grads[1], "weights": grads[2]}
-    return _reordered(named, call, call.permute, lengths, lengths.cumsum(0), call.output[1])
+    return _permute_backward(named, call, call.permute, lengths, lengths.cumsum(0), call.output[1])
 
 
 @derivative("fbgemm.permute_2D_sparse_data", saves=["permute", "lengths"], replaces=_FAULT)
@@ -235,7 +237,7 @@ def keyed_index_select(grads: Sequence[Tensor], call: Call) -> Gradients:
     named = dict(zip(("values", "weights"), grads[::2], strict=False))
     # Row 0 is whatever lies before the first offset.
     rows = keyed_rows(call.lengths, call.indices, call.batch_size) + 1
-    return _reordered(
+    return _permute_backward(
         named, call, rows, torch.constant_pad_nd(call.lengths, (1, 0)), call.offsets, call.output[0]
     )
 

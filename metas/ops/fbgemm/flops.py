@@ -1,4 +1,4 @@
-"""What `FlopCounterMode` counts for the jagged products: two operations a multiplication.
+"""What `FlopCounterMode` counts for the jagged products: two FLOPs for each multiplication.
 
 Only shapes are known, so values beyond a row's `max_L` count too. A wrapper reaches the counter
 only in inference mode, and then in place of its leaf.

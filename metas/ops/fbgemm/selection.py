@@ -8,7 +8,7 @@ from torch import Tensor
 from metas import checks
 from metas.checks import Size, require
 from metas.ops.aten.jagged import check_indices, given_or_unbacked
-from metas.ops.fbgemm.jagged import LOOSE
+from metas.ops.fbgemm.jagged import UNCHECKED
 from metas.outputs import on_cpu, unbacked_size
 from metas.registry import meta
 
@@ -21,7 +21,7 @@ def _check_selection(values: Tensor, indices: Tensor, selected: Tensor, whole: T
     checks.shape("the offsets of the selected rows", selected, indices.shape)
 
 
-@meta("fbgemm.jagged_index_select_2d_forward", replaces=LOOSE)
+@meta("fbgemm.jagged_index_select_2d_forward", replaces=UNCHECKED)
 @meta("fbgemm.jagged_index_select_2d_forward_v2", replaces="ignores the given row count")
 def index_select(
     values: Tensor,
@@ -34,7 +34,7 @@ def index_select(
     return values.new_empty((given_or_unbacked("num_dense_output_rows", rows), values.shape[1]))
 
 
-@meta("fbgemm.jagged_index_add_2d_forward_v2", replaces=LOOSE)
+@meta("fbgemm.jagged_index_add_2d_forward_v2", replaces=UNCHECKED)
 def index_add_v2(
     values: Tensor,
     indices: Tensor,
@@ -49,7 +49,7 @@ def index_add_v2(
     return values.new_empty((num_output_rows, values.shape[1]))
 
 
-@meta("fbgemm.jagged_index_add_2d_forward", replaces=LOOSE)
+@meta("fbgemm.jagged_index_add_2d_forward", replaces=UNCHECKED)
 def index_add(*args: Any) -> Tensor:
     return index_add_v2(*args[:4], *args[:3:-1])  # the two counts come the other way round
 
@@ -62,7 +62,7 @@ def _check_flat(values: Tensor, **per_row: Tensor) -> None:
         checks.shape(name, tensor, first.shape)
 
 
-@meta("fbgemm.jagged_slice", replaces=LOOSE)
+@meta("fbgemm.jagged_slice", replaces=UNCHECKED)
 def jagged_slice(
     x_values: Tensor, x_lengths: Tensor, start: Tensor, slice_length: int
 ) -> tuple[Tensor, Tensor]:
@@ -71,7 +71,7 @@ def jagged_slice(
     return x_values.new_empty(unbacked_size("the number of values")), x_lengths - start
 
 
-@meta("fbgemm.jagged_slice_forward", replaces=LOOSE)
+@meta("fbgemm.jagged_slice_forward", replaces=UNCHECKED)
 def jagged_slice_forward(
     x_values: Tensor,
     x_lengths: Tensor,
@@ -87,14 +87,14 @@ def jagged_slice_forward(
     return x_values.new_empty(num_output_rows)
 
 
-@meta("fbgemm.jagged_1d_to_truncated_values", replaces=LOOSE)
+@meta("fbgemm.jagged_1d_to_truncated_values", replaces=UNCHECKED)
 def truncated_values(values: Tensor, lengths: Tensor, max_truncated_length: int) -> Tensor:
     _check_flat(values, lengths=lengths)
     require(max_truncated_length >= 0, "max_truncated_length must not be negative")
     return values.new_empty(unbacked_size("the number of values"))
 
 
-@meta("fbgemm.masked_select_jagged_1d", replaces=LOOSE)
+@meta("fbgemm.masked_select_jagged_1d", replaces=UNCHECKED)
 def masked_select(
     values: Tensor, lengths: Tensor, mask: Tensor, check_length: bool | None = False
 ) -> tuple[Tensor, Tensor]:
@@ -104,7 +104,7 @@ def masked_select(
     return values.new_empty(unbacked_size("the number of values")), lengths.new_empty(lengths.shape)
 
 
-@meta("fbgemm.keyed_jagged_index_select_dim1", replaces=LOOSE)
+@meta("fbgemm.keyed_jagged_index_select_dim1", replaces=UNCHECKED)
 def keyed_index_select(
     values: Tensor,
     lengths: Tensor,
@@ -128,8 +128,8 @@ def keyed_index_select(
     return [values.new_empty(total), lengths.new_empty(rows), weights.new_empty(total)]
 
 
-@meta("fbgemm.permute_1D_sparse_data", fixed={"is_flat": True}, replaces=LOOSE)
-@meta("fbgemm.permute_2D_sparse_data", replaces=LOOSE)
+@meta("fbgemm.permute_1D_sparse_data", fixed={"is_flat": True}, replaces=UNCHECKED)
+@meta("fbgemm.permute_2D_sparse_data", replaces=UNCHECKED)
 def permute_sparse_data(
     permute: Tensor,
     lengths: Tensor,

@@ -1,6 +1,6 @@
 """Table-batched embeddings: many tables in one flat tensor, and a batch of bags for each feature.
 
-The derivative and the composites need the arithmetic on indices, so it stands here.
+The derivative and the composites need the index arithmetic too, so it is in this module.
 """
 
 from types import SimpleNamespace as Call
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metas import checks, schemas
 from metas.checks import Size, opmath_dtype, raise_if_any, require
-from metas.compat.tracing import uses_our_table
+from metas.compat.tracing import uses_decomps_table
 from metas.ops.aten.jagged import check_indices
 from metas.outputs import on_cpu
 from metas.registry import composite, current_call, derivative, meta
@@ -49,13 +49,13 @@ def check_lookup(call: Call) -> Size:
 
 
 class Bags(NamedTuple):
-    """Where each index belongs. One outside all bags is not used, and has feature 0."""
+    """The bag of each index. An index outside all bags is not used, and has feature 0."""
 
     is_used: Tensor
     feature: Tensor
     sample: Tensor
     size: Tensor
-    """Of its bag."""
+    """The size of each index's bag."""
     batch: Size
 
     def of_feature(self, vector: Tensor) -> Tensor:
@@ -95,20 +95,20 @@ def widths_of(call: Call, bags: Bags, widest: Size) -> tuple[Tensor, Tensor]:
     return width, bags.is_used[:, None] & (columns < width[:, None])
 
 
-def pooled_places(call: Call, bags: Bags, is_present: Tensor) -> Tensor:
-    """Each element's place in the flat result; one past its end, if it is not present."""
+def pooled_indices(call: Call, bags: Bags, is_present: Tensor) -> Tensor:
+    """Each element's index in the flat result; one past the end for an absent element."""
     start = bags.sample * call.total_D + bags.of_feature(call.D_offsets)
     places = start[:, None] + torch.arange(is_present.shape[1], device=start.device)
     return torch.where(is_present, places, torch.full_like(places, bags.batch * call.total_D))
 
 
-def shares(call: Call, bags: Bags, rows: Tensor, weights: Tensor | None) -> Tensor:
+def contributions(call: Call, bags: Bags, rows: Tensor, weights: Tensor | None) -> Tensor:
     """What each row adds to its bag."""
     rows = rows if weights is None else rows * weights[:, None]
     return rows / bags.size.clamp(min=1)[:, None] if call.pooling_mode == MEAN else rows
 
 
-def table_places(call: Call) -> tuple[Bags, Tensor, Tensor]:
+def weight_indices(call: Call) -> tuple[Bags, Tensor, Tensor]:
     """For each column of each index's row: whether it is present, and its place in the weights."""
     bags = bags_of(call.offsets, call.indices.shape[0], call.weights_offsets.shape[0])
     width, is_present = widths_of(call, bags, call.max_D)
@@ -123,7 +123,7 @@ def table_places(call: Call) -> tuple[Bags, Tensor, Tensor]:
     return bags, is_present, places
 
 
-def picked(flat: Tensor, places: Tensor) -> Tensor:
+def gather_flat(flat: Tensor, places: Tensor) -> Tensor:
     return flat.index_select(0, places.flatten()).view(places.shape)
 
 
@@ -162,17 +162,17 @@ def dense_lookup(*args: Any, **kwargs: Any) -> Tensor:
     replaces="FBGEMM's is within the CPU kernel, where no trace sees it",
 )
 def dense_lookup_gradients(grad: Tensor, call: Call) -> dict[str, Tensor]:
-    bags, is_present, places = table_places(call)
+    bags, is_present, places = weight_indices(call)
     flat = torch.constant_pad_nd(grad.flatten(), (0, 1))
-    spread = picked(flat, pooled_places(call, bags, is_present))
-    rows = torch.where(is_present, shares(call, bags, spread, call.indice_weights), 0)
+    spread = gather_flat(flat, pooled_indices(call, bags, is_present))
+    rows = torch.where(is_present, contributions(call, bags, spread, call.indice_weights), 0)
     tables = rows.new_zeros(call.dev_weights.shape).scatter_add(0, places.flatten(), rows.flatten())
     found = {"dev_weights": tables.to(call.dev_weights.dtype)}
     if call.indice_weights is None:
         return found
     if call.feature_requires_grad is not None:
         is_present = is_present & (bags.of_feature(call.feature_requires_grad) != 0)[:, None]
-    products = shares(call, bags, spread, None) * picked(call.dev_weights, places)
+    products = contributions(call, bags, spread, None) * gather_flat(call.dev_weights, places)
     return found | {"indice_weights": torch.where(is_present, products, 0).sum(1)}
 
 
@@ -194,29 +194,29 @@ def quantised_lookup(*args: Any, **kwargs: Any) -> Tensor:
     dtype = dtypes[call.output_dtype]
     extra = 4 * (dtype == torch.uint8)  # for a scale and a bias
     if call.pooling_mode == NO_POOLING:
-        shape = (call.indices.shape[0], widest_quantised(call) + extra)
+        shape = (call.indices.shape[0], max_quantised_width(call) + extra)
     else:
         shape = (batch, call.total_D + 2 * extra * features)
     return call.dev_weights.new_empty(shape, dtype=dtype)
 
 
-def widest_quantised(call: Call) -> int:
+def max_quantised_width(call: Call) -> int:
     kinds = ("int2", "int4", "int8", "float8", "float16", "float32")
     return max(getattr(call, f"max_{kind}_D") or 0 for kind in kinds)
 
 
 def _has_one_batch_size(*args: Any, **kwargs: Any) -> bool:
     call = schemas.bind(fbgemm.bounds_check_indices.default, args, kwargs)
-    return uses_our_table() and call["B_offsets"] is None
+    return uses_decomps_table() and call["B_offsets"] is None
 
 
-def _mended_offsets(offsets: Tensor, total: Size) -> tuple[Tensor, Tensor]:
+def _repaired_offsets(offsets: Tensor, total: Size) -> tuple[Tensor, Tensor]:
     """Offsets that rise within the indices and end with them, and how many faults they had."""
     given = torch.constant_pad_nd(offsets[:-1], (0, 1), total)
-    mended = given.clamp(0, total).cummax(0).values
-    starts = torch.cat([given[:1], mended[1:]])[:-1]
+    repaired = given.clamp(0, total).cummax(0).values
+    starts = torch.cat([given[:1], repaired[1:]])[:-1]
     is_bad = (starts < 0) | (starts > given[1:]) | (given[1:] > total)
-    return mended, is_bad.sum() + (offsets[-1] != total)
+    return repaired, is_bad.sum() + (offsets[-1] != total)
 
 
 class _WithoutFusedOptimizer(torch.autograd.Function):
@@ -245,7 +245,7 @@ if hasattr(fbgemm, "bounds_check_indices"):
         replaces="it writes to its arguments, which hides it from every table",
     )
     def bounds_check_indices(*args: Any, **kwargs: Any) -> None:
-        """Refuse bad offsets and indices, or mend them in place. -1 marks a pruned row."""
+        """Refuse bad offsets and indices, or repair them in place. -1 marks a pruned row."""
         call = current_call(args, kwargs)
         if call.B_offsets is not None:  # only the meta comes here
             return
@@ -255,7 +255,7 @@ if hasattr(fbgemm, "bounds_check_indices"):
         if call.bounds_check_mode == _FATAL:
             raise_if_any(offsets[-1] != total, "the last of offsets must be the number of indices")
         else:
-            offsets, faults = _mended_offsets(offsets, total)
+            offsets, faults = _repaired_offsets(offsets, total)
         bags = bags_of(offsets, total, call.rows_per_table.shape[0])
         is_bad = bags.is_used & ((indices < -1) | (indices >= bags.of_feature(call.rows_per_table)))
         if call.bounds_check_mode == _FATAL:
@@ -282,8 +282,8 @@ if hasattr(fbgemm, "bounds_check_indices"):
         if not _has_host_tables(None, call.weights):  # only the meta comes here
             call.weights_offsets = call.weights[3]
         if call.pooling_mode == NO_POOLING:
-            _, is_present, places = table_places(call)
-            result = torch.where(is_present, picked(call.dev_weights, places), 0)
+            _, is_present, places = weight_indices(call)
+            result = torch.where(is_present, gather_flat(call.dev_weights, places), 0)
         else:
             tables = (call.dev_weights, call.weights_offsets, call.D_offsets, call.total_D)
             sizes = (call.max_D, call.hash_size_cumsum, call.total_hash_size_bits)

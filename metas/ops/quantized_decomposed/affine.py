@@ -22,19 +22,19 @@ def _assert(holds: Any, text: str, *values: Any) -> None:
     require(holds, text, *values, error=AssertionError)
 
 
-def _known_dtype(dtype: torch.dtype, error: type[Exception] = ValueError) -> None:
+def _check_dtype(dtype: torch.dtype, error: type[Exception] = ValueError) -> None:
     require(dtype in LIMITS, "dtype must be one of {}, got {}", tuple(LIMITS), dtype, error=error)
 
 
-def _levels(call: SimpleNamespace) -> None:
-    _known_dtype(call.dtype)
+def _check_range(call: SimpleNamespace) -> None:
+    _check_dtype(call.dtype)
     if not isinstance(call.quant_min, Tensor):
         lowest, highest = LIMITS[call.dtype]
         _assert(call.quant_min >= lowest, "quant_min must be at least {}", lowest)
         _assert(call.quant_max <= highest, "quant_max must be at most {}", highest)
 
 
-def _single_numbers(call: SimpleNamespace) -> None:
+def _check_scalars(call: SimpleNamespace) -> None:
     for name in ("scale", "zero_point", "quant_min", "quant_max"):
         if isinstance(value := getattr(call, name), Tensor):
             _assert(value.numel() == 1, "{} must have one element, got {}", name, value.numel())
@@ -42,22 +42,22 @@ def _single_numbers(call: SimpleNamespace) -> None:
 
 @validates("quantized_decomposed.quantize_per_tensor")
 def _quantize_per_tensor(call: SimpleNamespace) -> None:
-    _single_numbers(call)
+    _check_scalars(call)
     checks.dtype("input", call.input, _SOURCES, AssertionError)
-    _levels(call)
+    _check_range(call)
     if not isinstance(call.scale, Tensor):
         require(call.scale != 0, "scale must not be 0", error=ZeroDivisionError)
 
 
 @validates("quantized_decomposed.dequantize_per_tensor")
 def _dequantize_per_tensor(call: SimpleNamespace) -> None:
-    _single_numbers(call)
+    _check_scalars(call)
     checks.dtype("input", call.input, [call.dtype], AssertionError)
-    _known_dtype(call.dtype)
+    _check_dtype(call.dtype)
     checks.one_of("out_dtype", call.out_dtype, (None, *checks.FLOATS))
 
 
-def _channels(call: SimpleNamespace) -> None:
+def _check_channels(call: SimpleNamespace) -> None:
     _assert(call.axis < call.input.ndim, "axis must be below {}", call.input.ndim)
     channels = call.input.shape[checks.dimension("axis", call.axis, call.input.ndim)]
     require(call.scales.ndim > 0, "scales must be a vector", error=IndexError)
@@ -72,26 +72,26 @@ def _channels(call: SimpleNamespace) -> None:
 @validates("quantized_decomposed.quantize_per_channel")
 def _quantize_per_channel(call: SimpleNamespace) -> None:
     checks.dtype("input", call.input, _SOURCES, AssertionError)
-    _levels(call)
-    _channels(call)
+    _check_range(call)
+    _check_channels(call)
 
 
 @validates("quantized_decomposed.dequantize_per_channel")
 def _dequantize_per_channel(call: SimpleNamespace) -> None:
     checks.dtype("input", call.input, [call.dtype], AssertionError)
-    _levels(call)
-    _channels(call)
+    _check_range(call)
+    _check_channels(call)
 
 
 @validates("quantized_decomposed.fake_quant_per_channel")
 def _fake_quant_per_channel(call: SimpleNamespace) -> None:
     checks.dtype("input", call.input, [torch.float32], AssertionError)
-    _channels(call)
+    _check_channels(call)
 
 
 @validates("quantized_decomposed.quantize_per_token")
 def _quantize_per_token(call: SimpleNamespace) -> None:
-    _levels(call)
+    _check_range(call)
     tokens = math.prod(call.input.shape[:-1])
     for name in ("scales", "zero_points"):
         count = getattr(call, name).numel()
@@ -116,7 +116,7 @@ def in_groups(input: Tensor, scales: Tensor, group_size: Size) -> Tensor:
 
 @validates("quantized_decomposed.quantize_per_channel_group")
 @validates("quantized_decomposed.dequantize_per_channel_group")
-def _groups(call: SimpleNamespace) -> None:
+def _check_groups(call: SimpleNamespace) -> None:
     _assert(call.group_size > 1, "group_size must be above 1, got {}", call.group_size)
     checks.rank("input", call.input, 2, error=AssertionError)
     groups = in_groups(call.input, torch.atleast_1d(call.scales), call.group_size).shape[0]
@@ -137,7 +137,7 @@ def quantize_per_channel_group(input: Tensor, scales: Tensor, *options: Any) -> 
 @validates("quantized_decomposed.choose_qparams_symmetric.tensor")
 def _choose_qparams(call: SimpleNamespace) -> None:
     checks.dtype("input", call.input, _SOURCES, AssertionError)
-    _known_dtype(call.dtype, AssertionError)
+    _check_dtype(call.dtype, AssertionError)
     _assert(call.quant_min <= 0 <= call.quant_max, "quant_min to quant_max must include 0")
     _assert(call.quant_min < call.quant_max, "quant_min must be below quant_max")
     require(call.input.numel() > 0, "input must not be empty")

@@ -11,20 +11,20 @@ from torch import Tensor
 from metas import checks
 from metas.checks import Size, opmath_dtype, require
 from metas.compat import versions
-from metas.compat.tracing import uses_our_table
+from metas.compat.tracing import uses_decomps_table
 from metas.registry import derivative, validates
 
-_MOST_CHUNKS = 8
+_MAX_CHUNKS = 8
 """Each chunk adds its own nodes to the graph."""
 
 
-def is_soft(target: Tensor) -> bool:
+def has_probabilities(target: Tensor) -> bool:
     return versions.CHUNKED_LOSS_TAKES_PROBABILITIES and target.is_floating_point()
 
 
 @validates("torch_nn._linear_cross_entropy_batch_chunked")
 @validates("torch_nn._linear_cross_entropy_batch_chunked_no_reduction")
-def operands(call: Call) -> None:
+def check_operands(call: Call) -> None:
     smoothing = getattr(call, "label_smoothing", 0)
     require(smoothing <= 0, "label_smoothing must be 0", error=NotImplementedError)
     checks.rank("input", call.input, 2, error=ValueError)
@@ -33,7 +33,7 @@ def operands(call: Call) -> None:
     checks.shape("linear_weight", call.linear_weight, (classes, features))
     if call.target.dtype == torch.int64:
         checks.shape("target", call.target, (rows,))
-    elif is_soft(call.target):
+    elif has_probabilities(call.target):
         checks.shape("target", call.target, (rows, classes))
         checks.same_dtype(input=call.input, target=call.target)
     for name in ("linear_bias", "weight"):
@@ -47,8 +47,8 @@ def operands(call: Call) -> None:
 
 
 def classes_and_weights(call: Call, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """An ignored row has the class 0 and the weight 0. Probabilities hold the classes' weights."""
-    if is_soft(call.target):
+    """An ignored row has the class 0 and the weight 0. Soft targets include the class weights."""
+    if has_probabilities(call.target):
         masses = (
             call.target.to(dtype) if call.weight is None else call.target * call.weight.to(dtype)
         )
@@ -65,36 +65,38 @@ def _chunks(size: Size, *per_row: Tensor) -> Iterable[tuple[Tensor, ...]]:
     count = per_row[0].shape[0]
     if not (isinstance(count, int) and isinstance(size, int) and count > size):
         return [per_row]
-    size = max(size, math.ceil(count / _MOST_CHUNKS))
+    size = max(size, math.ceil(count / _MAX_CHUNKS))
     return zip(*(each.split(size) for each in per_row), strict=True)
 
 
-def _by_logits(log_probs: Tensor, wanted: Tensor) -> Tensor:
-    if is_soft(wanted):
-        return log_probs.exp() * wanted.sum(1, keepdim=True) - wanted
-    one_hot = wanted == torch.arange(log_probs.shape[1], device=wanted.device)
+def _logits_gradient(log_probs: Tensor, targets: Tensor) -> Tensor:
+    if has_probabilities(targets):
+        return log_probs.exp() * targets.sum(1, keepdim=True) - targets
+    one_hot = targets == torch.arange(log_probs.shape[1], device=targets.device)
     return log_probs.exp() - one_hot.to(log_probs.dtype)
 
 
 def losses_and_gradients(
     call: Call, classes: Tensor, shares: Tensor, with_gradients: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """-share log softmax(x W^T + b)[class] for each row, and their sum's gradients by x, W and b.
+    """-share log softmax(x W^T + b)[class] for each row, and their sum's gradients in x, W and b.
 
-    The gradient by the logits is share (softmax - one-hot). All is in the dtype of `shares`.
+    The gradient of the logits is share (softmax - one-hot). All is in the dtype of `shares`.
     """
     input, weight = call.input.to(shares.dtype), call.linear_weight.to(shares.dtype)
-    losses, by_rows, by_layer, soft = [], [], list[Tensor](), is_soft(classes)
-    for rows, wanted, share in _chunks(
+    losses, by_rows, by_layer, soft = [], [], list[Tensor](), has_probabilities(classes)
+    for rows, targets, share in _chunks(
         call.batch_chunk_size, input, classes if soft else classes[:, None], shares[:, None]
     ):
         logits = rows @ weight.T
         logits = logits if call.linear_bias is None else logits + call.linear_bias.to(rows.dtype)
         log_probs = logits.log_softmax(1)
-        picked = (log_probs * wanted).sum(1, keepdim=True) if soft else log_probs.gather(1, wanted)
+        picked = (
+            (log_probs * targets).sum(1, keepdim=True) if soft else log_probs.gather(1, targets)
+        )
         losses.append(-picked * share)
         if with_gradients:
-            grad = _by_logits(log_probs, wanted) * share
+            grad = _logits_gradient(log_probs, targets) * share
             by_rows.append(grad @ weight)
             parts = [grad.T @ rows, grad.sum(0)]
             by_layer = list(map(torch.add, by_layer, parts)) if by_layer else parts
@@ -102,8 +104,10 @@ def losses_and_gradients(
 
 
 def _has_constant_targets(input: Tensor, linear_weight: Tensor, target: Tensor, *_: Any) -> bool:
-    is_constant = target.dtype == torch.int64 or (is_soft(target) and not target.requires_grad)
-    return uses_our_table() and is_constant
+    is_constant = target.dtype == torch.int64 or (
+        has_probabilities(target) and not target.requires_grad
+    )
+    return uses_decomps_table() and is_constant
 
 
 @derivative(

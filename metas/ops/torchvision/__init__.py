@@ -11,4 +11,4 @@ LIBRARY = OpLibrary(
     waits_for_provider=True,
 )
 
-LOOSE = "accepts arguments that the kernel refuses, or reads out of bounds on"
+UNCHECKED = "accepts arguments that the kernel refuses, or reads out of bounds on"

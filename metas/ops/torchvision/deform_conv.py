@@ -6,7 +6,7 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
-from metas.ops.torchvision import LOOSE
+from metas.ops.torchvision import UNCHECKED
 from metas.ops.torchvision.roi import check_kernel_dtype
 from metas.registry import meta
 
@@ -16,13 +16,13 @@ def _output_size(size: Size, kernel: Size, stride: Size, padding: Size, dilation
     require(stride > 0, "stride must be positive, got {}", stride)
     require(padding >= 0, "padding must not be negative, got {}", padding)
     require(dilation > 0, "dilation must be positive, got {}", dilation)
-    room = size + 2 * padding - dilation * (kernel - 1) - 1
-    require(room > -stride, "the kernel is larger than the padded input of size {}", size)
+    slack = size + 2 * padding - dilation * (kernel - 1) - 1
+    require(slack > -stride, "the kernel is larger than the padded input of size {}", size)
     # The kernel's division rounds towards zero, so a window may stick out by less than a stride.
-    return 1 if checks.guard_or_false(room < 0) else room // stride + 1
+    return 1 if checks.guard_or_false(slack < 0) else slack // stride + 1
 
 
-@meta("torchvision.deform_conv2d", replaces=LOOSE)
+@meta("torchvision.deform_conv2d", replaces=UNCHECKED)
 def deform_conv2d(
     input: Tensor,
     weight: Tensor,
@@ -66,7 +66,7 @@ def deform_conv2d(
     return input.new_empty((batch, filters, *offset.shape[2:]))
 
 
-@meta("torchvision._deform_conv2d_backward", replaces=LOOSE)
+@meta("torchvision._deform_conv2d_backward", replaces=UNCHECKED)
 def deform_conv2d_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     output = deform_conv2d(*arguments)
     checks.shape("grad", grad, output.shape)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from metas import checks
 from metas.checks import Size, require
-from metas.ops.torchvision import LOOSE
+from metas.ops.torchvision import UNCHECKED
 from metas.outputs import on_cpu
 from metas.registry import meta
 
@@ -66,7 +66,7 @@ def _grad_input(
     return grad.new_empty(shape)
 
 
-@meta("torchvision.roi_align", replaces=LOOSE)
+@meta("torchvision.roi_align", replaces=UNCHECKED)
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -105,7 +105,7 @@ def ps_roi_align(
     return _with_indices(_pooled(input, rois, (pooled_height, pooled_width), is_sensitive=True))
 
 
-@meta("torchvision._roi_align_backward", replaces=LOOSE)
+@meta("torchvision._roi_align_backward", replaces=UNCHECKED)
 def roi_align_backward(
     grad: Tensor,
     rois: Tensor,
@@ -123,7 +123,7 @@ def roi_align_backward(
     return _grad_input(grad, rois, bins, shape, is_sensitive=False)
 
 
-@meta("torchvision._roi_pool_backward", replaces=LOOSE)
+@meta("torchvision._roi_pool_backward", replaces=UNCHECKED)
 def roi_pool_backward(
     grad: Tensor,
     rois: Tensor,
@@ -137,8 +137,8 @@ def roi_pool_backward(
     return _grad_input(grad, rois, bins, shape, is_sensitive=False, argmax=argmax)
 
 
-@meta("torchvision._ps_roi_pool_backward", replaces=LOOSE)
-@meta("torchvision._ps_roi_align_backward", replaces=LOOSE)
+@meta("torchvision._ps_roi_pool_backward", replaces=UNCHECKED)
+@meta("torchvision._ps_roi_align_backward", replaces=UNCHECKED)
 def ps_roi_backward(
     grad: Tensor,
     rois: Tensor,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from decomps.blocks import replayed_dropout
 from decomps.blocks.attention import Attention
-from decomps.blocks.blockwise_attention import BlockwiseAttention, pays
+from decomps.blocks.blockwise_attention import BlockwiseAttention, should_use_blocks
 from decomps.blocks.indexing import arange, pad
 from decomps.blocks.packed_sequences import Sequences
 from decomps.blocks.segments import lengths_of
@@ -16,13 +16,13 @@ from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, Size, guard_or_false
-from metas.ops.aten.cuda.attention import FROM_THE_END, AttentionCall
+from metas.ops.aten.cuda.attention import CAUSAL_BOTTOM_RIGHT, AttentionCall
 
 _LOGSUMEXP_OF_NO_KEYS = {"flash": math.inf, "efficient": 0.0, "cudnn": -math.inf}
 
 
 class _Rows:
-    """The way from a call's queries or keys to (batch, heads, length, width), and back."""
+    """Converts a call's queries or keys to (batch, heads, length, width), and back."""
 
     def __init__(self, call: AttentionCall, like: Tensor, sequences: Sequences | None) -> None:
         self.call, self.like, self.sequences = call, like, sequences
@@ -63,7 +63,7 @@ def _sequences(call: AttentionCall) -> tuple[Sequences | None, Sequences | None]
 
 
 def _window(call: AttentionCall) -> tuple[int | None, int | None, bool]:
-    """How far a query sees to the left and the right, and if the last stands at the last key."""
+    """How far a query sees left and right, and whether the last query aligns with the last key."""
     if call.kernel == "flash":
         sides = (call.window_size_left, 0 if call.is_causal else call.window_size_right)
         left, right = (None if side is None or side < 0 else side for side in sides)
@@ -71,7 +71,7 @@ def _window(call: AttentionCall) -> tuple[int | None, int | None, bool]:
     left = call.window_size - 1 if call.window_size and call.window_size > 0 else None
     is_cache = call.kernel == "cudnn" and call.seqused_k is not None
     right = 0 if call.is_causal or call.custom_mask_type else None
-    return left, right, is_cache or call.custom_mask_type == FROM_THE_END
+    return left, right, is_cache or call.custom_mask_type == CAUSAL_BOTTOM_RIGHT
 
 
 def _prepared(
@@ -81,30 +81,30 @@ def _prepared(
         _Rows(call, *pair) for pair in zip((call.query, call.key), _sequences(call), strict=True)
     )
     q, k, v = queries.padded(call.query), keys.padded(call.key), keys.padded(call.value)
-    (left, right, from_the_end), bias, hidden = _window(call), call.bias, []
+    (left, right, is_bottom_right), bias, masks = _window(call), call.bias, []
     is_plain = all(each is None for each in (left, bias, call.alibi_slopes, key))
-    if is_plain and not call.is_packed and pays(q, k):
-        shift = k.shape[2] - q.shape[2] if from_the_end else 0
+    if is_plain and not call.is_packed and should_use_blocks(q, k):
+        shift = k.shape[2] - q.shape[2] if is_bottom_right else 0
         reach = None if right is None else right + shift
         return BlockwiseAttention(q, k, v, call.scale, None, reach), queries, keys
     if (left, right) != (None, None) or call.alibi_slopes is not None:
         place = arange(k.shape[2], k)
         ahead = place - arange(q.shape[2], q)[:, None]
-        ahead = ahead - (keys.lengths() - queries.lengths()) if from_the_end else ahead
-        hidden += [] if right is None else [ahead > right]
-        hidden += [] if left is None else [ahead < -left]
+        ahead = ahead - (keys.lengths() - queries.lengths()) if is_bottom_right else ahead
+        masks += [] if right is None else [ahead > right]
+        masks += [] if left is None else [ahead < -left]
         if call.alibi_slopes is not None:
-            # Under a causal mask the kernel takes the key's place, which moves the log-sum-exp.
+            # Under a causal mask the kernel uses the key's position, which moves the log-sum-exp.
             nearness = place if (left, right) == (None, 0) else -ahead.abs()
             bias = call.alibi_slopes.to(q.dtype)[..., None, None] * nearness
     if queries.sequences and keys.sequences:
         exists = queries.sequences.exists[:, None, :, None] & keys.sequences.exists[:, None, None]
-        hidden.append(~exists)
-    while len(hidden) > 1:
-        hidden.append(hidden.pop() | hidden.pop())
+        masks.append(~exists)
+    while len(masks) > 1:
+        masks.append(masks.pop() | masks.pop())
     shape = (*q.shape[:3], k.shape[2])
-    dropout = None if key is None else replayed_dropout.factors(key, shape, call.dropout_p, q)
-    return Attention(q, k, v, call.scale, bias, next(iter(hidden), None), dropout), queries, keys
+    dropout = None if key is None else replayed_dropout.scaled_mask(key, shape, call.dropout_p, q)
+    return Attention(q, k, v, call.scale, bias, next(iter(masks), None), dropout), queries, keys
 
 
 def _call(*args: Any, **kwargs: Any) -> AttentionCall:
@@ -137,8 +137,8 @@ def _forward(call: AttentionCall) -> tuple[Tensor, ...]:
     """The output, the log-sum-exp in the kernel's layout, and the two words of dropout's key."""
     key = call.query.new_zeros(2, dtype=torch.int64)
     if call.dropout_p:
-        # A kernel's offset is a multiple of 4, so an odd one tells the backward whose key it is.
-        key = 2 * replayed_dropout.drawn(2, 24, call.query) + 1
+        # A kernel's offset is a multiple of 4, so an odd offset marks the key as this entry's.
+        key = 2 * replayed_dropout.random_integers(2, 24, call.query) + 1
     attention, queries, _ = _prepared(call, key if call.dropout_p else None)
     output, logsumexp = attention.forward(_LOGSUMEXP_OF_NO_KEYS[call.kernel])
     if call.kernel == "efficient":
@@ -223,7 +223,7 @@ def attention_backward(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
 @decomposition("aten._scaled_dot_product_efficient_attention_backward", dtypes=FLOATS)
 @decomposition("aten._efficient_attention_backward", dtypes=FLOATS)
 def efficient_attention_backward(*args: Any, **kwargs: Any) -> tuple[Tensor | None, ...]:
-    """As the other kernels', and the bias gets dS."""
+    """As `attention_backward`; the gradient of the bias is dS."""
     grads = _backward(call := _call(*args, **kwargs))
     if call.bias is None or not (call.bias_requires_grad and call.grad_input_mask[3]):
         return *grads[:3], None

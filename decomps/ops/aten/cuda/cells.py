@@ -37,10 +37,10 @@ def lstm_cell_backward(
     if grad_hy is None and grad_cy is None:
         return None, None, None
     d_h, d_c = (torch.zeros_like(cx) if grad is None else grad for grad in (grad_hy, grad_cy))
-    (i, f, g, o), squashed = _parts(workspace, 4), cy.tanh()
-    d_c = d_c + d_h * o * (1 - squashed * squashed)
+    (i, f, g, o), tanh_c = _parts(workspace, 4), cy.tanh()
+    d_c = d_c + d_h * o * (1 - tanh_c * tanh_c)
     d_i, d_f = d_c * g * (1 - i) * i, d_c * cx * (1 - f) * f
-    gates = torch.cat([d_i, d_f, d_c * i * (1 - g * g), d_h * squashed * (1 - o) * o], 1)
+    gates = torch.cat([d_i, d_f, d_c * i * (1 - g * g), d_h * tanh_c * (1 - o) * o], 1)
     return gates, d_c * f, gates.sum(0) if has_bias else None
 
 

@@ -23,7 +23,7 @@ def ctc_loss(
     deterministic: bool,
     zero_infinity: bool,
 ) -> tuple[Tensor, Tensor]:
-    """`_ctc_loss` of the log-softmax, and its gradient. A target that cannot fit gets 0 in both."""
+    """`_ctc_loss` of the log-softmax, and its gradient. An impossible target gets 0 in both."""
     if isinstance(target_lengths, Tensor):
         decline_if_tracing_real_tensors()
     decline_unless_loopable(log_probs.shape[0])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_composite
+from decomps.blocks.delegating import UNCHECKED, call_composite
 from decomps.blocks.indexing import along
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
@@ -31,7 +31,7 @@ def _gain(invstd: Tensor, weight: Optional, ndim: int) -> Tensor:
 
 @decomposition("aten.batch_norm_stats")
 def statistics(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Each channel's mean, and 1 / sqrt(variance + eps), which is 0 where both are."""
+    """Each channel's mean, and 1 / sqrt(variance + eps), or 0 where variance and eps are 0."""
     n = math.prod(input.shape[2:], start=input.shape[0])
     mean = _per_channel(input) / torch.sym_max(n, 1)
     variance = _per_channel(_centred(input, mean).square()) / n
@@ -42,10 +42,10 @@ def statistics(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 @decomposition("aten.batch_norm_gather_stats", use_meta=False)
 @decomposition("aten.batch_norm_gather_stats_with_counts", use_meta=False)
 def gathered_statistics(input: Tensor, mean: Tensor, invstd: Tensor, *rest: Any) -> Any:
-    """The variance over all ranks is the mean of theirs, plus the variance of their means."""
+    """The total variance is the mean of the ranks' variances, plus the variance of their means."""
     if any(running is not None for running in rest[:2]):
         raise Declined("it writes to the running statistics, which needs the Python dispatcher")
-    return by_composite(input, mean, invstd, *rest)
+    return call_composite(input, mean, invstd, *rest)
 
 
 @decomposition("aten.batch_norm_elemt")
@@ -84,7 +84,7 @@ def gradient(
     return free * _gain(invstd, weight, input.ndim)
 
 
-@decomposition("aten._fused_rms_norm_backward", replaces=LOOSE, dtypes=FLOATS)
+@decomposition("aten._fused_rms_norm_backward", replaces=UNCHECKED, dtypes=FLOATS)
 def rms_norm_backward(
     grad_out: Tensor,
     input: Tensor,

@@ -1,4 +1,4 @@
-"""cuDNN's recurrent layers. Its reserve is opaque, so the backward runs the layers again."""
+"""cuDNN's recurrent layers. cuDNN's reserve is opaque, so the backward runs the layers again."""
 
 from types import SimpleNamespace as Call
 from typing import Any
@@ -22,7 +22,7 @@ aten = torch.ops.aten
 _KEY_BYTES = 6
 
 
-def _drops(call: Call) -> bool:
+def _has_dropout(call: Call) -> bool:
     return bool(call.train and call.dropout > 0 and call.num_layers > 1)
 
 
@@ -42,21 +42,21 @@ class _Layers:
         self.factors: list[Tensor] = []
         rows, firsts = self.padded(call.input), _joined(call.hx, call.cx)
         for layer in range(call.num_layers):
-            if layer and _drops(call):
+            if layer and _has_dropout(call):
                 low, middle, high = reserve.int().view(3, 2).unbind()
                 key, p = low + 256 * (middle + 256 * high), call.dropout
-                self.factors.append(replayed_dropout.factors(key, rows.shape, p, rows, layer))
+                self.factors.append(replayed_dropout.scaled_mask(key, rows.shape, p, rows, layer))
                 rows = rows * self.factors[-1]
             for i in self.runs_of(layer):
                 self.runs.append(self._run(i, rows, firsts[i]))
-            outputs = [self.in_time(i, self.runs[i].output) for i in self.runs_of(layer)]
+            outputs = [self.in_run_order(i, self.runs[i].output) for i in self.runs_of(layer)]
             rows = torch.cat([each.narrow(-1, 0, call.hx.shape[-1]) for each in outputs], -1)
         self.output = rows
 
     def runs_of(self, layer: int) -> range:
         return range(layer * self.directions, (layer + 1) * self.directions)
 
-    def in_time(self, run: int, sequence: Tensor) -> Tensor:
+    def in_run_order(self, run: int, sequence: Tensor) -> Tensor:
         return sequence.flip(0) if run % self.directions else sequence
 
     def padded(self, rows: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class _Layers:
         count = self.call.weight_stride0
         w_ih, w_hh, *rest = self.call.weight[i * count : (i + 1) * count]
         b_ih, b_hh = rest[:2] if len(rest) >= 2 else (None, None)
-        rows = self.in_time(i, rows)
+        rows = self.in_run_order(i, rows)
         arguments = {
             "cell": MODES[self.call.mode],
             "gates": F.linear(rows, w_ih, b_ih),
@@ -79,7 +79,7 @@ class _Layers:
             "weight": w_hh,
             "bias": b_hh,
             "projection": rest[-1] if len(rest) % 2 else None,
-            "active": self.in_time(i, self.packing.active) if self.packing else None,
+            "active": self.in_run_order(i, self.packing.active) if self.packing else None,
         }
         output = torch.ops.metas.recurrence(*arguments.values())
         return Call(**arguments, output=output, rows=rows, input_weight=w_ih)
@@ -89,10 +89,10 @@ class _Layers:
         return states.narrow(-1, 0, width), states.narrow(-1, width, states.shape[-1] - width)
 
 
-def _decline_unless_lowerable(call: Call, partner: Any, is_tied: bool) -> None:
+def _decline_unless_lowerable(call: Call, partner: Any, must_match_partner: bool) -> None:
     sizes = call.batch_sizes
     loops.decline_unless_loopable(len(sizes) if sizes else call.input.shape[call.batch_first])
-    if is_tied:
+    if must_match_partner:
         replayed_dropout.decline_if_kept(partner)
 
 
@@ -101,9 +101,13 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """The layers one after another. The reserve holds the key of the dropout between them."""
     call = current_call(args, kwargs)
     # The backward's kernel would read a reserve that is not there.
-    _decline_unless_lowerable(call, aten._cudnn_rnn_backward.default, is_tied=call.train)
+    _decline_unless_lowerable(call, aten._cudnn_rnn_backward.default, must_match_partner=call.train)
     input = call.input
-    reserve = replayed_dropout.drawn(_KEY_BYTES, 8, input) if _drops(call) else input.new_empty(0)
+    reserve = (
+        replayed_dropout.random_integers(_KEY_BYTES, 8, input)
+        if _has_dropout(call)
+        else input.new_empty(0)
+    )
     layers = _Layers(call, reserve)
     hy, cy = layers.split(torch.stack([run.output[-1] for run in layers.runs]))
     flat = input.new_zeros(flat_size(call)) if call.weight_buf is None else call.weight_buf
@@ -116,8 +120,8 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     )
 
 
-def _through_one_run(run: Call, grad: Tensor, grad_last: Tensor) -> tuple[Any, ...]:
-    """The gradients of its rows, of its first state, and of its weights in cuDNN's order."""
+def _direction_backward(run: Call, grad: Tensor, grad_last: Tensor) -> tuple[Any, ...]:
+    """For one direction of a layer: the gradients of its input, first state and weights."""
     grad = pad(grad, -1, 0, grad_last.shape[-1] - grad.shape[-1])
     is_last = torch.arange(grad.shape[0], device=grad.device) == grad.shape[0] - 1
     with torch.no_grad():
@@ -135,8 +139,8 @@ def _through_one_run(run: Call, grad: Tensor, grad_last: Tensor) -> tuple[Any, .
 def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """Back through the layers, and within each back through time."""
     call = current_call(args, kwargs)
-    _decline_unless_lowerable(call, aten._cudnn_rnn.default, is_tied=_drops(call))
-    if _drops(call) and not guard_or_false(call.reserve.numel() == _KEY_BYTES):
+    _decline_unless_lowerable(call, aten._cudnn_rnn.default, must_match_partner=_has_dropout(call))
+    if _has_dropout(call) and not guard_or_false(call.reserve.numel() == _KEY_BYTES):
         raise Declined("the forward pass ran on its kernel, whose dropout is another")
     layers = _Layers(call, call.reserve)
     pairs = ((call.grad_hy, call.hx), (call.grad_cy, call.cx))
@@ -148,9 +152,9 @@ def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     for layer in reversed(range(call.num_layers)):
         below = []
         for side, i in enumerate(layers.runs_of(layer)):
-            own = layers.in_time(i, grad.narrow(-1, side * width, width))
-            rows, firsts[i], weights[i] = _through_one_run(layers.runs[i], own, grad_lasts[i])
-            below.append(layers.in_time(i, rows))
+            own = layers.in_run_order(i, grad.narrow(-1, side * width, width))
+            rows, firsts[i], weights[i] = _direction_backward(layers.runs[i], own, grad_lasts[i])
+            below.append(layers.in_run_order(i, rows))
         grad = sum(below[1:], below[0])
         grad = grad * layers.factors[layer - 1] if layer and layers.factors else grad
     grad_hx, grad_cx = layers.split(torch.stack([firsts[i] for i in sorted(firsts)]))

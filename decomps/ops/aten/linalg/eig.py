@@ -21,7 +21,7 @@ from decomps.blocks.matrices import (
     previous,
     real_part,
     row_and_column,
-    squared_size,
+    squared_abs,
 )
 from decomps.blocks.values import linalg_error_if_any, raise_if_any
 from decomps.core.diagnostics import NeedsLoop
@@ -29,7 +29,7 @@ from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, upper_bound
 
 
-class _Form(NamedTuple):
+class _SchurForm(NamedTuple):
     """A = scale B T B^-1, where T is triangular but for blocks of 2 by 2."""
 
     t: Tensor
@@ -52,10 +52,10 @@ def _decline_unless_iterable(size: Size) -> None:
     decline_unless_loopable(size)
 
 
-def _block_form(a: Tensor, with_basis: bool) -> _Form:
+def _block_form(a: Tensor, with_basis: bool) -> _SchurForm:
     is_small, limits = _has_closed_form(a.shape[-1]), torch.finfo(a.dtype)
-    is_void = is_not_finite(a).any(-1).any(-1, keepdim=True)
-    a, similarity = balance(torch.where(is_void[..., None], 0, a), is_one_sweep=is_small)
+    is_invalid = is_not_finite(a).any(-1).any(-1, keepdim=True)
+    a, similarity = balance(torch.where(is_invalid[..., None], 0, a), is_one_sweep=is_small)
     # A large matrix shrinks only until products are safe, so its small elements survive.
     scale = binary_scale(a, -2, -1)
     scale = scale / scale.clamp(1, limits.eps / limits.tiny**0.5)
@@ -63,8 +63,8 @@ def _block_form(a: Tensor, with_basis: bool) -> _Form:
     if not is_small:
         has_failed, t, *basis = schur.block_triangular(t, *basis)
         linalg_error_if_any(has_failed, "the algorithm failed to converge")
-        is_void = is_void | has_failed
-    return _Form(t, basis, torch.where(is_void, torch.nan, scale[..., 0]))
+        is_invalid = is_invalid | has_failed
+    return _SchurForm(t, basis, torch.where(is_invalid, torch.nan, scale[..., 0]))
 
 
 def _with_imag(value: Tensor, imag: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ def _rotation(blocks: schur.Blocks, roots: schur.Roots) -> Tensor:
     top = _with_imag(roots.offset, roots.imag)
     vector = torch.stack([top, blocks.c.to(top.dtype)], -2)
     vector = vector / binary_scale(vector, -2)
-    cosine, sine = (vector / squared_size(vector).sum(-2, keepdim=True).sqrt()).unbind(-2)
+    cosine, sine = (vector / squared_abs(vector).sum(-2, keepdim=True).sqrt()).unbind(-2)
     cosine, sine = torch.where(ends, cosine, 0), torch.where(ends, sine, 0)
     middle = torch.where(ends | (following(blocks.c) != 0), following(cosine) + cosine.conj(), 1)
     below = torch.where(index[:, None] == index + 1, sine[..., None], 0)
@@ -109,12 +109,12 @@ def _substitute(step: Step, x: Tensor, t: Tensor, values: Tensor, noise: Tensor)
 def _normalised(vectors: Tensor, values: Tensor, is_real: bool) -> Tensor:
     """Of length 1, with the largest element real. A real matrix gets real or conjugate vectors."""
     vectors = vectors / binary_scale(vectors, -2)
-    place = squared_size(vectors).argmax(-2, keepdim=True)
-    turn = phase(vectors.gather(-2, place)).conj()
+    place = squared_abs(vectors).argmax(-2, keepdim=True)
+    rotation = phase(vectors.gather(-2, place)).conj()
     imag = torch.view_as_real(values)[..., None, :, 1]
     if is_real:  # as in LAPACK, a real vector keeps its sign
-        turn = torch.where(imag == 0, turn * phase(real_part(turn)), turn)
-    vectors, stays_real = vectors * turn, row_and_column(vectors)[0] == place
+        rotation = torch.where(imag == 0, rotation * phase(real_part(rotation)), rotation)
+    vectors, stays_real = vectors * rotation, row_and_column(vectors)[0] == place
     stays_real = stays_real | (imag == 0) if is_real else stays_real
     vectors = torch.where(stays_real, real_part(vectors), vectors)
     vectors = vectors / column_norms(vectors)

@@ -50,15 +50,15 @@ def _require_diagonal(matrix: Tensor, bound: Tensor) -> None:
 def eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     """Jacobi rotations on the named triangle. The signs of the vectors are not LAPACK's."""
     size = A.shape[-1]
-    jacobi.decline_unless_iterable(size, A.dtype)
+    jacobi.decline_unless_supported(size, A.dtype)
     if guard_or_false(A.numel() == 0):
         return real_part(diagonal(A)), A if compute_v else A.new_empty(0)
     is_lower = UPLO.upper() == "L"
     hermitian, scale = _scaled(from_lower(A if is_lower else adjoint(A)))
-    turned, *vectors = jacobi.diagonalise(hermitian, *[identity(A, size, size)] * compute_v)
-    _require_diagonal(turned, turned.abs().amax((-2, -1), keepdim=True))
+    rotated, *vectors = jacobi.diagonalise(hermitian, *[identity(A, size, size)] * compute_v)
+    _require_diagonal(rotated, rotated.abs().amax((-2, -1), keepdim=True))
     # Scaled first, as IREE cannot gather from a strided view such as the real part.
-    values, order = (real_part(diagonal(turned)) * scale).sort(-1)
+    values, order = (real_part(diagonal(rotated)) * scale).sort(-1)
     if not compute_v:
         return values, A.new_empty(0)
     ordered = take_columns(vectors[0], order)
@@ -72,17 +72,17 @@ def _tall_svd(a: Tensor, full_matrices: bool, compute_uv: bool) -> Triple:
     overflows = is_infinite.any(-1, keepdim=True).any(-2, keepdim=True)
     scaled, scale = _scaled(torch.where(is_infinite, 0, a))
     scale = torch.where(overflows[..., 0], torch.nan, scale)
-    turned, *right = jacobi.orthogonalise(scaled, *[identity(a, size, size)] * compute_uv)
-    values, order = column_norms(turned)[..., 0, :].sort(-1, descending=True)
-    turned, lengths = take_columns(turned, order), values[..., None, :]
+    rotated, *right = jacobi.orthogonalise(scaled, *[identity(a, size, size)] * compute_uv)
+    values, order = column_norms(rotated)[..., 0, :].sort(-1, descending=True)
+    rotated, lengths = take_columns(rotated, order), values[..., None, :]
     # This Gram matrix is only a check. The rounding errors of its sums grow with the height.
     height = scalar(a.shape[-2], values).sqrt()
     longer = torch.maximum(lengths, lengths.mT) * lengths[..., :1]
-    _require_diagonal(adjoint(turned) @ turned, longer * height.clamp(min=4) / 4)
+    _require_diagonal(adjoint(rotated) @ rotated, longer * height.clamp(min=4) / 4)
     if not compute_uv:
         return a.new_empty(0), values * scale, a.new_empty(0)
-    # Dividing the columns by their norms would give no basis where the rank falls short.
-    left, r = aten.linalg_qr(turned, "complete" if full_matrices else "reduced")
+    # Dividing the columns by their norms would give no basis for a rank-deficient matrix.
+    left, r = aten.linalg_qr(rotated, "complete" if full_matrices else "reduced")
     vectors = take_columns(right[0], order)
     vectors = torch.where(real_part(diagonal(r))[..., None, :] < 0, -vectors, vectors)
     left, vectors = (torch.where(overflows, torch.nan, t) for t in (left, vectors))
@@ -97,7 +97,7 @@ def svd(
     rows, columns = A.shape[-2:]
     is_wide = guard_or_false(rows < columns)
     rank = rows if is_wide else columns
-    jacobi.decline_unless_iterable(rank, A.dtype)
+    jacobi.decline_unless_supported(rank, A.dtype)
     if guard_or_false(A.numel() == 0):
         u, v = (identity(A, n, n if full_matrices else rank) for n in (rows, columns))
         values = real_part(diagonal(A))

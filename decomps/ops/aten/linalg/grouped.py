@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from decomps.blocks.groups import outer_sums, rows_by_matrices
+from decomps.blocks.groups import grouped_matmul, grouped_outer_products
 from decomps.core.registry import decomposition
 
 
@@ -22,7 +22,7 @@ def grouped_mm(
     if offs is None:
         return torch.bmm(self, mat2)
     if mat2.ndim == 3:
-        return rows_by_matrices(self, mat2, offs)
+        return grouped_matmul(self, mat2, offs)
     if self.ndim == 3:
-        return rows_by_matrices(mat2.t(), self.transpose(1, 2), offs).t()
-    return outer_sums(self.t(), mat2, offs)
+        return grouped_matmul(mat2.t(), self.transpose(1, 2), offs).t()
+    return grouped_outer_products(self.t(), mat2, offs)

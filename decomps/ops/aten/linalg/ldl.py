@@ -17,7 +17,7 @@ from decomps.blocks.matrices import (
     following,
     from_lower,
     permuted,
-    pivot_size,
+    pivot_magnitude,
     previous,
     real_part,
     row_and_column,
@@ -45,25 +45,30 @@ def _solve_block(a: Tensor, b: Tensor, c: Tensor, d: Tensor, x: Tensor, y: Tenso
     return (d * x - y) / determinant, (a * y - x) / determinant
 
 
-def _choose(k: Step, a: Tensor) -> tuple[Tensor, Tensor]:
+def _choose_pivot(k: Step, a: Tensor) -> tuple[Tensor, Tensor]:
     """The row to swap in, and whether it joins row k in a block of 2 by 2."""
     index = arange(a.shape[-1], a)
-    sizes = pivot_size(slice_at(a, k, -1))[..., 0]
+    sizes = pivot_magnitude(slice_at(a, k, -1))[..., 0]
     own, below = slice_at(sizes, k, -1), torch.where(index > k, sizes, 0)
-    rival = below.argmax(-1, keepdim=True)
-    largest, rivals = below.gather(-1, rival), pivot_size(take_columns(a, rival))[..., 0]
-    widest = torch.where((index >= k) & (index != rival), rivals, 0).amax(-1, keepdim=True)
+    candidate = below.argmax(-1, keepdim=True)
+    largest, candidate_column = (
+        below.gather(-1, candidate),
+        pivot_magnitude(take_columns(a, candidate))[..., 0],
+    )
+    widest = torch.where((index >= k) & (index != candidate), candidate_column, 0).amax(
+        -1, keepdim=True
+    )
     bound = _GROWTH_BOUND * largest
     stays = (largest == 0) | (own >= bound) | (own >= bound * (largest / widest))
-    is_single = stays | (rivals.gather(-1, rival) >= _GROWTH_BOUND * widest)
-    return torch.where(stays, k, rival), ~is_single
+    is_single = stays | (candidate_column.gather(-1, candidate) >= _GROWTH_BOUND * widest)
+    return torch.where(stays, k, candidate), ~is_single
 
 
 def _eliminate(hermitian: bool, k: Step, done: Tensor, pivots: Tensor) -> State:
-    """A matrix sits the step out if its column k was the second of a block: it has a pivot."""
+    """A matrix skips the step if column k has a pivot already, as the second column of a block."""
     row, column = row_and_column(done)
     a = from_lower(done, hermitian)
-    chosen, is_block = _choose(k, a)
+    chosen, is_block = _choose_pivot(k, a)
     end = k + is_block.long()
     a = permuted(a, swapped(column, end, chosen))
     x, y = slice_at(a, k, -1), take_columns(a, end)
@@ -128,7 +133,7 @@ def _divide(b: Tensor, factors: Tensor, starts: Tensor, hermitian: bool) -> Tens
 
 @decomposition("aten.linalg_ldl_solve", dtypes=LAPACK_DTYPES)
 def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
-    """Substitution through L with its swaps, division by D, and the way back."""
+    """Substitution through L with its swaps, division by D, and back substitution."""
     size = LD.shape[-1]
     decline_unless_loopable(size)
     b = with_batch_of(LD, B)

@@ -11,7 +11,7 @@ from decomps.blocks.matrices import (
     diagonal,
     first_failure,
     identity,
-    pivot_size,
+    pivot_magnitude,
     row_and_column,
     swapped,
     with_batch_of,
@@ -27,7 +27,9 @@ aten = torch.ops.aten
 def _eliminate(pivoting: bool, k: Step, a: Tensor, pivots: Tensor) -> State:
     row, column = row_and_column(a)
     if pivoting:
-        chosen = torch.where(row >= k, pivot_size(slice_at(a, k, -1)), -1).argmax(-2, keepdim=True)
+        chosen = torch.where(row >= k, pivot_magnitude(slice_at(a, k, -1)), -1).argmax(
+            -2, keepdim=True
+        )
         a = a.gather(-2, swapped(row, k, chosen).expand(a.shape))
         pivots = torch.where(arange(pivots.shape[-1], a) == k, chosen[..., 0], pivots)
     top, below = slice_at(a, k, -2), slice_at(a, k, -1)

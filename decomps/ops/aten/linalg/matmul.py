@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.precision import upcast
 from decomps.core.registry import decomposition
 from metas import checks
@@ -79,7 +79,7 @@ def trilinear(
 
     first, second, third, result = map(letters, (expand1, expand2, expand3, sumdim))
     a, b, c = _upcast_operands(i1=i1, i2=i2, i3=i3)
-    # Two at a time, so that no path is sought: that would fix the sizes.
+    # Two operands at a time: einsum's search for a contraction path would specialise the sizes.
     between = "".join(sorted(set(first + second) & set(third + result)))
     partial = torch.einsum(f"{first},{second}->{between}", a, b)
     return torch.einsum(f"{between},{third}->{result}", partial, c)
@@ -94,18 +94,18 @@ def addr(
     return _scaled_sum(self.to(dtype), vec1.to(dtype)[:, None] * vec2.to(dtype), beta, alpha)
 
 
-@decomposition("aten.baddbmm.default", upcast=False, replaces=LOOSE)
+@decomposition("aten.baddbmm.default", upcast=False, replaces=UNCHECKED)
 def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, **factors: complex) -> Tensor:
     """beta self + alpha batch1 batch2."""
     checks.same_dtype(self=self, batch1=batch1, batch2=batch2)
     product = (*batch1.shape[:2], batch2.shape[2])
     common = checks.broadcast(self=self.shape, product=product)
     require(common == product, "self {} must broadcast to {}", self.shape, product)
-    return by_torchs_entry(self, batch1, batch2, **factors)
+    return call_torch_decomposition(self, batch1, batch2, **factors)
 
 
-@decomposition("aten.linalg_cross", "aten.mv", dtypes=NUMBERS, upcast=False, replaces=LOOSE)
-def of_one_dtype(self: Tensor, other: Tensor, **options: int) -> Tensor:
+@decomposition("aten.linalg_cross", "aten.mv", dtypes=NUMBERS, upcast=False, replaces=UNCHECKED)
+def with_same_dtype(self: Tensor, other: Tensor, **options: int) -> Tensor:
     """Torch's entry, for operands of one dtype."""
     checks.same_dtype(self=self, other=other)
-    return by_torchs_entry(self, other, **options)
+    return call_torch_decomposition(self, other, **options)

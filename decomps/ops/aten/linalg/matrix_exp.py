@@ -13,7 +13,7 @@ from metas.checks import INEXACT, guard_or_false
 
 _DEGREE = 18
 # The norms up to which the Taylor polynomial is exact to rounding, and cancels little.
-_REACH = {torch.float32: 2.0, torch.float64: 1.0}
+_MAX_NORM = {torch.float32: 2.0, torch.float64: 1.0}
 _SQUARINGS_WITHOUT_A_LOOP = 40
 
 
@@ -35,12 +35,12 @@ def _square(power: Tensor, remaining: Tensor) -> State:
 
 @decomposition("aten.linalg_matrix_exp", dtypes=INEXACT)
 def matrix_exp(self: Tensor) -> Tensor:
-    """exp(A / 2^s)^(2^s). The backward takes it of a matrix twice the size."""
+    """exp(A / 2^s)^(2^s). The backward calls this op on a matrix twice the size."""
     if guard_or_false(self.numel() == 0) or guard_or_false(self.shape[-1] == 1):
         return self.exp()
     unrolls = is_unrolled(self.shape[-1] // 2) or not may_loop()
     norm = self.abs().sum(-2, keepdim=True).amax(-1, keepdim=True)
-    squarings = (norm / _REACH[norm.dtype]).log2().ceil().clamp(min=0)
+    squarings = (norm / _MAX_NORM[norm.dtype]).log2().ceil().clamp(min=0)
     squarings = torch.where(norm.isfinite(), squarings, 0)
     state: State = (_taylor(self * torch.pow(0.5, squarings)), squarings)
     if unrolls:

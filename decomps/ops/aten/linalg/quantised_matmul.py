@@ -55,7 +55,7 @@ class Packing(NamedTuple):
         return torch.cat(pieces).view(rows, depth // 2).to(torch.uint8)
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """In float32, in which every backend can divide."""
+        """The weights in float32, in which every backend can divide."""
         rows, depth = packed.shape[0], packed.shape[1] * 2
         pieces = []
         for first, blocks, size, pairs_halves in self.parts(rows):
@@ -69,7 +69,7 @@ class Packing(NamedTuple):
 
 @functools.cache
 def _packing_of_this_cpu() -> Packing:
-    """It follows the vector width and the compiler, so the kernel itself is asked."""
+    """The layout depends on the vector width and the compiler, so it is read off the kernel."""
     with _disable_current_modes():
         noise = torch.Generator().manual_seed(0)
         weight = torch.randint(16, (208, 4), generator=noise, dtype=torch.int32, device="cpu")
@@ -87,7 +87,7 @@ def pack_int4(self: Tensor, _inner_k_tiles: int) -> Tensor:
 
 @decomposition("aten._weight_int4pack_mm_for_cpu")
 def int4_weights(self: Tensor, mat2: Tensor, group_size: int, scales_and_zeros: Tensor) -> Tensor:
-    """A weight is (q - 8) scale + zero. Each row has those two for every group of columns."""
+    """A weight is (q - 8) scale + zero. A row has a scale and a zero per group of columns."""
     groups, rows, _ = scales_and_zeros.shape
     levels = _packing_of_this_cpu().unpack(mat2).reshape(rows, groups, group_size) - 8
     scale, zero = scales_and_zeros.transpose(0, 1).split(1, 2)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
+from decomps.blocks.delegating import TAKES_INTEGERS, UNCHECKED, call_torch_decomposition
 from decomps.blocks.precision import upcast
 from decomps.core.registry import decomposition
 from metas import checks
@@ -36,7 +36,7 @@ def hardtanh_backward(grad_output: Tensor, self: Tensor, min_val: float, max_val
     """The gradient passes between the limits."""
     if versions.NAN_GETS_NO_CLIPPED_GRADIENT:
         return torch.where((self > min_val) & (self < max_val), grad_output, 0)
-    return by_torchs_entry(grad_output, self, min_val, max_val)
+    return call_torch_decomposition(grad_output, self, min_val, max_val)
 
 
 @decomposition(
@@ -90,27 +90,27 @@ def elu_backward(
 @decomposition("aten.tanh_backward", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 def floats_only(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
-    return by_torchs_entry(*args, **kwargs)
+    return call_torch_decomposition(*args, **kwargs)
 
 
-@decomposition("aten.gelu_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
-@decomposition("aten.glu_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
-@decomposition("aten.log_sigmoid_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten.gelu_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
+@decomposition("aten.glu_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
+@decomposition("aten.log_sigmoid_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
 def same_dtype_backward(grad_output: Tensor, self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Torch's entry, for a gradient in the dtype of self."""
     checks.same_dtype(self=self, grad_output=grad_output)
-    return by_torchs_entry(grad_output, self, *args, **kwargs)
+    return call_torch_decomposition(grad_output, self, *args, **kwargs)
 
 
-@decomposition("aten._prelu_kernel", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten._prelu_kernel", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
 def prelu(self: Tensor, weight: Tensor) -> Tensor:
     """x if positive, else weight x."""
     checks.same_dtype(self=self, weight=weight)
-    return by_torchs_entry(self, weight)
+    return call_torch_decomposition(self, weight)
 
 
-@decomposition("aten._prelu_kernel_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten._prelu_kernel_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
 def prelu_backward(grad_output: Tensor, self: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The gradient passes, times weight where x <= 0. There the weight gets it times x."""
     checks.same_dtype(self=self, weight=weight, grad_output=grad_output)
-    return by_torchs_entry(grad_output, self, weight)
+    return call_torch_decomposition(grad_output, self, weight)

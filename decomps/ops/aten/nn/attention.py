@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from decomps.blocks.attention import Attention
-from decomps.blocks.blockwise_attention import BlockwiseAttention, pays
+from decomps.blocks.blockwise_attention import BlockwiseAttention, should_use_blocks
 from decomps.blocks.indexing import arange
 from decomps.core.registry import decomposition
 from metas import checks
@@ -17,7 +17,7 @@ def _attention(
     mask: Tensor | None,
     is_causal: bool,
 ) -> Attention | BlockwiseAttention:
-    if pays(query, key):
+    if should_use_blocks(query, key):
         return BlockwiseAttention(query, key, value, scale, mask, 0 if is_causal else None)
     if not is_causal:
         return Attention(query, key, value, scale, mask)

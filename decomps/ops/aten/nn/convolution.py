@@ -8,11 +8,11 @@ from torch import Tensor
 
 from decomps.blocks.indexing import arange, floor_div, or_spare, trailing
 from decomps.blocks.indexing import pad as padded
-from decomps.blocks.storage import places
+from decomps.blocks.storage import strided_indices
 from decomps.core.entry import backend_supports, current_options
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, Size, guard_or_false, per_axis
-from metas.ops.aten.convolution import unread_places
+from metas.ops.aten.convolution import unread_tail
 from metas.outputs import strides_in_order
 
 aten = torch.ops.aten
@@ -31,7 +31,7 @@ def _padded_around(image: Tensor, padding: Sizes, first_dim: int) -> Tensor:
     return image
 
 
-def _by_products(
+def _by_matmul(
     image: Tensor, weight: Tensor, stride: Sizes, padding: Sizes, dilation: Sizes, groups: Size
 ) -> Tensor:
     """Each group's weights times a matrix that has a window in each column."""
@@ -41,14 +41,16 @@ def _by_products(
     counts = [(size - gap * (taps - 1) - 1) // step + 1 for size, taps, step, gap in spans]
     pitch = strides_in_order(sizes, range(len(sizes)))
     steps = [a * b for a, b in zip((*dilation, *stride), pitch * 2, strict=True)]
-    read = image.flatten(2).index_select(2, places(0, [*kernel, *counts], steps, image).flatten())
+    read = image.flatten(2).index_select(
+        2, strided_indices(0, [*kernel, *counts], steps, image).flatten()
+    )
     depth = math.prod(weight.shape[1:])
     columns = read.reshape(batch * groups, depth, math.prod(counts))
     rows = weight.reshape(1, groups, outputs // groups, depth).expand(batch, -1, -1, -1)
     return rows.flatten(0, 1).bmm(columns).view(batch, outputs, *counts)
 
 
-def _spread_out(image: Tensor, dim: int, stride: Size, before: Size, after: Size) -> Tensor:
+def _dilated(image: Tensor, dim: int, stride: Size, before: Size, after: Size) -> Tensor:
     """With stride - 1 zeros between neighbours, and padded or cropped at the ends."""
     size = image.shape[dim]
     offset = arange(before + (size - 1) * stride + 1 + after, image) - before
@@ -69,7 +71,7 @@ def convolution(
     output_padding: Sizes,
     groups: Size,
 ) -> Tensor:
-    """A transposed convolution is a plain one of the spread-out input, with the weights flipped."""
+    """A transposed convolution is a plain one of the dilated input, with the weights flipped."""
     axes = weight.ndim - 2
     stride, padding, dilation, extra = (
         per_axis(values, axes) for values in (stride, padding, dilation, output_padding)
@@ -77,18 +79,18 @@ def convolution(
     if transposed:
         for axis, taps in enumerate(weight.shape[2:]):
             margin = dilation[axis] * (taps - 1) - padding[axis]
-            input = _spread_out(input, axis + 2, stride[axis], margin, margin + extra[axis])
+            input = _dilated(input, axis + 2, stride[axis], margin, margin + extra[axis])
         weight = weight.unflatten(0, (groups, weight.shape[0] // groups)).transpose(1, 2)
         weight = weight.flatten(0, 1).flip(list(range(2, axes + 2)))
         stride, padding = [1] * axes, [0] * axes
     plain = (input, weight, bias, stride, padding, dilation, False, [0] * axes, groups)
     if backend_supports(aten.convolution.default, *plain):
         return aten.convolution(*plain)
-    result = _by_products(input, weight, stride, padding, dilation, groups)
+    result = _by_matmul(input, weight, stride, padding, dilation, groups)
     return result if bias is None else result + trailing(bias, axes + 1)
 
 
-def _suits_products(weight: Tensor, groups: Size) -> bool:
+def _prefers_matmul(weight: Tensor, groups: Size) -> bool:
     """Few channels make short rows to copy, and a tall kernel makes many nodes."""
     target = current_options().target
     conditions = (groups == 1, weight.shape[1] >= 8, weight.shape[2] <= 7)
@@ -102,7 +104,7 @@ def _correlations(
     image = _padded_around(image.movedim(1, -1), padding, 1)
     pitch = strides_in_order(image.shape[1:-1], range(len(kernel)))
     steps, gaps = ([a * b for a, b in zip(each, pitch, strict=True)] for each in (stride, dilation))
-    first = places(0, [*taps.shape[2:], *kernel[1:]], [*steps, *gaps[1:]], image).flatten()
+    first = strided_indices(0, [*taps.shape[2:], *kernel[1:]], [*steps, *gaps[1:]], image).flatten()
     pixels, left = image.flatten(1, -2), taps.transpose(0, 1).flatten(1)
     width = math.prod(kernel[1:]) * image.shape[-1]
     rows = [
@@ -126,31 +128,34 @@ def convolution_backward(
     groups: Size,
     output_mask: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
-    """The transposed convolution, and one in which batch and channels, stride and dilation swap."""
+    """The input's gradient is the transposed convolution.
+
+    The weights' gradient is a convolution that swaps batch with channels, and stride with dilation.
+    """
     axes = weight.ndim - 2
     geometry = [per_axis(values, axes) for values in (stride, padding, dilation)]
     is_empty = guard_or_false(input.numel() * grad_output.numel() == 0)
 
-    def of_input() -> Tensor:
+    def grad_input() -> Tensor:
         if is_empty:
             return torch.zeros_like(input)
-        unread = [0] * axes if transposed else unread_places(input, grad_output, weight, *geometry)
+        unread = [0] * axes if transposed else unread_tail(input, grad_output, weight, *geometry)
         options = (*geometry, not transposed, unread, groups)
         return _cropped(aten.convolution(grad_output, weight, None, *options), input.shape)
 
-    def of_weight() -> Tensor:
+    def grad_weight() -> Tensor:
         if is_empty:
             return torch.zeros_like(weight)
         image, taps = (grad_output, input) if transposed else (input, grad_output)
-        if _suits_products(weight, groups):
+        if _prefers_matmul(weight, groups):
             return _correlations(image, taps, weight.shape[2:], *geometry)
         batch = image.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
         options = (*geometry[::-1], False, [0] * axes, groups)
         products = aten.convolution(batch, taps.transpose(0, 1), None, *options)
         return _cropped(products.transpose(0, 1), weight.shape)
 
-    def of_bias() -> Tensor:
+    def grad_bias() -> Tensor:
         return grad_output.sum([0, *range(2, grad_output.ndim)])
 
-    parts = zip((of_input, of_weight, of_bias), output_mask, strict=True)
+    parts = zip((grad_input, grad_weight, grad_bias), output_mask, strict=True)
     return tuple(gradient() if is_wanted else None for gradient, is_wanted in parts)

@@ -41,9 +41,9 @@ def states_of(
     exists = state <= 2 * labels[:, None]
     position = starts[:, None] + torch.div(state, 2, rounding_mode="floor")
     position = or_spare(position, exists & (state % 2 == 1), targets.numel())
-    spelled = take_rows(targets.flatten(), position, fill=blank)
-    raise_if_any(outside(spelled, classes), "targets out of range")
-    return or_spare(spelled, exists, classes), frames, 2 * labels + 1
+    state_classes = take_rows(targets.flatten(), position, fill=blank)
+    raise_if_any(outside(state_classes, classes), "targets out of range")
+    return or_spare(state_classes, exists, classes), frames, 2 * labels + 1
 
 
 def _log_sum_exp(*terms: Tensor) -> Tensor:
@@ -59,10 +59,10 @@ def _earlier(values: Tensor, states: int, fill: float) -> Tensor:
     return pad(values, -1, states, 0, fill)[..., :-states]
 
 
-def _advance(alpha: Tensor, emitted: Tensor, skips: Tensor) -> Tensor:
+def _advance(alpha: Tensor, emissions: Tensor, skips: Tensor) -> Tensor:
     """A path stays, moves on one state, or skips the blank between two different labels."""
     skipping = torch.where(skips, _earlier(alpha, 2, NEVER), NEVER)
-    return _log_sum_exp(alpha, _earlier(alpha, 1, NEVER), skipping) + emitted
+    return _log_sum_exp(alpha, _earlier(alpha, 1, NEVER), skipping) + emissions
 
 
 def _start(like: Tensor) -> Tensor:
@@ -75,8 +75,8 @@ def may_skip(classes: Tensor) -> Tensor:
     return is_label & (classes != _earlier(classes, 2, -1))
 
 
-def _alphas(emitted: Tensor, classes: Tensor) -> Tensor:
-    return recurrence(_advance, _start(emitted[0]), emitted, (may_skip(classes),))
+def _alphas(emissions: Tensor, classes: Tensor) -> Tensor:
+    return recurrence(_advance, _start(emissions[0]), emissions, (may_skip(classes),))
 
 
 def loss_of(final_alpha: Tensor, states: Tensor) -> Tensor:
@@ -102,10 +102,10 @@ def gradient_of(
     # The kernel subtracts infinities for every class of an impossible target or a zero probability.
     is_undefined = ~loss[:, None].isfinite() | (log_probs == NEVER)
     gradient = torch.where(is_undefined, math.nan, log_probs.exp() - posterior) * grad[:, None]
-    is_heard = arange(log_probs.shape[0], frames)[:, None] < frames
+    is_valid_frame = arange(log_probs.shape[0], frames)[:, None] < frames
     if zero_infinity:
-        is_heard = is_heard & (loss != math.inf)
-    return torch.where(is_heard[..., None], gradient, 0)
+        is_valid_frame = is_valid_frame & (loss != math.inf)
+    return torch.where(is_valid_frame[..., None], gradient, 0)
 
 
 @decomposition("aten._ctc_loss")
@@ -152,19 +152,19 @@ def ctc_loss_backward(
     classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
     length, batch, class_count = log_probs.shape
     frame, state = arange(length, classes)[:, None], arange(classes.shape[1], classes)
-    is_heard = frame < frames
-    reversed_frame = or_spare(frames - 1 - frame, is_heard, length)
+    is_valid_frame = frame < frames
+    reversed_frame = or_spare(frames - 1 - frame, is_valid_frame, length)
     reversed_state = or_spare(states[:, None] - 1 - state, state < states[:, None], state.shape[0])
 
     def reverse(values: Tensor) -> Tensor:
         return take(take(values, 0, reversed_frame, NEVER), 2, reversed_state[None], NEVER)
 
-    emitted = take(log_probs, 2, classes[None], NEVER)
+    emissions = take(log_probs, 2, classes[None], NEVER)
     both = _alphas(
-        torch.cat([emitted, reverse(emitted)], 1),
+        torch.cat([emissions, reverse(emissions)], 1),
         torch.cat([classes, take(classes, 1, reversed_state)]),
     )
     paths = both[:, :batch] + reverse(both[:, batch:])
     loss = neg_log_likelihood[:, None]
-    posterior = reduce_into(class_count, 2, classes[None], (paths + loss - emitted).exp())
+    posterior = reduce_into(class_count, 2, classes[None], (paths + loss - emissions).exp())
     return gradient_of(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)

@@ -18,13 +18,13 @@ def _sign(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, x.sign())
 
 
-def _length(difference: Tensor, p: float) -> Tensor:
+def _norm(difference: Tensor, p: float) -> Tensor:
     if p == 0 or guard_or_false(difference.shape[-1] == 0):
         return _sign(difference).abs().sum(-1)
     return torch.linalg.vector_norm(difference, p, dim=-1)
 
 
-def _pull(grad: Tensor, difference: Tensor, p: float, distance: Tensor) -> Tensor:
+def _distance_backward(grad: Tensor, difference: Tensor, p: float, distance: Tensor) -> Tensor:
     """`grad` times the derivative of each distance with respect to its first point.
 
     Coincident points get 0. With p = inf, every tied coordinate gets the whole gradient.
@@ -38,8 +38,8 @@ def _pull(grad: Tensor, difference: Tensor, p: float, distance: Tensor) -> Tenso
         return grad * _sign(difference) * (1 - _sign(size - distance).abs())
     if p == 2:
         return torch.where(distance == 0, 0, grad * difference / distance)
-    pull = grad * _sign(difference) * size.pow(p - 1) / distance.pow(p - 1)
-    return torch.where((distance == 0) | (size == 0) if p < 1 else distance == 0, 0, pull)
+    gradient = grad * _sign(difference) * size.pow(p - 1) / distance.pow(p - 1)
+    return torch.where((distance == 0) | (size == 0) if p < 1 else distance == 0, 0, gradient)
 
 
 def _pairs(points: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,15 +55,15 @@ def _pairs(points: Tensor) -> tuple[Tensor, Tensor]:
 def pdist_forward(self: Tensor, p: float = 2.0) -> Tensor:
     """|x_i - x_j|_p for i < j."""
     i, j = _pairs(self)
-    return _length(self.index_select(0, i) - self.index_select(0, j), p)
+    return _norm(self.index_select(0, i) - self.index_select(0, j), p)
 
 
 @decomposition("aten._pdist_backward")
 def pdist_backward(grad: Tensor, self: Tensor, p: float, pdist: Tensor) -> Tensor:
-    """Each pair pulls its two points in opposite directions."""
+    """The two points of each pair get opposite gradients."""
     i, j = _pairs(self)
-    pull = _pull(grad, self.index_select(0, i) - self.index_select(0, j), p, pdist)
-    return add_rows(self.shape[0], i, pull) - add_rows(self.shape[0], j, pull)
+    gradient = _distance_backward(grad, self.index_select(0, i) - self.index_select(0, j), p, pdist)
+    return add_rows(self.shape[0], i, gradient) - add_rows(self.shape[0], j, gradient)
 
 
 @decomposition("aten._cdist_forward")
@@ -78,12 +78,12 @@ def cdist_forward(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) ->
     difference = x1[..., None, :] - x2[..., None, :, :]
     if p == math.inf and on_cpu(x1):
         difference = torch.where(difference.isnan(), 0, difference)
-    return _length(difference, p)
+    return _norm(difference, p)
 
 
 @decomposition("aten._cdist_backward")
 def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
-    """The pull of all of x2 on each point of x1, in the broadcast batch shape."""
+    """The gradient of each point of x1, summed over x2, in the broadcast batch shape."""
     if guard_or_false(grad.numel() * x1.shape[-1] == 0):
         return torch.zeros_like(x1)
-    return _pull(grad, x1[..., None, :] - x2[..., None, :, :], p, cdist).sum(-2)
+    return _distance_backward(grad, x1[..., None, :] - x2[..., None, :, :], p, cdist).sum(-2)

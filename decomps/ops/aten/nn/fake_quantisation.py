@@ -1,7 +1,7 @@
 """Rounding to the levels of an integer type and back, and the observer that chooses the levels.
 
-Where a value lies between two levels, the order of the operations decides. So it is the kernels':
-they multiply by the reciprocal of the scale, which they take in float32.
+Where a value lies between two levels, the order of the operations decides. This follows the
+kernels, which multiply by the reciprocal of the scale, which they take in float32.
 """
 
 from typing import Any
@@ -24,7 +24,7 @@ _SMALLEST_SCALE = 6.1e-5
 
 
 def _as_float64(x: Tensor) -> Tensor:
-    """In float64, if the backend has that."""
+    """`x` in float64, if the backend has that dtype."""
     target = current_options().target
     return x if target and torch.float64 not in target.dtypes else x.double()
 
@@ -33,7 +33,7 @@ def _level(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     return (x * scale.reciprocal()).round() + zero_point
 
 
-def _halves(x: Tensor) -> Pair:
+def _split_float32(x: Tensor) -> Pair:
     """The leading 12 bits of a float32, and the others (Veltkamp)."""
     spread = x * 4097.0
     leading = spread - (spread - x)
@@ -44,7 +44,7 @@ def _fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """a b + c, rounded once to float32. Without float64, the two errors are found and added."""
     if (wide := _as_float64(a)).dtype == torch.float64:
         return (wide * b.double() + c.double()).float()
-    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    (a_high, a_low), (b_high, b_low), product = _split_float32(a), _split_float32(b), a * b
     error = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
     total = product + c
     part = total - product
@@ -138,7 +138,7 @@ def learnable_per_channel(
 def _learnable_gradients(
     grad: Tensor, x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, factor: float = 1.0
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of learned step size quantisation, element by element.
+    """The gradients of learned step size quantisation, element by element.
 
     In range: 1 for x, (quantised x - x) / scale for the scale, and 0 for the zero point.
     Beyond it: 0, the last level less the zero point, and -scale. Unlike the forward, the kernels
@@ -157,8 +157,10 @@ def learnable_per_tensor_backward(
 ) -> tuple[Tensor, ...]:
     """The kernel rounds the zero point as trunc(z + 1/2), so a negative one goes up by 1."""
     zero = (zero_point[0].reshape(()).float() + 0.5).clamp(low, high).trunc()
-    own, *shared = _learnable_gradients(grad, self, scale[0].reshape(()), zero, low, high, *factor)
-    return own, *(each.sum()[None] for each in shared)
+    grad_self, *shared = _learnable_gradients(
+        grad, self, scale[0].reshape(()), zero, low, high, *factor
+    )
+    return grad_self, *(each.sum()[None] for each in shared)
 
 
 @decomposition("aten._fake_quantize_learnable_per_channel_affine_backward")
@@ -167,15 +169,15 @@ def learnable_per_channel_backward(
 ) -> tuple[Tensor, ...]:
     zero = zero_point.float().round().clamp(*options[:2])
     scale, zero = (along(each, axis, self.ndim) for each in (scale, zero))
-    own, *shared = _learnable_gradients(grad, self, scale, zero, *options)
+    grad_self, *shared = _learnable_gradients(grad, self, scale, zero, *options)
     others = [dim for dim in range(self.ndim) if dim != axis]
-    return own, *(each.sum(others) if others else each for each in shared)
+    return grad_self, *(each.sum(others) if others else each for each in shared)
 
 
 def _qparams(low: Tensor, high: Tensor, quant_min: int, quant_max: int, symmetric: bool) -> Pair:
     """The scale and the zero point whose levels span [low, high] and 0.
 
-    `symmetric` counts only where the range has both signs. A range of nothing gets the scale 0.1.
+    `symmetric` counts only where the range has both signs. An empty range gets the scale 0.1.
     On the CPU, a scale too small for float16 is raised, and the range grows with it.
     """
     steps, is_centred = quant_max - quant_min, (low < 0) & (high > 0)
@@ -217,7 +219,7 @@ def fused_observer(
 ) -> tuple[Tensor, ...]:
     """Move the running extremes towards those of `self`, choose levels for them, and quantise.
 
-    An infinite extreme is one that has seen nothing yet.
+    An infinite running extreme means that nothing has been observed yet.
     """
     observes, quantises = _is_on(observer_on), _is_on(fake_quant_on)
     if per_row_fake_quant and ch_axis != 0 and not on_cpu(self):

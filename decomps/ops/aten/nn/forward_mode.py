@@ -15,7 +15,7 @@ def tangent_like(self: Tensor, other: Tensor, *, self_num_batch_dims: int = 0) -
 
 @decomposition("aten.glu_jvp")
 def glu_jvp(glu: Tensor, x: Tensor, dx: Tensor, dim: int) -> Tensor:
-    """Of `glu = a sigmoid(b)`, where `a` and `b` are the halves of `x`."""
+    """The tangent of `glu = a sigmoid(b)`, where `a` and `b` are the halves of `x`."""
     gate, (da, db) = x.chunk(2, dim)[1].sigmoid(), dx.chunk(2, dim)
     return da * gate + glu * (db - gate * db)
 
@@ -24,7 +24,7 @@ def glu_jvp(glu: Tensor, x: Tensor, dx: Tensor, dim: int) -> Tensor:
 def glu_backward_jvp(
     grad_x: Tensor, grad_glu: Tensor, x: Tensor, dgrad_glu: Tensor, dx: Tensor, dim: int
 ) -> Tensor:
-    """Of `grad_a = grad_glu sigmoid(b)` and `grad_b = grad_a a (1 - sigmoid(b))`."""
+    """The tangents of `grad_a = grad_glu sigmoid(b)` and `grad_b = grad_a a (1 - sigmoid(b))`."""
     (a, b), (da, db), grad_a = x.chunk(2, dim), dx.chunk(2, dim), grad_x.chunk(2, dim)[0]
     gate = b.sigmoid()
     dgrad_a = dgrad_glu * gate + grad_a * (db - gate * db)

@@ -28,7 +28,9 @@ class Taps(NamedTuple):
     """The derivative of the position in pixels with respect to the grid's coordinate."""
 
 
-def _fold(x: Tensor, size: Size, padding_mode: int, align_corners: bool) -> tuple[Tensor, Tensor]:
+def _apply_padding(
+    x: Tensor, size: Size, padding_mode: int, align_corners: bool
+) -> tuple[Tensor, Tensor]:
     """A position brought into the image, and its derivative. The border counts as outside."""
     slope = torch.ones_like(x)
     if padding_mode == ZEROS:
@@ -54,10 +56,10 @@ def _cubic(t: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     return [outer[0], *inner, outer[1]], [d_outer[0], d_inner[0], -d_inner[1], -d_outer[1]]
 
 
-def _placed(
+def _padded_position(
     x: Tensor, size: Size, padding: int, align_corners: bool, nan_at: Size | None
 ) -> tuple[Tensor, Tensor]:
-    x, slope = _fold(x, size, padding, align_corners)
+    x, slope = _apply_padding(x, size, padding, align_corners)
     if padding != ZEROS and nan_at is not None:
         x = torch.where(x.isnan(), torch.full_like(x, nan_at), x)
     return x, slope
@@ -74,7 +76,9 @@ def position(
     """A coordinate in pixels, and its derivative. Bicubic sampling pads each tap instead."""
     span = size - 1 if align_corners else size
     x = (coordinate + 1) * span * 0.5 - (0.0 if align_corners else 0.5)
-    x, slope = _placed(x, size, ZEROS if mode == BICUBIC else padding, align_corners, nan_at)
+    x, slope = _padded_position(
+        x, size, ZEROS if mode == BICUBIC else padding, align_corners, nan_at
+    )
     return x, slope * span * 0.5
 
 
@@ -94,7 +98,7 @@ def _axis_taps(
     t = x - left
     if mode == BICUBIC:
         pixel = torch.cat([left + step for step in (-1, 0, 1, 2)], 1)
-        pixel = _placed(pixel, size, padding, align_corners, nan_at)[0]
+        pixel = _padded_position(pixel, size, padding, align_corners, nan_at)[0]
         weights, slopes = _cubic(t)
     else:
         pixel, weights, slopes = torch.cat([left, left + 1], 1), [1 - t, t], [-ones, ones]
@@ -173,10 +177,12 @@ def grid_sampler_backward(
     if interpolation_mode == NEAREST:
         return grad_input, torch.zeros_like(grid)
 
-    pull = (_read(input, index, exists) * grad).sum(1)
+    grad_weights = (_read(input, index, exists) * grad).sum(1)
     components = []
     for axis, taps in enumerate(axes):
-        terms = pull * _outer(torch.mul, [*weights[:axis], taps.slope, *weights[axis + 1 :]])
+        terms = grad_weights * _outer(
+            torch.mul, [*weights[:axis], taps.slope, *weights[axis + 1 :]]
+        )
         if not is_vectorised(input):
             terms = torch.where(exists, terms, 0)
         components.append(terms.sum(1) * taps.stretch[:, 0])

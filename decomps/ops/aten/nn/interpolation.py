@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import windows
-from decomps.blocks.delegating import by_torchs_entry
+from decomps.blocks.delegating import call_torch_decomposition
 from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.windows import Filter
 from decomps.core.diagnostics import Declined
@@ -91,4 +91,4 @@ def trilinear(
 ) -> Tensor:
     """Torch's entry, which its Core ATen table lacks."""
     _axes(self.shape, output_size, () if align_corners else scales, [1])
-    return by_torchs_entry(self, output_size, align_corners, *scales)
+    return call_torch_decomposition(self, output_size, align_corners, *scales)

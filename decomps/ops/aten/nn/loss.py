@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import arange, or_spare, take, take_rows, trailing
 from decomps.blocks.precision import upcast
 from decomps.blocks.values import outside, raise_if_any
@@ -83,7 +83,7 @@ def smooth_l1_loss_backward(
 
 
 def _classes(self: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The batched input, each sample's class (the spare slot if ignored), and which count."""
+    """The batched input, each sample's class (the spare slot if ignored), and which are used."""
     if self.ndim == 1:
         self, target = self[None], target.reshape(1)
     target = target.long()
@@ -168,8 +168,10 @@ def binary_cross_entropy_backward(
     return grad / self.numel() if reduction == MEAN else grad
 
 
-@decomposition("aten.binary_cross_entropy_with_logits", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition(
+    "aten.binary_cross_entropy_with_logits", dtypes=FLOATS, upcast=False, replaces=UNCHECKED
+)
 def binary_cross_entropy_with_logits(self: Tensor, target: Tensor, *options: Any) -> Tensor:
     """Torch's entry, for a self that expands to the target."""
     checks.shape("target", target, checks.broadcast(self=self.shape, target=target.shape))
-    return by_torchs_entry(self, target, *options)
+    return call_torch_decomposition(self, target, *options)

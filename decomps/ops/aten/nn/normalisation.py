@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_torchs_entry
-from decomps.blocks.extremes import peak_along
+from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
+from decomps.blocks.extremes import safe_amax
 from decomps.blocks.indexing import along, scalar
 from decomps.core.registry import decomposition
 from metas import checks
@@ -19,7 +19,7 @@ Optional = Tensor | None
 
 
 def _shifted(self: Tensor, dim: int) -> Tensor:
-    return self if guard_or_false(self.numel() == 0) else self - peak_along(self, dim)
+    return self if guard_or_false(self.numel() == 0) else self - safe_amax(self, dim)
 
 
 @decomposition("aten._softmax", dtypes=FLOATS)
@@ -36,13 +36,13 @@ def log_softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
-@decomposition("aten._softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=LOOSE)
-@decomposition("aten._log_softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten._softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
+@decomposition("aten._log_softmax_backward_data", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
 def softmax_backward(grad_output: Tensor, output: Tensor, *options: Any) -> Tensor:
     """y (g - sum(g y)); for the logarithm, g - exp(y) sum(g)."""
     checks.same_dtype(grad_output=grad_output, output=output)
     checks.shape("grad_output", grad_output, output.shape)
-    return by_torchs_entry(grad_output, output, *options)
+    return call_torch_decomposition(grad_output, output, *options)
 
 
 def _moments(input: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
@@ -198,7 +198,7 @@ def weight_norm_backward(
     return (g / norm) * (grad_w - saved_v * (grad_g / norm)), grad_g.view(saved_g.shape)
 
 
-@decomposition("aten.native_group_norm_backward", replaces=LOOSE, dtypes=FLOATS)
+@decomposition("aten.native_group_norm_backward", replaces=UNCHECKED, dtypes=FLOATS)
 def group_norm_backward(
     grad_out: Tensor,
     input: Tensor,
@@ -224,10 +224,10 @@ def group_norm_backward(
     return apply_output_mask(grads, output_mask)
 
 
-@decomposition("aten.native_layer_norm_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
-@decomposition("aten.native_batch_norm_backward", dtypes=FLOATS, upcast=False, replaces=LOOSE)
+@decomposition("aten.native_layer_norm_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
+@decomposition("aten.native_batch_norm_backward", dtypes=FLOATS, upcast=False, replaces=UNCHECKED)
 def norm_backward(grad_out: Tensor, input: Tensor, *options: Any) -> tuple[Optional, ...]:
     """Torch's entry, for a gradient with the dtype and the shape of the input."""
     checks.same_dtype(input=input, grad_out=grad_out)
     checks.shape("grad_out", grad_out, input.shape)
-    return by_torchs_entry(grad_out, input, *options)
+    return call_torch_decomposition(grad_out, input, *options)

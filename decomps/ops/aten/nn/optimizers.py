@@ -48,7 +48,7 @@ def _each_weight(
     return results
 
 
-def _one_less_power(beta: float, step: Tensor) -> Tensor:
+def _bias_correction(beta: float, step: Tensor) -> Tensor:
     """`1 - beta ** step`, which would cancel in float32."""
     return -torch.expm1(step * math.log(beta)) if beta > 0 else 1 - beta**step
 
@@ -65,7 +65,7 @@ def adam(
     amsgrad: bool,
     **common: Any,
 ) -> Lists:
-    """The steps have been counted up already."""
+    """Adam or AdamW. The caller has already incremented `state_steps`."""
 
     def update(lr: Any, weight: Tensor, grad: Tensor, *state: Tensor) -> Tensors:
         mean, square, largest, step = state
@@ -76,7 +76,7 @@ def adam(
         mean = mean + (grad - mean) * (1 - beta1)
         square = square * beta2 + grad * grad * (1 - beta2)
         largest = torch.maximum(largest, square) if amsgrad else square
-        first, second = (_one_less_power(beta, _number(step, weight)) for beta in (beta1, beta2))
+        first, second = (_bias_correction(beta, _number(step, weight)) for beta in (beta1, beta2))
         change = lr / first * mean / (largest.sqrt() / second.sqrt() + eps)
         return weight - change, mean, square, largest
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
+from decomps.blocks.delegating import TAKES_INTEGERS, UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import arange, reduce_into
 from decomps.core.registry import decomposition
 from metas import checks
@@ -40,9 +40,9 @@ def replication_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequenc
     return grad_output
 
 
-@decomposition("aten.reflection_pad1d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
-@decomposition("aten.reflection_pad2d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
-@decomposition("aten.reflection_pad3d_backward", dtypes=INEXACT, upcast=False, replaces=LOOSE)
+@decomposition("aten.reflection_pad1d_backward", dtypes=INEXACT, upcast=False, replaces=UNCHECKED)
+@decomposition("aten.reflection_pad2d_backward", dtypes=INEXACT, upcast=False, replaces=UNCHECKED)
+@decomposition("aten.reflection_pad3d_backward", dtypes=INEXACT, upcast=False, replaces=UNCHECKED)
 def reflection_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence[Size]) -> Tensor:
     """Each place also gets the gradient of its mirror images."""
     sizes = list(self.shape)
@@ -50,7 +50,7 @@ def reflection_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence
         sizes[-back] += padding[2 * back - 2] + padding[2 * back - 1]
     checks.shape("grad_output", grad_output, sizes)
     checks.same_dtype(self=self, grad_output=grad_output)
-    return by_torchs_entry(grad_output, self, padding)
+    return call_torch_decomposition(grad_output, self, padding)
 
 
 @decomposition(
@@ -62,4 +62,4 @@ def reflection_pad_backward(grad_output: Tensor, self: Tensor, padding: Sequence
 )
 def folding(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
-    return by_torchs_entry(*args, **kwargs)
+    return call_torch_decomposition(*args, **kwargs)

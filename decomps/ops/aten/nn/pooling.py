@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import windows
-from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
 from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
@@ -73,8 +73,8 @@ def fractional_max_pool(
     for axis, size in enumerate(self.shape[-axes:]):
         kernel, count = per_axis(kernel_size, axes)[axis], per_axis(output_size, axes)[axis]
         u = samples[..., 1 - axis if axes == 2 else axis, None]  # the 2-D kernel has width first
-        i, pace = arange(count, self), scalar(size - kernel, u) / max(count - 1, 1)
-        starts = ((i + u) * pace).long() - (u * pace).long()
+        i, interval = arange(count, self), scalar(size - kernel, u) / max(count - 1, 1)
+        starts = ((i + u) * interval).long() - (u * interval).long()
         starts = torch.where(i == count - 1, torch.full_like(starts, size - kernel), starts)
         indices.append(starts[..., None] + arange(kernel, self))
     return windows.maxima(self, indices)
@@ -121,10 +121,10 @@ def _pooled_sizes(self: Tensor, axes: int, ceil_mode: bool, *geometry: Sequence[
     options = (per_axis(values or geometry[0], axes) for values in geometry)
     counts = []
     for size, kernel, step, pad, gap in zip(self.shape[-axes:], *options, strict=True):
-        room = size + 2 * pad - gap * (kernel - 1) - 1
+        slack = size + 2 * pad - gap * (kernel - 1) - 1
         if ceil_mode:
-            room = room + min(step - 1, gap * (kernel - 1) - pad)
-        counts.append(room // step + 1)
+            slack = slack + min(step - 1, gap * (kernel - 1) - pad)
+        counts.append(slack // step + 1)
     return counts
 
 
@@ -200,11 +200,15 @@ def max_pool(
     return windows.maxima(self, indices)
 
 
-@decomposition("aten.max_unpool2d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 2})
-@decomposition("aten.max_unpool3d", dtypes=FLOATS, upcast=False, replaces=LOOSE, fixed={"axes": 3})
+@decomposition(
+    "aten.max_unpool2d", dtypes=FLOATS, upcast=False, replaces=UNCHECKED, fixed={"axes": 2}
+)
+@decomposition(
+    "aten.max_unpool3d", dtypes=FLOATS, upcast=False, replaces=UNCHECKED, fixed={"axes": 3}
+)
 def max_unpool(
     self: Tensor, indices: Tensor, size: Sequence[Size], *rest: Any, axes: int
 ) -> Tensor:
     """Each value goes to the place that `indices` names."""
     require_in_range("indices", indices, math.prod(size[-axes:]))
-    return by_torchs_entry(self, indices, size, *rest)
+    return call_torch_decomposition(self, indices, size, *rest)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from decomps.blocks.indexing import scalar
 from decomps.core.registry import decomposition
 from metas.checks import guard_or_false
-from metas.ops.aten.transformer import BY_PADDING, mask_kind
+from metas.ops.aten.transformer import PADDING_MASK, mask_kind
 
 
 @decomposition("aten._masked_softmax")
@@ -18,7 +18,7 @@ def masked_softmax(
     self: Tensor, mask: Tensor, dim: int | None = None, mask_type: int | None = None
 ) -> Tensor:
     """The softmax of what the mask does not hide. A row that is all hidden is NaN."""
-    if mask_kind(mask, self.ndim, mask_type) == BY_PADDING:
+    if mask_kind(mask, self.ndim, mask_type) == PADDING_MASK:
         mask = mask[:, None, None]
     return torch.where(mask, -math.inf, self).softmax(-1 if dim is None else dim)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import windows
-from decomps.blocks.delegating import by_composite
+from decomps.blocks.delegating import call_composite
 from decomps.blocks.indexing import arange, floor_div, scalar
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
@@ -23,7 +23,7 @@ from metas.ops.aten.upsampling import FAULT
 @decomposition("aten._upsample_nearest_exact3d", use_meta=False, replaces=FAULT)
 def nearest(*args: Any) -> Tensor:
     """Output i reads input floor(i s), or if exact floor((i + 1/2) s), with s in float32."""
-    return by_composite(*args)
+    return call_composite(*args)
 
 
 def _triangle(x: Tensor) -> Tensor:

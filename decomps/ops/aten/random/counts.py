@@ -1,6 +1,6 @@
 """The Poisson and binomial samplers.
 
-Both take the same two methods, since a Poisson law is a binomial one whose chance tends to 0.
+Both use the same two methods, as the Poisson distribution is the binomial's limit for p -> 0.
 """
 
 from collections.abc import Callable
@@ -13,15 +13,15 @@ from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.logarithms import log1p_excess
 from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
-from decomps.ops.aten.random.draws import first_accepted, in_rounds, unit_uniform
+from decomps.ops.aten.random.draws import first_accepted, proposal_shape, unit_uniform
 from metas.checks import FLOATS, FULL_FLOATS, HALVES
 
 LARGE_MEAN = 10
-"""Rejection is valid from here on."""
-MOST_BY_INVERSION = 32
+"""Rejection sampling is valid from this mean up."""
+MAX_BY_INVERSION = 32
 """A smaller mean gives a larger count less than once in 10^8 draws."""
 REJECTION = 0.3
-"""Most proposals are rejected for 20 fair coins: 29.1%."""
+"""A bound on the rejection rate, which is highest for 20 fair coins: 29.1%."""
 
 
 def _by_inversion(mean: Tensor, odds: Callable[[Tensor], Tensor]) -> Tensor:
@@ -29,7 +29,7 @@ def _by_inversion(mean: Tensor, odds: Callable[[Tensor], Tensor]) -> Tensor:
 
     The sums start from the tail and u has 48 bits, so that a rare event keeps its probability.
     """
-    k = trailing(arange(MOST_BY_INVERSION, mean).to(mean.dtype) + 1, mean.ndim + 1)
+    k = trailing(arange(MAX_BY_INVERSION, mean).to(mean.dtype) + 1, mean.ndim + 1)
     tails = (odds(k) / k).log().cumsum(0).exp().flip(0).cumsum(0)
     u = ((unit_uniform(mean) * 2.0**24).floor() + unit_uniform(mean)) * 2.0**-24
     return (u * (1 + tails[-1]) < tails).to(mean.dtype).sum(0)
@@ -47,16 +47,16 @@ def _log_poisson(mean: Tensor, deviation: Tensor) -> Tensor:
     return -0.5 * (deviance + log) - fitted("stirling", 1 / (count * count)) / count
 
 
-def _by_rejection(mean: Tensor, chance: Tensor | float, trials: Tensor | None) -> Tensor:
-    """Hörmann's transformed rejection (BTRS, 1993), for a chance of at most 1/2.
+def _by_rejection(mean: Tensor, probability: Tensor | float, trials: Tensor | None) -> Tensor:
+    """Hörmann's transformed rejection (BTRS, 1993), for a probability of at most 1/2.
 
     Counts are measured from the mode, so they stay exact where the dtype cannot hold the mean + 1.
     """
-    spread = (mean * (1 - chance)).sqrt()
+    spread = (mean * (1 - probability)).sqrt()
     b = 1.15 + 2.53 * spread
-    a = 0.0248 * b + (0.01 * chance - 0.0873)
-    mode = (mean + chance).floor()
-    rounds = in_rounds(mean, REJECTION)
+    a = 0.0248 * b + (0.01 * probability - 0.0873)
+    mode = (mean + probability).floor()
+    rounds = proposal_shape(mean, REJECTION)
     u = unit_uniform(mean, rounds) - 0.5
     edge = 0.5 - u.abs()
     steps = ((2 * a / edge + b) * u + (mean - mode + 0.5)).floor()
@@ -82,9 +82,9 @@ def poisson(self: Tensor, generator: None = None) -> Tensor:
 def binomial(count: Tensor, prob: Tensor, generator: None = None) -> Tensor:
     """As `poisson`, for the rarer outcome. As in the kernel, `prob` is clamped to [0, 1]."""
     count, prob = torch.broadcast_tensors(count, prob)
-    trials, chance = count.floor(), torch.minimum(prob, 1 - prob).clamp(min=0)
-    mean, odds = trials * chance, chance / (1 - chance)
+    trials, probability = count.floor(), torch.minimum(prob, 1 - prob).clamp(min=0)
+    mean, odds = trials * probability, probability / (1 - probability)
     few = _by_inversion(mean, lambda k: (trials - (k - 1)).clamp(min=0) * odds)
-    rarer = torch.where(mean < LARGE_MEAN, few, _by_rejection(mean, chance, trials))
+    rarer = torch.where(mean < LARGE_MEAN, few, _by_rejection(mean, probability, trials))
     drawn = torch.where(prob > 0.5, count - rarer, rarer)
     return torch.where((count <= 0) | (prob <= 0), 0, torch.where(prob >= 1, count, drawn))

@@ -1,4 +1,4 @@
-"""Random ops on top of `rand` and `randn`: eager's distributions, but not its stream."""
+"""Random ops on top of `rand` and `randn`: eager's distributions, but not its random numbers."""
 
 import functools
 import math
@@ -125,7 +125,7 @@ def bernoulli(self: Tensor, p: Tensor | float, *, generator: None = None) -> Ten
     """u < p."""
     if isinstance(p, Tensor):
         checks.kernel_dtype("p", p)
-        p = p.to(self.device)  # the CUDA kernel fetches it
+        p = p.to(self.device)  # the CUDA kernel accepts `p` on the CPU
         raise_if_any(~((p >= 0) & (p <= 1)), "p must lie in [0, 1]")
         return unit_uniform(p, self.shape) < p.expand(self.shape)
     require(0 <= p <= 1, "p must lie in [0, 1], got {}", p)

@@ -1,4 +1,4 @@
-"""The draws that every sampler is made of, and rejection without a loop."""
+"""Uniform and normal samples, which every sampler builds on, and rejection without a loop."""
 
 import math
 from collections.abc import Sequence
@@ -27,12 +27,12 @@ def unit_normal(like: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
     )
 
 
-def in_rounds(like: Tensor, rejection: float) -> list[Size]:
+def proposal_shape(like: Tensor, rejection: float) -> list[Size]:
     """The shape of enough proposals for each element, if each fails with this chance at most."""
     return [math.ceil(math.log(FAILURE) / math.log(rejection)), *like.shape]
 
 
 def first_accepted(proposals: Tensor, is_accepted: Tensor) -> Tensor:
-    """Along the rounds; 0 where every proposal is rejected."""
+    """The first accepted proposal along dimension 0; 0 where every proposal is rejected."""
     is_first = is_accepted & (is_accepted.to(proposals.dtype).cumsum(0) == 1)
     return torch.where(is_first, proposals, 0).sum(0)

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from decomps.blocks.extremes import peak_along
+from decomps.blocks.extremes import safe_amax
 from decomps.blocks.logarithms import log1p_excess
 from decomps.blocks.precision import upcast
 from decomps.core.registry import decomposition
-from decomps.ops.aten.random.draws import first_accepted, in_rounds, unit_normal, unit_uniform
+from decomps.ops.aten.random.draws import first_accepted, proposal_shape, unit_normal, unit_uniform
 from metas.checks import FULL_FLOATS, HALVES
 
 REJECTION = 0.05
-"""Most proposals are rejected at a concentration of 1: 4.8%."""
+"""A bound on the rejection rate, which is highest at a concentration of 1: 4.8%."""
 
 
 def _gamma(concentration: Tensor) -> tuple[Tensor, Tensor]:
@@ -22,7 +22,7 @@ def _gamma(concentration: Tensor) -> tuple[Tensor, Tensor]:
     """
     is_small = concentration < 1
     d = torch.where(is_small, concentration + 2 / 3, concentration - 1 / 3)
-    rounds = in_rounds(d, REJECTION)
+    rounds = proposal_shape(d, REJECTION)
     z = unit_normal(d, rounds)
     w = z / (3 * d.sqrt())
     # Their bound z^2 / 2 + d (1 - v + log v), less the terms that cancel.
@@ -48,5 +48,5 @@ def sample_dirichlet(self: Tensor, generator: None = None) -> Tensor:
     draw, exponent = _gamma(upcast(self))
     lowest = torch.finfo(exponent.dtype).min
     exponent = torch.where(self > 0, exponent, lowest).clamp(min=lowest)
-    draw = torch.where(self > 0, draw, 1) * (exponent - peak_along(exponent, -1)).exp()
+    draw = torch.where(self > 0, draw, 1) * (exponent - safe_amax(exponent, -1)).exp()
     return (draw / draw.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2)

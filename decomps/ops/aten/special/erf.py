@@ -17,8 +17,8 @@ def _exp_of_square(x: Tensor, factor: float) -> Tensor:
     x = x.clamp(-reach, reach)
     head = (x * grid).round() / grid
     main = (factor * head * head).exp()
-    mended = main + main * (factor * (x - head) * (x + head)).expm1()
-    return torch.where(main == math.inf, main, mended)
+    corrected = main + main * (factor * (x - head) * (x + head)).expm1()
+    return torch.where(main == math.inf, main, corrected)
 
 
 def positive_erfcx(x: Tensor) -> Tensor:

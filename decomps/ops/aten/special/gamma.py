@@ -11,7 +11,7 @@ from decomps.core.registry import decomposition
 from metas.checks import NON_COMPLEX
 
 
-def stirling_rest(x: Tensor) -> Tensor:
+def stirling_remainder(x: Tensor) -> Tensor:
     """lgamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, for x >= 1.5."""
     return fitted("stirling", 1 / (x * x)) / x
 
@@ -28,7 +28,7 @@ def _reflected(x: Tensor, log: Tensor, mirrored: Tensor) -> Tensor:
     for k in range(2, last + 1):
         factorial = torch.where(n == k, float(math.factorial(k)), factorial)
     rise = (n + 0.5) * (-r / z).log1p() - r * ((z - r).log() - 1)
-    rise = rise + (stirling_rest(z - r) - stirling_rest(z))
+    rise = rise + (stirling_remainder(z - r) - stirling_remainder(z))
     smooth = fitted("log_sinc", r * r) + torch.where(n <= last, rise, log)
     result = -((r.abs() * factorial).log() + smooth) - torch.where(n <= last, 0, mirrored)
     return torch.where(r == 0, math.inf, result)
@@ -40,7 +40,7 @@ def lgamma(self: Tensor) -> Tensor:
     x = as_float(self)
     size = x.abs()
     log = size.log()
-    far = (size - 0.5) * (log - 1) + (stirling_rest(size) + (math.log(2 * math.pi) - 1) / 2)
+    far = (size - 0.5) * (log - 1) + (stirling_remainder(size) + (math.log(2 * math.pi) - 1) / 2)
     small = fitted("lgamma1p", torch.where(x < 0.5, x, x - 1)) - torch.where(x < 0.5, log, 0)
     result = torch.where(x < -0.5, _reflected(x, log, far), torch.where(x < 1.5, small, far))
     return torch.where(size == math.inf, size, fitted("lgamma", x, elsewhere=result))

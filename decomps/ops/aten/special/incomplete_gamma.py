@@ -12,7 +12,7 @@ from decomps.blocks.fits import fitted
 from decomps.blocks.precision import float_operands
 from decomps.core.registry import decomposition
 from decomps.ops.aten.special.erf import positive_erfcx
-from decomps.ops.aten.special.gamma import stirling_rest
+from decomps.ops.aten.special.gamma import stirling_remainder
 
 
 def _terms(x: Tensor, single: int, double: int) -> range:
@@ -28,7 +28,7 @@ def _series(a: Tensor, x: Tensor) -> Tensor:
 
 
 def _fraction(a: Tensor, x: Tensor) -> Tensor:
-    """Q over the same, by Legendre's continued fraction, for x >= max(a, 1)."""
+    """Q over the factor of `_series`, by Legendre's continued fraction, for x >= max(a, 1)."""
     gap, rest = x - a, torch.zeros_like(x)
     for k in _terms(x, 26, 100):
         rest = (a - k) / (gap + (2 * k + 1) + rest) * k
@@ -45,7 +45,7 @@ def _near_origin(a: Tensor, x: Tensor, log_gamma: Tensor) -> Tensor:
 
 
 def _uniform(a: Tensor, mu: Tensor, gap: Tensor) -> Tensor:
-    """The smaller one over exp(-a gap), for a large and x near a (Temme; DLMF 8.12.3)."""
+    """min(P, Q) over exp(-a gap), for a large and x near a (Temme; DLMF 8.12.3)."""
     eta, total = mu.sign() * (2 * gap).sqrt(), torch.zeros_like(a)
     for k in _terms(a, 4, 12):
         total = fitted(f"temme{k - 1}", eta) + total / a
@@ -61,7 +61,7 @@ def _both(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     log_gamma = fitted("lgamma1p", torch.where(a < 0.5, a, a - 1))
     log_gamma = log_gamma + torch.where(a < 0.5, 0, a.log())
     direct = x.clamp(max=1000).pow(a) * (-x).exp() * (-log_gamma).exp()
-    by_stirling = decay * (-stirling_rest(a)).exp() / (math.sqrt(2 * math.pi) * a.sqrt())
+    by_stirling = decay * (-stirling_remainder(a)).exp() / (math.sqrt(2 * math.pi) * a.sqrt())
     factor, is_lower = torch.where(a < 1.5, direct, by_stirling), (x < a) | (x < 1)
     smaller = factor * torch.where(is_lower, _series(a, x), _fraction(a, x))
     smaller = torch.where(is_near & (a >= 20), decay * _uniform(a, mu, gap), smaller)

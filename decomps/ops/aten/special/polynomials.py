@@ -21,7 +21,7 @@ Rule = Callable[..., State]
 
 
 def _operands(x: Operand, n: Operand) -> tuple[Tensor, Tensor, int | None]:
-    """With the number of steps, if the recurrence is unrolled."""
+    """x, the degree, and the number of steps if the recurrence is unrolled."""
     steps: Any = max(int(n) - 1, 0) if isinstance(n, int | float) and math.isfinite(n) else n
     decline_unless_loopable(steps)
     steps = steps if is_unrolled(steps) else None
@@ -37,13 +37,15 @@ def _recur(rule: Rule, x: Tensor, n: Tensor, steps: int | None, *start: Tensor) 
         following, *further = rule(step + 1, x, last, *state)
         return torch.where(step + 1 < n, following, last), last, *further
 
-    def goes_on(step: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
+    def condition(step: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
         return ((step + 1 < rest[-1]) & ~last.isnan()).any()
 
     state, given = (start[0], torch.ones_like(x), *start[1:]), (x, n.long())
     if steps is None:
         counted = (given[1].new_zeros(()), *state)
-        last = while_loop(goes_on, lambda k, *rest: (k + 1, *advance(k, *rest)), counted, given)[1]
+        last = while_loop(condition, lambda k, *rest: (k + 1, *advance(k, *rest)), counted, given)[
+            1
+        ]
     else:
         last = for_loop(steps, advance, state, given)[0]
     return torch.where(n < 0, 0, torch.where(n == 0, 1, last))

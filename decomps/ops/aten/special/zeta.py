@@ -25,13 +25,13 @@ def _bernoulli_over_factorial(n: int) -> Fraction:
 
 
 def _power_of_sum(a: Tensor, b: Tensor, exponent: Tensor) -> Tensor:
-    """(a + b)^exponent, mended for the rounding of the sum (Knuth's two-sum)."""
+    """(a + b)^exponent, corrected for the rounding of the sum (Knuth's two-sum)."""
     total = a + b
     from_b = total - a
     lost = (a - (total - from_b)) + (b - from_b)
     power = total.pow(exponent)
-    mended = power + power * (exponent * lost / total)
-    return torch.where(mended.isfinite(), mended, power)
+    corrected = power + power * (exponent * lost / total)
+    return torch.where(corrected.isfinite(), corrected, power)
 
 
 def _tail(s: Tensor, q: Tensor, start: Tensor) -> Tensor:

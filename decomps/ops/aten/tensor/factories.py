@@ -35,7 +35,7 @@ def zeros(size: Sequence[Size], **options: Any) -> Tensor:
 @decomposition("aten.empty.memory_format")
 @decomposition("aten.empty_strided.default")
 def empty(size: Sequence[Size], *stride: Any, **options: Any) -> Tensor:
-    """Zeros are as good as anything."""
+    """The values are unspecified, so zeros will do."""
     return aten.full.default(size, 0, dtype=_dtype(options), device=options.get("device"))
 
 

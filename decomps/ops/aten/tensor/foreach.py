@@ -61,7 +61,7 @@ def _power_sum(self: Tensor, ord: float = 2, dtype: torch.dtype | None = None) -
 @decomposition("aten._foreach_powsum", use_meta=False, fixed={"plain": _power_sum})
 @decomposition("aten._foreach_zero", use_meta=False, fixed={"plain": torch.zeros_like})
 def for_each(*args: Any, plain: Any = None, **kwargs: Any) -> list[Tensor]:
-    """The plain op on the i-th element of every list. By default, torch's of that name."""
+    """The plain op on the i-th element of every list. By default, `torch.<name>`."""
     plain = plain or getattr(torch, current_op()._opname.removeprefix("_foreach_"))
     lists = [arg for arg in args if isinstance(arg, Sequence)]
     count = len(lists[0])
@@ -76,7 +76,7 @@ def for_each(*args: Any, plain: Any = None, **kwargs: Any) -> list[Tensor]:
 @decomposition("aten._foreach_addcdiv", use_meta=False, fixed={"combine": torch.addcdiv})
 @decomposition("aten._foreach_addcmul", use_meta=False, fixed={"combine": torch.addcmul})
 def add_scaled(*args: Any, combine: Callable[..., Tensor], **value: Any) -> list[Tensor]:
-    """As the others, but one tensor may hold the scalars of all elements."""
+    """As `for_each`, but one tensor may hold the scalars of all elements."""
     if isinstance(args[-1], Tensor):
         require(args[-1].shape == (len(args[0]),), "scalars must hold one value for each tensor")
         args = (*args[:-1], args[-1].unbind())

@@ -19,7 +19,7 @@ _FRACTION_BITS, _BIAS = 52, 1023
 
 
 def _bits_as_float64(x: Tensor) -> Tensor:
-    """In an int64. A float32 needs no float64 on the way, which some targets lack."""
+    """The bits of `x.double()` in an int64, without float64, which some targets lack."""
     raise_if_any(x.isnan(), "the bits of a NaN cannot be read in Core ATen")
     limits, size = torch.finfo(x.dtype), torch.where(x.isfinite(), x.abs(), 0)
     digits = round(-math.log2(limits.eps))
@@ -37,7 +37,7 @@ def _bits_as_float64(x: Tensor) -> Tensor:
 def hash_tensor(
     self: Tensor, dim: Sequence[int] = (), *, keepdim: bool = False, mode: int = 0
 ) -> Tensor:
-    """Of the elements as int64 or float64. A NaN raises, since its sign and payload would count."""
+    """The XOR of the elements as int64 or float64. A NaN raises, as its bits cannot be read."""
     if (target := current_options().target) and torch.uint64 not in target.dtypes:
         raise Declined(f"a hash is a uint64, which {target.name} lacks")
     dims = reduced_dims(self, dim)

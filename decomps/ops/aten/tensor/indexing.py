@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_torchs_entry
+from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import add_rows, along, arange, count, or_spare, pad
 from decomps.blocks.segments import last_started, offsets_of
 from decomps.blocks.selecting import coordinates, true_positions
@@ -193,8 +193,8 @@ def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor | float) -> 
     return torch.where(along(is_named, dim, base.ndim), value.to(self.dtype), base).view(self.shape)
 
 
-@decomposition("aten.index_copy.default", upcast=False, replaces=LOOSE)
+@decomposition("aten.index_copy.default", upcast=False, replaces=UNCHECKED)
 def index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`self[index[i]] = source[i]` along `dim`. A negative index is an error."""
     require_in_range("index", index, self.shape[dim] if self.ndim else 1)
-    return by_torchs_entry(self, dim, index, source)
+    return call_torch_decomposition(self, dim, index, source)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.indexing import along, arange, floor_div
-from decomps.blocks.storage import may_copy_a_view, standing_for_a_view, strided_copy
+from decomps.blocks.storage import mark_as_view_copy, may_copy_a_view, strided_copy
 from decomps.core.entry import backend_supports
 from decomps.core.registry import decomposition
 from metas import checks
@@ -134,4 +134,4 @@ def diagonal(self: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Ten
     if backend_supports(aten.as_strided.default, matrices, *view) or not may_copy_a_view():
         return matrices.as_strided(*view)
     read = matrices.flatten(-2).index_select(-1, arange(length, self) * (columns + 1))
-    return standing_for_a_view(read)
+    return mark_as_view_copy(read)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, TAKES_INTEGERS, by_torchs_entry
+from decomps.blocks.delegating import TAKES_INTEGERS, UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import floor_div
 from decomps.blocks.loops import may_loop, while_loop
 from decomps.blocks.precision import as_float, float_operands, promoted, upcast
@@ -186,10 +186,12 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
 @decomposition("aten.addcdiv.default", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 def floats_only(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
-    return by_torchs_entry(*args, **kwargs)
+    return call_torch_decomposition(*args, **kwargs)
 
 
-@decomposition("aten.lerp.Scalar", "aten.lerp.Tensor", dtypes=INEXACT, upcast=False, replaces=LOOSE)
+@decomposition(
+    "aten.lerp.Scalar", "aten.lerp.Tensor", dtypes=INEXACT, upcast=False, replaces=UNCHECKED
+)
 def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """self + weight (end - self)."""
     checks.same_dtype(self=self, end=end)
@@ -197,11 +199,11 @@ def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
         # The kernel starts from the nearer end. Here it is known, which spares a `where`.
         start, share = (self, weight) if abs(weight) < 0.5 else (end, weight - 1)
         return start + share * (end - self)
-    return by_torchs_entry(self, end, weight)
+    return call_torch_decomposition(self, end, weight)
 
 
-@decomposition("aten.heaviside.default", upcast=False, replaces=LOOSE)
+@decomposition("aten.heaviside.default", upcast=False, replaces=UNCHECKED)
 def heaviside(self: Tensor, values: Tensor) -> Tensor:
     """0 below 0, `values` at 0, and 1 above."""
     checks.same_dtype(self=self, values=values)
-    return by_torchs_entry(self, values)
+    return call_torch_decomposition(self, values)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.extremes import never_empty, peak_along
+from decomps.blocks.extremes import never_empty, safe_amax
 from decomps.blocks.indexing import along, arange, scalar
 from decomps.blocks.matrices import real_part
 from decomps.blocks.precision import as_float, for_accumulation
@@ -52,11 +52,11 @@ def dist(self: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 @decomposition("aten.logsumexp.default", replaces="cannot take a size that depends on data")
 def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
-    """max + log sum exp(x - max). Of nothing, -inf."""
+    """max + log sum exp(x - max). An empty sum gives -inf."""
     values, dims = as_float(self), reduced_dims(self, dim)
     peak = real_part(values)
     for d in dims:
-        peak = peak_along(peak, d)
+        peak = safe_amax(peak, d)
     peak = torch.where(peak.isinf(), 0, peak)
     result = (values - peak).exp().sum(dims, True).log() + peak
     return result if keepdim else result.squeeze(dims)
@@ -140,7 +140,7 @@ def amin(self: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor
 
 @decomposition("aten.max.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amax})
 @decomposition("aten.min.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amin})
-def extreme_and_place(
+def extreme_and_index(
     self: Tensor, dim: int, keepdim: bool = False, *, pick: Callable[..., Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The extreme, and the first place that holds it. A NaN wins."""
@@ -160,7 +160,7 @@ def extreme_and_place(
 
 @decomposition("aten.argmax.default", upcast=False, dtypes=REALS, fixed={"pick": torch.max})
 @decomposition("aten.argmin.default", upcast=False, dtypes=REALS, fixed={"pick": torch.min})
-def place_of_extreme(
+def index_of_extreme(
     self: Tensor, dim: int | None = None, keepdim: bool = False, *, pick: Callable[..., Any]
 ) -> Tensor:
     """The indices of `max` or `min`."""

@@ -135,7 +135,7 @@ def scatter_value(self: Tensor, dim: int, index: Tensor, value: float) -> Tensor
     return self.scatter(dim, index, self.new_full(index.shape, value))
 
 
-def _neutral(reduce: str, dtype: torch.dtype) -> float:
+def _identity(reduce: str, dtype: torch.dtype) -> float:
     if reduce not in ("amax", "amin"):
         return int(reduce == "prod")
     if dtype.is_floating_point:
@@ -144,7 +144,7 @@ def _neutral(reduce: str, dtype: torch.dtype) -> float:
 
 
 def _by_sorting(
-    combine: Callable[..., Tensor], base: Tensor, index: Tensor, src: Tensor, neutral: float
+    combine: Callable[..., Tensor], base: Tensor, index: Tensor, src: Tensor, identity: float
 ) -> Tensor:
     """Along the last dimension: sort by index, scan each run, and write the end of the run."""
 
@@ -156,7 +156,7 @@ def _by_sorting(
     totals = scan(within_runs, [slots, src.gather(-1, order)], -1)[1]
     size = base.shape[-1]
     ends_run = pad(starts_run(slots), -1, 0, 1, True)[..., 1:]
-    found = base.new_full((*base.shape[:-1], size + 1), neutral)
+    found = base.new_full((*base.shape[:-1], size + 1), identity)
     return combine(base, found.scatter(-1, or_spare(slots, ends_run, size), totals)[..., :size])
 
 
@@ -171,8 +171,8 @@ def scatter_reduce(
         return self
     base, index, src = torch.atleast_1d(self, index.long(), src)
     require_in_range("index", index, base.shape[dim])
-    src, neutral = src[tuple(map(slice, index.shape))], _neutral(reduce, self.dtype)
-    base = base if include_self else base.scatter(dim, index, torch.full_like(src, neutral))
+    src, identity = src[tuple(map(slice, index.shape))], _identity(reduce, self.dtype)
+    base = base if include_self else base.scatter(dim, index, torch.full_like(src, identity))
     if reduce in ("sum", "mean"):
         result = base.scatter_add(dim, index, src)
     elif backend_supports(aten.scatter_reduce.two, base, dim, index, src, reduce):
@@ -180,7 +180,7 @@ def scatter_reduce(
     else:
         combine = {"prod": torch.mul, "amax": torch.maximum, "amin": torch.minimum}[reduce]
         base, index, src = (t.movedim(dim, -1) for t in (base, index, src))
-        result = _by_sorting(combine, base, index, src, neutral).movedim(-1, dim)
+        result = _by_sorting(combine, base, index, src, identity).movedim(-1, dim)
     if reduce == "mean":
         counts = torch.full_like(base, include_self, dtype=torch.int64)
         counts = counts.scatter_add(dim, index, torch.ones_like(index)).clamp(min=1)

@@ -11,11 +11,11 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.blocks import bits
 from decomps.blocks.storage import (
+    mark_as_view_copy,
     may_copy_a_view,
-    places,
-    reach,
     require_own_storage,
-    standing_for_a_view,
+    storage_extent,
+    strided_indices,
 )
 from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
@@ -43,9 +43,9 @@ def unfold(self: Tensor, dimension: int, size: Size, step: Size) -> Tensor:
         return self.as_strided(shape, strides)
     if self.ndim == 0:
         return self[None][:size]
-    windows = places(0, [shape[dim], size], [step, 1], self)
+    windows = strided_indices(0, [shape[dim], size], [step, 1], self)
     read = self.index_select(dim, windows.flatten()).unflatten(dim, windows.shape)
-    return standing_for_a_view(read.movedim(dim + 1, -1))
+    return mark_as_view_copy(read.movedim(dim + 1, -1))
 
 
 def _reinterpreted(self: Tensor, dtype: torch.dtype) -> Tensor:
@@ -80,7 +80,7 @@ def view_as_dtype(self: Tensor, dtype: torch.dtype) -> Tensor:
     expected, _ = infer_outputs(aten.view.dtype, (self, dtype), {})
     if not may_copy_a_view():
         raise Declined("it would become a copy, and make_fx may write to it in place")
-    return standing_for_a_view(match_layout(copy_as_dtype(self, dtype), expected, []))
+    return mark_as_view_copy(match_layout(copy_as_dtype(self, dtype), expected, []))
 
 
 @decomposition("aten.as_strided_copy", use_meta=False, fixed={"view": aten.as_strided.default})
@@ -122,9 +122,9 @@ def as_strided_scatter(
     if isinstance(length, int):
         length //= self.element_size()
     else:  # a graph cannot ask for the size of a storage, so take what `self` reaches
-        length = self.storage_offset() + reach(self.shape, self.stride())
+        length = self.storage_offset() + storage_extent(self.shape, self.stride())
     storage = self.as_strided([length], [1], 0)
     written = storage.index_put(
-        (places(start, size, stride, self).flatten(),), src.flatten().to(self.dtype)
+        (strided_indices(start, size, stride, self).flatten(),), src.flatten().to(self.dtype)
     )
     return written.as_strided(self.shape, self.stride(), self.storage_offset())

@@ -1,4 +1,4 @@
-"""What each op does to a sparse tensor, in dense ops whose work follows the number of entries.
+"""What each op does to a sparse tensor, in dense ops whose cost grows with the entries only.
 
 A rule has the name of its ATen op, which is also that of the Python function, and takes the
 arguments of either. Autograd differentiates the rules as they stand.

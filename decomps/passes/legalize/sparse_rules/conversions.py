@@ -134,7 +134,7 @@ def coalesce(x: Sparse) -> Sparse:
     return x._replace(is_coalesced=True)
 
 
-def _shown(x: Sparse, *layouts: torch.layout) -> Sparse:
+def _readable(x: Sparse, *layouts: torch.layout) -> Sparse:
     require(x.layout in layouts, "the layout must be one of {}, got {}", layouts, x.layout)
     require(x.is_coalesced, "the tensor is uncoalesced; call coalesce() first")
     return x
@@ -145,11 +145,11 @@ def _reader(name: str, function: Callable[[Sparse], Tensor]) -> None:
     READERS.add(name)
 
 
-_reader("values", lambda x: _shown(x, COO, CSR, CSC).values)
-_reader("indices", lambda x: _shown(x, COO).indices)
+_reader("values", lambda x: _readable(x, COO, CSR, CSC).values)
+_reader("indices", lambda x: _readable(x, COO).indices)
 _reader("_values", lambda x: x.values.detach())
 _reader("_indices", lambda x: x.indices)
-_reader("crow_indices", lambda x: sparse.compressed(_shown(x, CSR), 0))
-_reader("col_indices", lambda x: _shown(x, CSR).indices[1])
-_reader("ccol_indices", lambda x: sparse.compressed(_shown(x, CSC), 1))
-_reader("row_indices", lambda x: _shown(x, CSC).indices[0])
+_reader("crow_indices", lambda x: sparse.compressed(_readable(x, CSR), 0))
+_reader("col_indices", lambda x: _readable(x, CSR).indices[1])
+_reader("ccol_indices", lambda x: sparse.compressed(_readable(x, CSC), 1))
+_reader("row_indices", lambda x: _readable(x, CSC).indices[0])

@@ -172,7 +172,7 @@ def _softmax(x: Sparse, dim: int, dtype: torch.dtype | None = None, *, is_log: b
         function = torch.log_softmax if is_log else torch.softmax
         return x._replace(values=function(values, dim - x.sparse_dims + 1).to(dtype))
     others = [each for each in range(x.sparse_dims) if each != dim]
-    group, groups = sparse.flat_places(x, others), math.prod(x.shape[each] for each in others)
+    group, groups = sparse.flat_indices(x, others), math.prod(x.shape[each] for each in others)
     peak = reduce_into(groups, 0, group, values.detach(), "amax", -math.inf)
     shifted = values - peak.index_select(0, group)
     sums = add_rows(groups, group, shifted.exp()).index_select(0, group)

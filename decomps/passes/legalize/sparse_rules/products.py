@@ -24,7 +24,7 @@ def _sparse_times_dense(a: Sparse, b: Tensor, reduce: str) -> Tensor:
     *batch, row, column = range(a.ndim)
     checks.shape("the dense matrix", b, (*a.shape[:row], a.shape[column], b.shape[-1]))
     a = a if reduce == "sum" else merged(a)
-    sources, places = (sparse.flat_places(a, [*batch, dim]) for dim in (column, row))
+    sources, places = (sparse.flat_indices(a, [*batch, dim]) for dim in (column, row))
     terms = upcast(b.flatten(0, -2).index_select(0, sources)) * upcast(a.values)[:, None]
     rows = math.prod(a.shape[:-1])
     if reduce in ("sum", "mean"):

@@ -14,9 +14,9 @@ Operand = Sparse | Tensor
 
 RULES: dict[str, Callable[..., Any]] = {}
 MAKERS: set[str] = set()
-"""These make a sparse tensor of dense ones."""
+"""The ops that make a sparse tensor from dense ones."""
 READERS: set[str] = set()
-"""These need the merged entries of a coalesced tensor, which are then kept for later ops."""
+"""The ops that need a coalesced tensor's entries merged. Later ops reuse the merged entries."""
 
 
 def rule(*names: str, makes: bool = False) -> Callable[[F], F]:

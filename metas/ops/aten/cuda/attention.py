@@ -14,7 +14,7 @@ from metas.checks import Size, require
 from metas.outputs import empty_in_order, memory_order
 from metas.registry import meta, validates
 
-NO_MASK, FROM_THE_START, FROM_THE_END = range(3)
+NO_MASK, CAUSAL_TOP_LEFT, CAUSAL_BOTTOM_RIGHT = range(3)
 _SYNONYMS = {
     "attn_bias": "bias",
     "cu_seqlens_q": "cum_seq_q",
@@ -26,7 +26,7 @@ _SYNONYMS = {
     "rng_state": "philox_seed",
     "unused": "philox_offset",
 }
-_FOR_SPEED_ALONE = ("num_splits", "num_splits_key", "shared_storage_dqdkdv")
+_TUNING_ARGUMENTS = ("num_splits", "num_splits_key", "shared_storage_dqdkdv")
 
 
 @dataclasses.dataclass
@@ -68,7 +68,7 @@ class AttentionCall:
     def of(cls, op: OpOverload, named: Mapping[str, Any]) -> "AttentionCall":
         known = {field.name for field in dataclasses.fields(cls)}
         named = {_SYNONYMS.get(name, name): value for name, value in named.items()}
-        others = {n: v for n, v in named.items() if n not in (*known, *_FOR_SPEED_ALONE)}
+        others = {n: v for n, v in named.items() if n not in (*known, *_TUNING_ARGUMENTS)}
         unknown = tuple(n for n, v in others.items() if isinstance(v, Tensor) or v)
         return cls(op._opname, **{n: named[n] for n in known & named.keys()}, unknown=unknown)
 
@@ -90,7 +90,7 @@ class AttentionCall:
         return self.name.startswith(("_scaled", "_cudnn")) and not self.is_packed
 
     def heads_first(self, tensor: Tensor) -> Tensor:
-        """As (batch, heads, length, width). Packed sequences are one long one."""
+        """As (batch, heads, length, width). Packed sequences become one long sequence."""
         tensor = tensor[None] if tensor.ndim == 3 else tensor
         return tensor if self.has_heads_first else tensor.transpose(1, 2)
 
@@ -137,7 +137,7 @@ def _check_gradient(call: AttentionCall) -> None:
     checks.shape("grad_out", call.grad_out, call.output_shape)
     checks.shape("out", call.out, call.output_shape)
     checks.dtype("logsumexp", call.logsumexp, (torch.float32, call.query.dtype))
-    # Context parallelism hands in a log-sum-exp of its own making, with or without the padding.
+    # Context parallelism passes a log-sum-exp that it computed itself, with or without the padding.
     wanted, got = call.logsumexp_shape, call.logsumexp.shape
     if call.kernel == "efficient":
         checks.shape("logsumexp", call.logsumexp, (*wanted[:2], got[-1]))
@@ -157,7 +157,7 @@ def _check_gradient(call: AttentionCall) -> None:
 @validates("aten._flash_attention_forward.default", "aten._flash_attention_backward")
 @validates("aten._efficient_attention_forward", "aten._efficient_attention_backward")
 @validates("aten._cudnn_attention_forward", "aten._cudnn_attention_backward")
-def fits_together(arguments: SimpleNamespace) -> None:
+def check_arguments(arguments: SimpleNamespace) -> None:
     call = AttentionCall.of(checks.current_op(), vars(arguments))
     if call.query.is_nested:
         return
@@ -173,9 +173,9 @@ def fits_together(arguments: SimpleNamespace) -> None:
     checks.shape("key, with heads first,", key, (pages, *key.shape[1:3], width))
     wanted = (pages, value.shape[1], key.shape[2], value.shape[3])
     checks.shape("value, with heads first,", value, key.shape if call.kernel == "flash" else wanted)
-    for own in (key.shape[1], value.shape[1]):
+    for kv_heads in (key.shape[1], value.shape[1]):
         text = "the heads of key and value ({}) must divide those of query ({})"
-        require(own > 0 and heads % own == 0, text, own, heads)
+        require(kv_heads > 0 and heads % kv_heads == 0, text, kv_heads, heads)
     require(0 <= call.dropout_p <= 1, "dropout_p must be in [0, 1], got {}", call.dropout_p)
     checks.one_of("custom_mask_type", call.custom_mask_type, range(3))
     if call.bias is not None and not call.is_packed:

@@ -12,7 +12,7 @@ from metas.registry import meta
 
 
 def as_convolution(named: dict[str, Any]) -> Tensor:
-    """A call, by the names of its arguments. A depthwise kernel has a group a channel."""
+    """The call as `convolution`, from its named arguments. Depthwise means a group per channel."""
     image, extra = named["self"], named.get("output_padding")
     geometry = (
         named["stride"],

@@ -11,8 +11,8 @@ from torch._prims_common import suggest_memory_format
 
 from metas import checks
 from metas.checks import opmath_dtype, require
-from metas.compat.tracing import uses_our_table
-from metas.ops.aten.normalisation import UNANNOUNCED_WRITE, move_towards
+from metas.compat.tracing import uses_decomps_table
+from metas.ops.aten.normalisation import UNDECLARED_MUTATION, update_running
 from metas.outputs import apply_output_mask, on_cpu
 from metas.registry import composite, meta, validates
 
@@ -22,7 +22,7 @@ _PER_CHANNEL = ("weight", "bias", "mean", "invstd", "sum_dy", "sum_dy_xmu")
 
 @validates("aten.batch_norm_stats", "aten.batch_norm_elemt")
 @validates("aten.batch_norm_backward_reduce", "aten.batch_norm_backward_elemt")
-def channels_fit(call: Call) -> None:
+def check_channels(call: Call) -> None:
     input = call.input
     checks.kernel_dtype("input", input)
     require(input.ndim >= 2, "input must be at least 2-D")
@@ -66,7 +66,7 @@ def gradient(grad_out: Tensor, input: Tensor, *_: Any) -> Tensor:
 @composite(
     "aten.batch_norm_gather_stats",
     "aten.batch_norm_gather_stats_with_counts",
-    replaces=UNANNOUNCED_WRITE,
+    replaces=UNDECLARED_MUTATION,
 )
 def gathered_statistics(
     input: Tensor,
@@ -78,7 +78,7 @@ def gathered_statistics(
     eps: float,
     counts: Tensor | int,
 ) -> tuple[Tensor, Tensor]:
-    """The variance over all ranks is the mean of theirs, plus the variance of their means."""
+    """The total variance is the mean of the ranks' variances, plus the variance of their means."""
     checks.rank("mean", mean, 2)
     checks.shape("invstd", invstd, mean.shape)
     checks.dtype("mean", mean, checks.FULL_FLOATS)
@@ -92,21 +92,21 @@ def gathered_statistics(
     centre = torch.where(counts > 0, mean * counts, 0).sum(0) / total
     spread = 1 / (invstd * invstd) - eps + (mean - centre) * (mean - centre)
     squares = torch.where(counts > 0, spread * counts, 0).sum(0)
-    move_towards(running_mean, centre, momentum)
-    move_towards(running_var, squares / (total - 1), momentum)
+    update_running(running_mean, centre, momentum)
+    update_running(running_var, squares / (total - 1), momentum)
     return centre, (squares / total + eps).rsqrt()
 
 
 def _is_fused(input: Tensor, *_: Any) -> bool:
-    return uses_our_table() and not (on_cpu(input) or input.is_nested)
+    return uses_decomps_table() and not (on_cpu(input) or input.is_nested)
 
 
 @composite("aten._fused_rms_norm", when=_is_fused, replaces="adds eps in place")
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Optional, eps: float | None
 ) -> tuple[Tensor, Tensor]:
-    """x / sqrt(mean(x^2) + eps) weight, in float32 at least, whose epsilon is the default."""
-    rows_fit(Call(input=input, normalized_shape=normalized_shape, weight=weight))
+    """x / sqrt(mean(x^2) + eps) weight, in float32 or wider. `eps` defaults to that dtype's."""
+    check_rms_norm(Call(input=input, normalized_shape=normalized_shape, weight=weight))
     wide = input.to(opmath_dtype(input.dtype))
     squares = (wide * wide).mean([*range(-len(normalized_shape), 0)], keepdim=True)
     rstd = (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
@@ -115,7 +115,7 @@ def rms_norm(
 
 
 @validates("aten._fused_rms_norm_backward")
-def rows_fit(call: Call) -> None:
+def check_rms_norm(call: Call) -> None:
     input, shape = call.input, call.normalized_shape
     checks.kernel_dtype("input", input, checks.INEXACT)
     require(len(shape) > 0, "normalized_shape must not be empty")

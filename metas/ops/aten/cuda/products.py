@@ -12,7 +12,7 @@ from metas.outputs import on_cpu
 from metas.registry import meta
 
 _BY_ROW = 1  # ScalingType.RowWise
-_LOOSE = "accepts matrices of two dtypes"
+_UNCHECKED = "accepts matrices of two dtypes"
 
 
 def _product(left: Tensor, right: Tensor, out_dtype: torch.dtype, rank: int) -> Tensor:
@@ -26,13 +26,13 @@ def _product(left: Tensor, right: Tensor, out_dtype: torch.dtype, rank: int) -> 
     return left.new_empty((*left.shape[:-1], right.shape[-1]), dtype=out_dtype)
 
 
-@meta("aten.mm.dtype", fixed={"rank": 2}, replaces=_LOOSE)
-@meta("aten.bmm.dtype", fixed={"rank": 3}, replaces=_LOOSE)
+@meta("aten.mm.dtype", fixed={"rank": 2}, replaces=_UNCHECKED)
+@meta("aten.bmm.dtype", fixed={"rank": 3}, replaces=_UNCHECKED)
 def product(self: Tensor, mat2: Tensor, out_dtype: torch.dtype, *, rank: int) -> Tensor:
     return _product(self, mat2, out_dtype, rank)
 
 
-@meta("aten.addmm.dtype", fixed={"rank": 2}, replaces=_LOOSE)
+@meta("aten.addmm.dtype", fixed={"rank": 2}, replaces=_UNCHECKED)
 @meta("aten.baddbmm.dtype", fixed={"rank": 3}, replaces="takes out_dtype for beta")
 def added_product(
     self: Tensor, left: Tensor, right: Tensor, out_dtype: torch.dtype, *, rank: int, **_: Any
@@ -74,7 +74,7 @@ def scaled_grouped_mm(*args: Any, **kwargs: Any) -> Tensor:
 
 
 @meta("aten._scaled_grouped_mm", wraps=True, replaces="wants the layouts of CUDA on any device")
-def scaled_grouped_mm_or_torchs(torchs: Any, *args: Any, **kwargs: Any) -> Tensor:
+def scaled_grouped_mm_on_any_device(torch_meta: Any, *args: Any, **kwargs: Any) -> Tensor:
     named = schemas.bind(checks.current_op(), args, kwargs)
-    is_ours = on_cpu(named["self"]) and row_scales(named)
-    return (scaled_grouped_mm if is_ours else torchs)(*args, **kwargs)
+    is_overridden = on_cpu(named["self"]) and row_scales(named)
+    return (scaled_grouped_mm if is_overridden else torch_meta)(*args, **kwargs)

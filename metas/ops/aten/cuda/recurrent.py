@@ -35,7 +35,7 @@ def _output(call: Call) -> Tensor:
 
 
 @validates("aten._cudnn_rnn", "aten._cudnn_rnn_backward")
-def layers_fit(call: Call) -> None:
+def check_layers(call: Call) -> None:
     input, sizes = call.input, call.batch_sizes
     checks.one_of("mode", call.mode, range(len(MODES)))
     checks.kernel_dtype("input", input)
@@ -64,7 +64,7 @@ def layers_fit(call: Call) -> None:
 
 
 def flat_size(call: Call) -> Size:
-    """cuDNN's buffer of all weights has room for the biases in any case."""
+    """The size of cuDNN's flat buffer of weights, which always has room for the biases."""
     return sum(s[0] * s[1] if len(s) == 2 else s[0] for s in weight_shapes(call, has_biases=True))
 
 
@@ -102,14 +102,14 @@ def _check_rows(like: Tensor, widths: Sequence[int], **tensors: Tensor | None) -
 
 @validates("aten._thnn_fused_lstm_cell", fixed={"state": "cx", "gates": 4})
 @validates("aten._thnn_fused_gru_cell", fixed={"state": "hx", "gates": 3})
-def cell_fits(call: Call, state: str, gates: int) -> None:
+def check_cell(call: Call, state: str, gates: int) -> None:
     others = {name: tensor for name, tensor in vars(call).items() if name != state}
     _check_rows(getattr(call, state), [gates] * 4, **others)
     require((call.input_bias is None) == (call.hidden_bias is None), "give both biases or none")
 
 
 @validates("aten._thnn_fused_lstm_cell_backward_impl")
-def lstm_gradients_fit(call: Call) -> None:
+def check_lstm_gradients(call: Call) -> None:
     named = {name: getattr(call, name) for name in ("grad_hy", "grad_cy", "cy", "workspace")}
     _check_rows(call.cx, [1, 1, 1, 4], **named)
 
