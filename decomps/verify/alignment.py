@@ -1,6 +1,7 @@
 """Ops with several right results: ties, the order of eigenvalues, signs, and bases of subspaces.
 
-Each function builds a right result from the kernel's alone. `chosen` only says which one.
+Each function builds a right result from the kernel's result alone. `chosen`, the result under test,
+only selects among the right ones.
 """
 
 from collections.abc import Callable
@@ -29,13 +30,16 @@ def _any_index_of_a_tie(outputs: list[Tensor], chosen: list[Tensor], **a: Any) -
     own.copy_(torch.where(is_right & is_distinct, index, own))
 
 
-def _wide(matrix: Tensor) -> Tensor:
+def _as_double(matrix: Tensor) -> Tensor:
     return matrix.to(torch.promote_types(matrix.dtype, torch.float64)).nan_to_num(0, 0, 0)
 
 
 def _nearest_orthonormal(build: Callable[[Tensor], Tensor], chosen: Tensor) -> Tensor:
-    """To `build(chosen)`. Where a wrong choice makes that singular, a fixed choice stands in:
-    else the result would be as unsteady as the kernel's, and so would excuse anything."""
+    """The orthonormal matrix nearest to `build(chosen)`.
+
+    Where a wrong `chosen` makes that singular, a fixed matrix replaces `chosen`. Otherwise the
+    result would vary with every rounding, and the comparison would accept anything.
+    """
     noise = torch.Generator().manual_seed(0)
     fixed = torch.randn(chosen.shape, generator=noise, dtype=torch.float64).to(chosen)
     is_singular = torch.linalg.svdvals(build(chosen))[..., -1:, None] < 0.5
@@ -52,20 +56,22 @@ def _rotation(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
     is_equal = (values[..., None] - values[..., None, :]).abs() <= _rounding_level(values)[
         ..., None
     ]
-    return _nearest_orthonormal(lambda wanted: _wide(own).mH @ wanted * is_equal, _wide(chosen))
+    return _nearest_orthonormal(
+        lambda wanted: _as_double(own).mH @ wanted * is_equal, _as_double(chosen)
+    )
 
 
 @aligns("aten::_linalg_eigh")
 def _eigenvectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> None:
     values, vectors = outputs
     if vectors.numel() and values.isfinite().all():
-        vectors.copy_(_wide(vectors) @ _rotation(values, vectors, chosen[1]))
+        vectors.copy_(_as_double(vectors) @ _rotation(values, vectors, chosen[1]))
 
 
 def _matching(own: Tensor, chosen: Tensor) -> Tensor:
-    """For each of `chosen`, the place of one of `own`. The nearest pairs are made first."""
+    """For each value in `chosen`, the index of its match in `own`. The nearest match first."""
     size = own.shape[-1]
-    distance = (_wide(chosen)[..., None] - _wide(own)[..., None, :]).abs()
+    distance = (_as_double(chosen)[..., None] - _as_double(own)[..., None, :]).abs()
     index = torch.arange(size, device=own.device)
     order = index.expand(own.shape)
     for _ in range(size):
@@ -77,16 +83,18 @@ def _matching(own: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _nearest_eigenvectors(values: Tensor, own: Tensor, chosen: Tensor) -> Tensor:
-    """Of length 1, each within the span of those of `own` that have its value."""
+    """Unit vectors near `chosen`, each in the span of the vectors of `own` with its eigenvalue."""
     level = _rounding_level(values)[..., None]
     is_equal = (values[..., None] - values[..., None, :]).abs() <= level
     inverse = torch.linalg.pinv(own.mH @ own * is_equal, rtol=1e-10, hermitian=True)
     nearest = own @ (inverse @ (own.mH @ chosen * is_equal) * is_equal)
     lengths = torch.linalg.vector_norm(nearest, dim=-2, keepdim=True)
     nearest = torch.where(lengths > 0.5, nearest / lengths, own)
-    # A vector that is given twice is no basis where the kernel has found one.
-    ours, kernels = (torch.linalg.svdvals(each)[..., -1:, None] for each in (nearest, own))
-    is_poorer = (kernels > 0.01) & (ours < 64 * torch.finfo(values.dtype).eps)
+    # Refuse a repeated vector where the kernel has found a full basis.
+    our_least, kernel_least = (
+        torch.linalg.svdvals(each)[..., -1:, None] for each in (nearest, own)
+    )
+    is_poorer = (kernel_least > 0.01) & (our_least < 64 * torch.finfo(values.dtype).eps)
     return torch.where(is_poorer, own, nearest)
 
 
@@ -98,8 +106,8 @@ def _order_of_eigenvalues(outputs: list[Tensor], chosen: list[Tensor], **_: Any)
     order = _matching(values, chosen[0])
     values.copy_(values.gather(-1, order))
     for own in vectors:
-        ordered = _wide(own).gather(-1, order[..., None, :].expand(own.shape))
-        own.copy_(_nearest_eigenvectors(values, ordered, _wide(chosen[1])))
+        ordered = _as_double(own).gather(-1, order[..., None, :].expand(own.shape))
+        own.copy_(_nearest_eigenvectors(values, ordered, _as_double(chosen[1])))
 
 
 @aligns("aten::_linalg_svd")
@@ -114,11 +122,11 @@ def _singular_vectors(outputs: list[Tensor], chosen: list[Tensor], **_: Any) -> 
 
     def aligned(own: Tensor, wanted: Tensor) -> Tensor:
         extra = (0, own.shape[-1] - rank)
-        fixed = torch.constant_pad_nd(_wide(own)[..., :rank] @ rotation * is_fixed, extra)
+        fixed = torch.constant_pad_nd(_as_double(own)[..., :rank] @ rotation * is_fixed, extra)
         # The other vectors may be any orthonormal ones beside those.
         is_free = ~torch.constant_pad_nd(is_fixed, extra)
         return _nearest_orthonormal(
-            lambda w: fixed + (w - fixed @ (fixed.mH @ w)) * is_free, _wide(wanted)
+            lambda w: fixed + (w - fixed @ (fixed.mH @ w)) * is_free, _as_double(wanted)
         )
 
     u.copy_(aligned(u, chosen[0]))

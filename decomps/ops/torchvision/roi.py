@@ -16,7 +16,7 @@ from decomps.blocks.regions import Bands, Windows
 from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from metas.checks import Size
+from metas.checks import Size, opmath_dtype
 from metas.outputs import on_cpu
 
 Sizes = Sequence[Size]
@@ -73,7 +73,7 @@ def _require_own_mapping(channel_mapping: Tensor) -> None:
 
 
 def _linear_taps(at: Tensor, exists: Tensor | None, size: Size) -> Filter:
-    """Two taps for each sample. One up to a pixel outside reads the border, and others nothing."""
+    """Two taps for each sample. Up to a pixel outside, it reads the border; beyond, nothing."""
     is_near = (at >= -1) & (at <= size)
     is_near = is_near if exists is None else is_near & exists
     at = torch.where(is_near, at, 0).clamp(0, size - 1)
@@ -264,7 +264,7 @@ def roi_pool_backward(
 
 def _uniform(axes: Sequence[Windows], sizes: Sizes, like: Tensor) -> tuple[list[Bands], Tensor]:
     """Weights of 1 within the windows, and the number of pixels in each bin, or 1 for none."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
+    dtype = opmath_dtype(like.dtype)
     bands = [Bands(axis, axis.covering(n).to(dtype)) for axis, n in zip(axes, sizes, strict=True)]
     return bands, _areas(*axes).clamp(min=1).to(dtype)
 

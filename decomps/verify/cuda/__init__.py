@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from metas import schemas
+from metas.checks import opmath_dtype
 from metas.compat.dispatcher import has_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,7 +23,7 @@ _FAMILIES = ("attention", "cudnn", "normalisation", "recurrent", "small_ops")
 _kernels: dict[OpOverload, Callable[..., Any]] = {}
 
 
-def stands_in(*names: str) -> Callable[[F], F]:
+def cpu_kernel(*names: str) -> Callable[[F], F]:
     """Register `function(call)`, which gets the op's arguments as attributes, and its `name`."""
 
     def decorate(function: F) -> F:
@@ -33,15 +34,15 @@ def stands_in(*names: str) -> Callable[[F], F]:
     return decorate
 
 
-def wide(values: Any) -> Any:
-    """As CUDA's kernels compute. Like them, it refuses all but real floats."""
+def to_opmath(values: Any) -> Any:
+    """The tensors in the dtype that CUDA's kernels compute in. Those take only real floats."""
 
-    def widened(tensor: Tensor) -> Tensor:
+    def convert(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             raise NotImplementedError(f"the CUDA kernel is not implemented for {tensor.dtype}")
-        return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+        return tensor.to(opmath_dtype(tensor.dtype))
 
-    return tree_map_only(Tensor, widened, values)
+    return tree_map_only(Tensor, convert, values)
 
 
 def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -49,21 +50,21 @@ def _run(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _served() -> list[OpOverload]:
+def _ops_without_cpu_kernel() -> list[OpOverload]:
     for family in _FAMILIES:
         importlib.import_module(f"{__name__}.{family}")
     return [op for op in _kernels if not has_kernel(op, "CPU")]
 
 
 def serves(op: OpOverload) -> bool:
-    """Whether the op needs a stand-in on the CPU. Those of `varlen_attn` call one that does."""
-    return op in _served() or op.namespace == "torch_attn"
+    """Whether the op needs a CPU kernel from here, or calls an op that does, as `varlen_attn`."""
+    return op in _ops_without_cpu_kernel() or op.namespace == "torch_attn"
 
 
 @functools.cache
 def install() -> torch.library.Library:
     """Give the dispatcher the kernels that it lacks. They last as long as the cached library."""
     library = torch.library.Library("aten", "IMPL")
-    for op in _served():
+    for op in _ops_without_cpu_kernel():
         library.impl(op, functools.partial(_run, op), "CPU")
     return library

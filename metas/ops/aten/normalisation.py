@@ -9,24 +9,24 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from metas import checks
-from metas.checks import Size, require
+from metas.checks import Size, opmath_dtype, require
 from metas.compat.dispatcher import batch_norm_reserve
-from metas.outputs import format_on_the_cpu, on_cpu
+from metas.outputs import apply_output_mask, cpu_memory_format, on_cpu
 from metas.registry import composite, meta
 
 Optional = Tensor | None
-UNANNOUNCED_WRITE = "writes to the running statistics, which its schema does not say"
+UNDECLARED_MUTATION = "writes to the running statistics, which its schema does not say"
 _FAULTS = "wrong strides, and wrong dtypes for the statistics of 16-bit inputs"
 
 
-def _normalised(input: Tensor, training: bool, *parameters: Optional) -> tuple[Tensor, ...]:
+def _batch_norm_outputs(input: Tensor, training: bool, *parameters: Optional) -> tuple[Tensor, ...]:
     require(input.ndim >= 2, "input must be at least 2-D")
     checks.kernel_dtype("input", input)
     given = [p for p in parameters if p is not None]
     for parameter in given:
         require(parameter.numel() == input.shape[1], "each parameter must have one value a channel")
     if not on_cpu(input):
-        wide = torch.promote_types(input.dtype, torch.float32)
+        wide = opmath_dtype(input.dtype)
         return torch.empty_like(input), *(input.new_empty(input.shape[1], dtype=wide) for _ in "mv")
     layout = torch.contiguous_format if input.is_contiguous() else suggest_memory_format(input)
     dtype = given[0].dtype if given else input.dtype
@@ -50,7 +50,7 @@ def batch_norm(
     require(
         training or (mean is not None and var is not None), "inference needs running statistics"
     )
-    return _normalised(input, training, weight, bias, mean, var)
+    return _batch_norm_outputs(input, training, weight, bias, mean, var)
 
 
 @meta("aten._native_batch_norm_legit.no_stats", replaces=_FAULTS)
@@ -62,7 +62,7 @@ def batch_norm_without_statistics(
 
 @meta("aten._native_batch_norm_legit_no_training", replaces=_FAULTS)
 def batch_norm_in_inference(input: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    return _normalised(input, False, *options[:4])
+    return _batch_norm_outputs(input, False, *options[:4])
 
 
 @meta("aten._native_batch_norm_legit_functional", replaces=_FAULTS)
@@ -75,7 +75,7 @@ def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
     require(dim in (0, v.ndim - 1), "dim must be the first or the last, got {}", dim)
     require(g.numel() == v.shape[dim], "g must hold one value for each index along dim")
     checks.same_dtype(v=v, g=g)
-    norm_dtype = torch.promote_types(g.dtype, torch.float32)
+    norm_dtype = opmath_dtype(g.dtype)
     return v.new_empty(v.shape), torch.empty_like(g, dtype=norm_dtype)
 
 
@@ -98,7 +98,7 @@ def _parameter_gradients(
     grad_input: Tensor, like: Tensor, shape: Sequence[Size], output_mask: Sequence[bool]
 ) -> tuple[Optional, ...]:
     grads = (grad_input, like.new_empty(shape), like.new_empty(shape))
-    return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
+    return apply_output_mask(grads, output_mask)
 
 
 @meta("aten.batch_norm_backward", "aten.native_batch_norm_backward", replaces="wrong strides")
@@ -127,7 +127,7 @@ def group_norm_backward(
     checks.shape("mean", mean, (N, options[3]))
     checks.shape("rstd", rstd, mean.shape)
     require(weight is None or weight.numel() == C, "weight must hold C values")
-    layout = format_on_the_cpu(input)
+    layout = cpu_memory_format(input)
     like = input if weight is None else weight
     return _parameter_gradients(
         torch.empty_like(input, memory_format=layout), like, options[1:2], options[-1]
@@ -145,26 +145,26 @@ def layer_norm_backward(
 ) -> tuple[Optional, ...]:
     weight, bias, output_mask = options
     grads = (None if t is None else t.new_empty(t.shape) for t in (input, weight, bias))
-    return tuple(grad if wanted else None for grad, wanted in zip(grads, output_mask, strict=True))
+    return apply_output_mask(grads, output_mask)
 
 
-@composite("aten.batch_norm_update_stats", replaces=UNANNOUNCED_WRITE)
+@composite("aten.batch_norm_update_stats", replaces=UNDECLARED_MUTATION)
 def batch_norm_update_stats(
     input: Tensor, running_mean: Optional, running_var: Optional, momentum: float
 ) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance. The running variance takes the unbiased one."""
     require(input.ndim >= 2, "input must be at least 2-D")
     checks.kernel_dtype("input", input)
-    wide = input.detach().to(torch.promote_types(input.dtype, torch.float32))
+    wide = input.detach().to(opmath_dtype(input.dtype))
     variance, mean = torch.var_mean(wide, [0, *range(2, input.ndim)], correction=0)
     n = mean.new_full((), math.prod(input.shape[2:], start=input.shape[0]))
-    move_towards(running_mean, mean, momentum)
-    move_towards(running_var, variance * n / (n - 1), momentum)
+    update_running(running_mean, mean, momentum)
+    update_running(running_var, variance * n / (n - 1), momentum)
     dtype = (input if running_mean is None else running_mean).dtype if on_cpu(input) else wide.dtype
     return mean.to(dtype), variance.to(dtype)
 
 
-def move_towards(running: Optional, new: Tensor, momentum: float) -> None:
+def update_running(running: Optional, new: Tensor, momentum: float) -> None:
     if running is not None:
         checks.shape("the running statistics", running, new.shape)
         running.copy_((1 - momentum) * running + momentum * new)

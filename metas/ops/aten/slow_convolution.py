@@ -8,25 +8,20 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from metas import checks, schemas
+from metas import checks
 from metas.checks import Size, require
-from metas.compat import versions
-from metas.compat.tracing import uses_our_table
-from metas.outputs import format_on_the_cpu
-from metas.registry import derivative, meta, validates
+from metas.compat.tracing import uses_decomps_table
+from metas.outputs import apply_output_mask, cpu_memory_format
+from metas.registry import current_call, derivative, meta
 
 aten = torch.ops.aten
 Sizes = Sequence[Size]
 _STATIC = "cannot take symbolic sizes"
 
 
-def _named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return schemas.bind(checks.current_op(), args, kwargs)
-
-
 def as_convolution(*args: Any, **kwargs: Any) -> Tensor:
     """The running op, as a call of `convolution`. The arguments are found by their names."""
-    named = _named(args, kwargs)
+    named = vars(current_call(args, kwargs))
     image, weight = named["self"], named["weight"]
     is_batched, is_transposed = image.ndim == weight.ndim, "output_padding" in named
     image = image if is_batched else image[None]
@@ -40,8 +35,8 @@ def as_convolution(*args: Any, **kwargs: Any) -> Tensor:
 
 
 def _layout(*tensors: Tensor) -> torch.memory_format:
-    """On the CPU, channels last if an image or its weights are."""
-    is_last = any(format_on_the_cpu(t) == torch.channels_last for t in tensors)
+    """On the CPU, the result is channels last if the image or the weights are."""
+    is_last = any(cpu_memory_format(t) == torch.channels_last for t in tensors)
     return torch.channels_last if is_last else torch.contiguous_format
 
 
@@ -62,7 +57,7 @@ def _check_operands(
 @meta("aten.slow_conv_transpose2d", fixed={"ranks": (4,)}, replaces=_STATIC)
 def slow_convolution(*args: Any, ranks: Sequence[int], **kwargs: Any) -> Tensor:
     """`slow_conv_transpose2d` needs a batch: its kernel would reshape the caller's image."""
-    named = _named(args, kwargs)
+    named = vars(current_call(args, kwargs))
     image, weight = named["self"], named["weight"]
     _check_operands(image, weight, named["kernel_size"], ranks)
     is_plain = "dilation" not in named
@@ -84,18 +79,6 @@ def mkldnn_convolution(self: Tensor, weight: Tensor, bias: Tensor | None, *optio
     return torch.empty_like(output, memory_format=next(iter(formats), torch.contiguous_format))
 
 
-if not versions.CONVOLUTION_WITH_HINTS_HAS_A_META:
-
-    @meta("aten._convolution.default")
-    def convolution_with_hints(*args: Any) -> Tensor:
-        return aten.convolution(*args[:-4])
-
-
-@validates("aten._convolution.default")
-def bias_of_a_convolution(call: Call) -> None:
-    checks.same_dtype(input=call.input, bias=call.bias)
-
-
 @meta("aten._slow_conv2d_backward.output_mask")
 def slow_convolution_backward(
     grad_output: Tensor,
@@ -111,8 +94,7 @@ def slow_convolution_backward(
     checks.same_dtype(self=self, grad_output=grad_output)
     checks.kernel_dtype("self", self)
     grads = [torch.empty_like(t, memory_format=_layout(self, weight)) for t in (self, weight)]
-    pairs = zip((*grads, weight.new_empty(weight.shape[0])), output_mask, strict=True)
-    return tuple(grad if is_wanted else None for grad, is_wanted in pairs)
+    return apply_output_mask((*grads, weight.new_empty(weight.shape[0])), output_mask)
 
 
 @meta("aten.conv_tbc", replaces=_STATIC)
@@ -138,12 +120,12 @@ def time_windows(self: Tensor, taps: Size, pad: Size) -> Tensor:
     return read.unflatten(0, (count, taps)).transpose(1, 2).flatten(2)
 
 
-@derivative("aten.conv_tbc", saves=["self", "weight"], when=uses_our_table, replaces=_STATIC)
+@derivative("aten.conv_tbc", saves=["self", "weight"], when=uses_decomps_table, replaces=_STATIC)
 def conv_tbc_gradients(grad: Tensor, call: Call) -> dict[str, Tensor]:
-    taps, turned = call.weight.shape[0], call.weight.flip(0).mT.flatten(0, 1)
+    taps, flipped = call.weight.shape[0], call.weight.flip(0).mT.flatten(0, 1)
     windows = time_windows(call.self, taps, call.pad).flatten(0, 1)
     return {
-        "self": time_windows(grad, taps, taps - 1 - call.pad) @ turned.conj(),
+        "self": time_windows(grad, taps, taps - 1 - call.pad) @ flipped.conj(),
         "weight": (windows.mH @ grad.flatten(0, 1)).view(call.weight.shape),
         "bias": grad.sum([0, 1]),
     }

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.delegating import LOOSE, by_composite
+from decomps.blocks.delegating import UNCHECKED, call_composite
 from decomps.blocks.indexing import along
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS
+from metas.outputs import apply_output_mask
 
 Optional = Tensor | None
 
@@ -30,7 +31,7 @@ def _gain(invstd: Tensor, weight: Optional, ndim: int) -> Tensor:
 
 @decomposition("aten.batch_norm_stats")
 def statistics(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Each channel's mean, and 1 / sqrt(variance + eps), which is 0 where both are."""
+    """Each channel's mean, and 1 / sqrt(variance + eps), or 0 where variance and eps are 0."""
     n = math.prod(input.shape[2:], start=input.shape[0])
     mean = _per_channel(input) / torch.sym_max(n, 1)
     variance = _per_channel(_centred(input, mean).square()) / n
@@ -41,10 +42,10 @@ def statistics(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 @decomposition("aten.batch_norm_gather_stats", use_meta=False)
 @decomposition("aten.batch_norm_gather_stats_with_counts", use_meta=False)
 def gathered_statistics(input: Tensor, mean: Tensor, invstd: Tensor, *rest: Any) -> Any:
-    """The variance over all ranks is the mean of theirs, plus the variance of their means."""
+    """The total variance is the mean of the ranks' variances, plus the variance of their means."""
     if any(running is not None for running in rest[:2]):
         raise Declined("it writes to the running statistics, which needs the Python dispatcher")
-    return by_composite(input, mean, invstd, *rest)
+    return call_composite(input, mean, invstd, *rest)
 
 
 @decomposition("aten.batch_norm_elemt")
@@ -62,8 +63,7 @@ def gradient_sums(
 ) -> tuple[Optional, ...]:
     """sum(g) and sum(g (x - mean)) for each channel; from them, the parameters' gradients."""
     total, moment = _per_channel(grad_out), _per_channel(grad_out * _centred(input, mean))
-    pairs = zip((total, moment, moment * invstd, total), (wanted[0], *wanted), strict=True)
-    return tuple(value if is_wanted else None for value, is_wanted in pairs)
+    return apply_output_mask((total, moment, moment * invstd, total), (wanted[0], *wanted))
 
 
 @decomposition("aten.batch_norm_backward_elemt")
@@ -84,7 +84,7 @@ def gradient(
     return free * _gain(invstd, weight, input.ndim)
 
 
-@decomposition("aten._fused_rms_norm_backward", replaces=LOOSE, dtypes=FLOATS)
+@decomposition("aten._fused_rms_norm_backward", replaces=UNCHECKED, dtypes=FLOATS)
 def rms_norm_backward(
     grad_out: Tensor,
     input: Tensor,

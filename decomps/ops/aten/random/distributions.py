@@ -1,4 +1,4 @@
-"""Random ops on top of `rand` and `randn`: eager's distributions, but not its stream."""
+"""Random ops on top of `rand` and `randn`: eager's distributions, but not its random numbers."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from decomps.ops.aten.random.draws import unit_normal, unit_uniform
 from metas import checks
-from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, require
+from metas.checks import FLOATS, HALVES, INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
 
 aten = torch.ops.aten
 
@@ -29,7 +29,7 @@ def _open_uniform(like: Tensor) -> Tensor:
 def randn(size: Sequence[Size], **options: Any) -> Tensor:
     """sqrt(-2 log u) cos(2 pi v) (Box and Muller). Complex parts have variance 1/2 each."""
     dtype = options.get("dtype") or torch.get_default_dtype()
-    wide = torch.promote_types(dtype.to_real(), torch.float32)
+    wide = opmath_dtype(dtype.to_real())
     u, v = (aten.rand.default(size, dtype=wide, device=options.get("device")) for _ in range(2))
     radius, angle = (-(1 - u).log()).sqrt(), 2 * math.pi * v
     return torch.polar(radius, angle) if dtype.is_complex else math.sqrt(2) * radius * angle.cos()
@@ -125,7 +125,7 @@ def bernoulli(self: Tensor, p: Tensor | float, *, generator: None = None) -> Ten
     """u < p."""
     if isinstance(p, Tensor):
         checks.kernel_dtype("p", p)
-        p = p.to(self.device)  # the CUDA kernel fetches it
+        p = p.to(self.device)  # the CUDA kernel accepts `p` on the CPU
         raise_if_any(~((p >= 0) & (p <= 1)), "p must lie in [0, 1]")
         return unit_uniform(p, self.shape) < p.expand(self.shape)
     require(0 <= p <= 1, "p must lie in [0, 1], got {}", p)

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.extremes import never_empty, peak_along
+from decomps.blocks.extremes import never_empty, safe_amax
 from decomps.blocks.indexing import along, arange, scalar
 from decomps.blocks.matrices import real_part
-from decomps.blocks.precision import as_float, upcast
+from decomps.blocks.precision import as_float, for_accumulation
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, require
+from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
 from metas.ops.aten.reduction import reduced_dims
 
 
@@ -52,11 +52,11 @@ def dist(self: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 @decomposition("aten.logsumexp.default", replaces="cannot take a size that depends on data")
 def logsumexp(self: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
-    """max + log sum exp(x - max). Of nothing, -inf."""
+    """max + log sum exp(x - max). An empty sum gives -inf."""
     values, dims = as_float(self), reduced_dims(self, dim)
     peak = real_part(values)
     for d in dims:
-        peak = peak_along(peak, d)
+        peak = safe_amax(peak, d)
     peak = torch.where(peak.isinf(), 0, peak)
     result = (values - peak).exp().sum(dims, True).log() + peak
     return result if keepdim else result.squeeze(dims)
@@ -76,7 +76,7 @@ def mean(
 ) -> Tensor:
     """The sum over the count."""
     dims = reduced_dims(self, dim)
-    values = self.to(torch.promote_types(dtype or self.dtype, torch.float32))
+    values = self.to(opmath_dtype(dtype or self.dtype))
     return values.sum(dims, keepdim) / _count(self, dims)
 
 
@@ -140,7 +140,7 @@ def amin(self: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor
 
 @decomposition("aten.max.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amax})
 @decomposition("aten.min.dim", upcast=False, dtypes=NON_COMPLEX, fixed={"pick": torch.amin})
-def extreme_and_place(
+def extreme_and_index(
     self: Tensor, dim: int, keepdim: bool = False, *, pick: Callable[..., Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The extreme, and the first place that holds it. A NaN wins."""
@@ -160,7 +160,7 @@ def extreme_and_place(
 
 @decomposition("aten.argmax.default", upcast=False, dtypes=REALS, fixed={"pick": torch.max})
 @decomposition("aten.argmin.default", upcast=False, dtypes=REALS, fixed={"pick": torch.min})
-def place_of_extreme(
+def index_of_extreme(
     self: Tensor, dim: int | None = None, keepdim: bool = False, *, pick: Callable[..., Any]
 ) -> Tensor:
     """The indices of `max` or `min`."""
@@ -174,7 +174,7 @@ def prod(
     self: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """The last of the running products."""
-    values = upcast(self.to(dtype or (self.dtype if self.dtype in INEXACT else torch.int64)))
+    values = for_accumulation(self, dtype)
     if dim is None or self.ndim == 0:
         values, dim, keepdim = values.flatten(), 0, False
     last = never_empty(values, dim, 1).cumprod(dim).select(dim, -1)

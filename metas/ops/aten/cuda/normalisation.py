@@ -10,30 +10,26 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from metas import checks
-from metas.checks import require
-from metas.compat.tracing import uses_our_table
-from metas.ops.aten.normalisation import UNANNOUNCED_WRITE, move_towards
-from metas.outputs import on_cpu
+from metas.checks import opmath_dtype, require
+from metas.compat.tracing import uses_decomps_table
+from metas.ops.aten.normalisation import UNDECLARED_MUTATION, update_running
+from metas.outputs import apply_output_mask, on_cpu
 from metas.registry import composite, meta, validates
 
 Optional = Tensor | None
 _PER_CHANNEL = ("weight", "bias", "mean", "invstd", "sum_dy", "sum_dy_xmu")
 
 
-def _wide(tensor: Tensor) -> torch.dtype:
-    return torch.promote_types(tensor.dtype, torch.float32)
-
-
 @validates("aten.batch_norm_stats", "aten.batch_norm_elemt")
 @validates("aten.batch_norm_backward_reduce", "aten.batch_norm_backward_elemt")
-def channels_fit(call: Call) -> None:
+def check_channels(call: Call) -> None:
     input = call.input
     checks.kernel_dtype("input", input)
     require(input.ndim >= 2, "input must be at least 2-D")
     for name in _PER_CHANNEL:
         if (vector := getattr(call, name, None)) is not None:
             checks.shape(name, vector, input.shape[1:2])
-            checks.dtype(name, vector, {input.dtype, _wide(input)})
+            checks.dtype(name, vector, {input.dtype, opmath_dtype(input.dtype)})
     if hasattr(call, "grad_out"):
         checks.shape("grad_out", call.grad_out, input.shape)
         checks.same_dtype(input=input, grad_out=call.grad_out)
@@ -43,7 +39,7 @@ def channels_fit(call: Call) -> None:
 
 @meta("aten.batch_norm_stats")
 def statistics(input: Tensor, eps: float) -> tuple[Tensor, ...]:
-    return tuple(input.new_empty(input.shape[1], dtype=_wide(input)) for _ in range(2))
+    return tuple(input.new_empty(input.shape[1], dtype=opmath_dtype(input.dtype)) for _ in range(2))
 
 
 @meta("aten.batch_norm_elemt")
@@ -56,8 +52,8 @@ def gradient_sums(
     grad_out: Tensor, input: Tensor, mean: Tensor, invstd: Tensor, weight: Optional, *wanted: bool
 ) -> tuple[Optional, ...]:
     like = mean if weight is None else weight
-    pairs = zip((mean, mean, like, like), (wanted[0], *wanted), strict=True)
-    return tuple(t.new_empty(mean.shape) if is_wanted else None for t, is_wanted in pairs)
+    sums = (t.new_empty(mean.shape) for t in (mean, mean, like, like))
+    return apply_output_mask(sums, (wanted[0], *wanted))
 
 
 @meta("aten.batch_norm_backward_elemt")
@@ -70,7 +66,7 @@ def gradient(grad_out: Tensor, input: Tensor, *_: Any) -> Tensor:
 @composite(
     "aten.batch_norm_gather_stats",
     "aten.batch_norm_gather_stats_with_counts",
-    replaces=UNANNOUNCED_WRITE,
+    replaces=UNDECLARED_MUTATION,
 )
 def gathered_statistics(
     input: Tensor,
@@ -82,7 +78,7 @@ def gathered_statistics(
     eps: float,
     counts: Tensor | int,
 ) -> tuple[Tensor, Tensor]:
-    """The variance over all ranks is the mean of theirs, plus the variance of their means."""
+    """The total variance is the mean of the ranks' variances, plus the variance of their means."""
     checks.rank("mean", mean, 2)
     checks.shape("invstd", invstd, mean.shape)
     checks.dtype("mean", mean, checks.FULL_FLOATS)
@@ -96,22 +92,22 @@ def gathered_statistics(
     centre = torch.where(counts > 0, mean * counts, 0).sum(0) / total
     spread = 1 / (invstd * invstd) - eps + (mean - centre) * (mean - centre)
     squares = torch.where(counts > 0, spread * counts, 0).sum(0)
-    move_towards(running_mean, centre, momentum)
-    move_towards(running_var, squares / (total - 1), momentum)
+    update_running(running_mean, centre, momentum)
+    update_running(running_var, squares / (total - 1), momentum)
     return centre, (squares / total + eps).rsqrt()
 
 
 def _is_fused(input: Tensor, *_: Any) -> bool:
-    return uses_our_table() and not (on_cpu(input) or input.is_nested)
+    return uses_decomps_table() and not (on_cpu(input) or input.is_nested)
 
 
 @composite("aten._fused_rms_norm", when=_is_fused, replaces="adds eps in place")
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Optional, eps: float | None
 ) -> tuple[Tensor, Tensor]:
-    """x / sqrt(mean(x^2) + eps) weight, in float32 at least, whose epsilon is the default."""
-    rows_fit(Call(input=input, normalized_shape=normalized_shape, weight=weight))
-    wide = input.to(_wide(input))
+    """x / sqrt(mean(x^2) + eps) weight, in float32 or wider. `eps` defaults to that dtype's."""
+    check_rms_norm(Call(input=input, normalized_shape=normalized_shape, weight=weight))
+    wide = input.to(opmath_dtype(input.dtype))
     squares = (wide * wide).mean([*range(-len(normalized_shape), 0)], keepdim=True)
     rstd = (squares + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
     output = wide * rstd if weight is None else wide * rstd * weight
@@ -119,7 +115,7 @@ def rms_norm(
 
 
 @validates("aten._fused_rms_norm_backward")
-def rows_fit(call: Call) -> None:
+def check_rms_norm(call: Call) -> None:
     input, shape = call.input, call.normalized_shape
     checks.kernel_dtype("input", input, checks.INEXACT)
     require(len(shape) > 0, "normalized_shape must not be empty")
@@ -130,7 +126,7 @@ def rows_fit(call: Call) -> None:
     if hasattr(call, "rstd"):
         checks.shape("grad_out", call.grad_out, input.shape)
         checks.same_dtype(input=input, grad_out=call.grad_out)
-        checks.dtype("rstd", call.rstd, (_wide(input),))
+        checks.dtype("rstd", call.rstd, (opmath_dtype(input.dtype),))
         require(call.rstd.numel() == math.prod(kept), "rstd must hold a value for each row")
 
 
@@ -143,5 +139,5 @@ def rms_norm_backward(
     weight: Optional,
     output_mask: Sequence[bool],
 ) -> tuple[Optional, ...]:
-    pairs = zip((input, weight), output_mask, strict=True)
-    return tuple(t.new_empty(t.shape) if wanted and t is not None else None for t, wanted in pairs)
+    grads = (None if t is None else t.new_empty(t.shape) for t in (input, weight))
+    return apply_output_mask(grads, output_mask)

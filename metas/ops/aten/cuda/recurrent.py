@@ -7,17 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metas import checks, schemas
+from metas import checks
 from metas.checks import Size, require
 from metas.ops.aten.recurrent_cells import CELLS
 from metas.outputs import empty_in_order
-from metas.registry import meta, validates
+from metas.registry import current_call, meta, validates
 
 MODES = ("rnn_relu", "rnn_tanh", "lstm", "gru")
-
-
-def running_call(*args: Any, **kwargs: Any) -> Call:
-    return Call(**schemas.bind(checks.current_op(), args, kwargs))
 
 
 def weight_shapes(call: Call, has_biases: bool) -> list[tuple[Size, ...]]:
@@ -39,7 +35,7 @@ def _output(call: Call) -> Tensor:
 
 
 @validates("aten._cudnn_rnn", "aten._cudnn_rnn_backward")
-def layers_fit(call: Call) -> None:
+def check_layers(call: Call) -> None:
     input, sizes = call.input, call.batch_sizes
     checks.one_of("mode", call.mode, range(len(MODES)))
     checks.kernel_dtype("input", input)
@@ -68,14 +64,14 @@ def layers_fit(call: Call) -> None:
 
 
 def flat_size(call: Call) -> Size:
-    """cuDNN's buffer of all weights has room for the biases in any case."""
+    """The size of cuDNN's flat buffer of weights, which always has room for the biases."""
     return sum(s[0] * s[1] if len(s) == 2 else s[0] for s in weight_shapes(call, has_biases=True))
 
 
 @meta("aten._cudnn_rnn", replaces="wrong strides with batch_first, and no buffer of weights")
 def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """As in torch, the reserve is empty: only cuDNN knows its size."""
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     hy, cy = (call.hx.new_empty(0 if t is None else t.shape) for t in (call.hx, call.cx))
     flat = hy.new_empty(flat_size(call)) if call.weight_buf is None else call.weight_buf
     return _output(call), hy, cy, hy.new_empty(0, dtype=torch.uint8), flat
@@ -83,7 +79,7 @@ def rnn(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
 
 @meta("aten._cudnn_rnn_backward")
 def rnn_backward(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-    call = running_call(*args, **kwargs)
+    call = current_call(args, kwargs)
     require(call.train, "the backward needs train=True")
     checks.rank("reserve", call.reserve, 1)
     checks.dtype("reserve", call.reserve, (torch.uint8,))
@@ -106,14 +102,14 @@ def _check_rows(like: Tensor, widths: Sequence[int], **tensors: Tensor | None) -
 
 @validates("aten._thnn_fused_lstm_cell", fixed={"state": "cx", "gates": 4})
 @validates("aten._thnn_fused_gru_cell", fixed={"state": "hx", "gates": 3})
-def cell_fits(call: Call, state: str, gates: int) -> None:
+def check_cell(call: Call, state: str, gates: int) -> None:
     others = {name: tensor for name, tensor in vars(call).items() if name != state}
     _check_rows(getattr(call, state), [gates] * 4, **others)
     require((call.input_bias is None) == (call.hidden_bias is None), "give both biases or none")
 
 
 @validates("aten._thnn_fused_lstm_cell_backward_impl")
-def lstm_gradients_fit(call: Call) -> None:
+def check_lstm_gradients(call: Call) -> None:
     named = {name: getattr(call, name) for name in ("grad_hy", "grad_cy", "cy", "workspace")}
     _check_rows(call.cx, [1, 1, 1, 4], **named)
 
