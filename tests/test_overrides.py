@@ -19,7 +19,7 @@ from decomps.testing import Harness
 from decomps.testing.modes import Lowered
 from decomps.verify.calls import Call
 from metas import registry as meta_registry
-from metas.compat.registration import torchs_decomposition
+from metas.compat.registration import torch_decomposition
 from metas.compat.versions import RELEASE
 from tests.graphs import on_the_pinned_torch, table_for
 from tests.helpers import compiled, leftovers
@@ -98,7 +98,7 @@ def test_torchs_entry_has_a_fault(op):
             on_a_size_from_data(core_aten_decompositions()[op], valid_calls(op, Maker())[0])
         return
     refused = [each for each in spoiled(op) if raises(run, each, Lowered(table_for(op)))]
-    stock = Lowered({op: core_aten_decompositions().get(op) or torchs_decomposition(op)})
+    stock = Lowered({op: core_aten_decompositions().get(op) or torch_decomposition(op)})
     with stock_torch():
         assert any(not raises(run, each, stock) for each in refused) or entry_shows_a_fault(op)
 

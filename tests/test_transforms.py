@@ -23,7 +23,7 @@ from tests.sampling import Maker, valid_calls
 pytestmark = pytest.mark.slow
 # The other libraries' kernels have no rules for these transforms, and some crash under them.
 OPS = [op for op in sorted(registry.entries(), key=str) if op.namespace == "aten"]
-OPS = [op for op in OPS if not is_random(op) and not reference.has_several_results(op)]
+OPS = [op for op in OPS if not is_random(op) and not reference.has_ambiguous_result(op)]
 
 
 def pattern(tensor):

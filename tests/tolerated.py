@@ -6,7 +6,7 @@ import re
 _INFINITY = r"(inf, where eager gives nan|nan, where eager gives -?inf)$"
 TOLERATED = {
     rf"^aten\.(var_mean|native_layer_norm|grid_sampler_2d_backward)\..*{_INFINITY}": (
-        "what an infinity makes of a sum depends on its order; see docs/differences.md"
+        "what an infinity makes of a sum depends on its order; see docs/checking.md"
     ),
     r"^torchvision\.(ps_)?roi_align\..*, (0|-1)(, \w+)?\): .*inf, where eager gives nan$": (
         "the kernel multiplies an infinity by each sample's weight, also by 0, and we by their sum"

@@ -10,7 +10,7 @@ from decomps.blocks.indexing import arange, scalar
 from decomps.blocks.loops import State, Step, for_loop, slice_at, while_loop
 from decomps.blocks.matrices import column_norms, identity, permuted, swapped, take_columns
 
-_MOST_SWEEPS = 64
+_MAX_SWEEPS = 64
 _LARGEST_POWER = 60
 
 
@@ -46,7 +46,7 @@ def _rescale(k: Step, a: Tensor, scales: Tensor, inside: Tensor) -> State:
 
 def _rescale_until_settled(a: Tensor, scales: Tensor, inside: Tensor) -> State:
     def condition(step: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
-        return (idle < rest[-1]) & (step < _MOST_SWEEPS * rest[-1])
+        return (idle < rest[-1]) & (step < _MAX_SWEEPS * rest[-1])
 
     def body(step: Tensor, idle: Tensor, *rest: Tensor) -> State:
         a, before, inside, size = rest

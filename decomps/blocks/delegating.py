@@ -4,7 +4,7 @@ from typing import Any
 
 from decomps.core.diagnostics import Declined
 from metas import checks
-from metas.compat.registration import torchs_decomposition
+from metas.compat.registration import torch_decomposition
 from metas.registry import records
 
 # Reasons for `replaces=`, where an entry only adds checks to torch's decomposition.
@@ -14,7 +14,7 @@ TAKES_INTEGERS = "accepts integers"
 
 def call_torch_decomposition(*args: Any, **kwargs: Any) -> Any:
     """Compute the running op with its entry in torch's global table."""
-    if (entry := torchs_decomposition(checks.current_op())) is None:
+    if (entry := torch_decomposition(checks.current_op())) is None:
         raise Declined("this torch has no decomposition of its own to build on")
     return entry(*args, **kwargs)
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, pad, take_rows
 from decomps.blocks.precision import upcast
 from decomps.blocks.segments import lengths_of, offsets_of, segment_of_rows
-from decomps.blocks.values import raise_if_any
 from decomps.core.entry import current_options
 from metas.checks import Size
 

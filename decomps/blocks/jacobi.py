@@ -19,7 +19,7 @@ from decomps.core.diagnostics import NeedsLoop
 from decomps.core.entry import current_options
 from metas.checks import Size
 
-_MOST_SWEEPS = 80
+_MAX_SWEEPS = 80
 
 
 class Rotations(NamedTuple):
@@ -104,7 +104,7 @@ def _iterate(one_round: Callable[..., tuple[Tensor, State]], state: Sequence[Ten
         return jacobi_unrolled.iterate(state, is_one_sided=one_round is _one_sided_round)
 
     def condition(round: Tensor, idle: Tensor, *rest: Tensor) -> Tensor:
-        return (idle < rest[-1]) & (round < _MOST_SWEEPS * rest[-1])
+        return (idle < rest[-1]) & (round < _MAX_SWEEPS * rest[-1])
 
     def body(round: Tensor, idle: Tensor, *rest: Tensor) -> State:
         is_needed, rotated = one_round(round, *rest[:-1])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import read_size
 from decomps.blocks.indexing import arange, or_spare, select_rows, take_rows
 from decomps.blocks.segments import lengths_of, offsets_of, require_offsets, segment_of_rows
-from decomps.blocks.values import read_size
 from metas.checks import Size
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare, take_rows
-from decomps.blocks.values import outside, raise_if_any
 from metas.checks import Size
 
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.blocks.indexing import count, or_spare, pad, reduce_into
 from decomps.blocks.replacing import replaceable
-from decomps.blocks.values import outside, raise_if_any
 from metas.checks import Size
 
 

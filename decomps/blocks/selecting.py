@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import read_size
 from decomps.blocks.indexing import add_rows, arange, floor_div, or_spare
-from decomps.blocks.values import read_size
 from metas.checks import Size
 
 

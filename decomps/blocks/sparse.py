@@ -52,7 +52,7 @@ def require_layout(layout: torch.layout, sparse_dims: int) -> None:
         raise Declined(f"a batch of {layout} matrices is not served; use COO")
 
 
-def taken_apart(tensor: Tensor) -> Sparse:
+def from_sparse_tensor(tensor: Tensor) -> Sparse:
     """The indices and values of a real, not fake, sparse tensor."""
     tensor, shape = tensor.detach(), tuple(tensor.shape)
     require_layout(tensor.layout, tensor.ndim - tensor.dense_dim())

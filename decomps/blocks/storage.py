@@ -29,13 +29,13 @@ def mark_as_view_copy(copy: Tensor) -> Tensor:
     return copy
 
 
-def is_stand_in(tensor: Tensor) -> bool:
+def is_view_copy(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and tensor.untyped_storage() in _view_copies
 
 
 def require_own_storage(self: Tensor) -> None:
     text = "self is a view that was lowered to a copy; use its base, or decomps.lower"
-    is_lost = is_stand_in(self) and not context.current().reads_bases_only
+    is_lost = is_view_copy(self) and not context.current().reads_bases_only
     require(not is_lost, text, error=NotImplementedError)
 
 

@@ -16,7 +16,7 @@ from metas.compat import archives
 def load(file: str | os.PathLike[str] | IO[bytes]) -> ExportedProgram:
     """As `torch.export.load`, but the program is on the CPU, wherever it was exported."""
     registry.entries()  # the file may name the ops of a library
-    with archives.tensors_to_the_cpu():
+    with archives.loading_on_cpu():
         program = devices.on_the_cpu(torch.export.load(file))
     provide_stand_ins(program)
     return program

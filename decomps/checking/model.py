@@ -92,12 +92,12 @@ def check(
     run = ModelRun(model, *as_arguments(inputs, kwargs, model), backward and backend is None)
     eager = _run_eager(run, report)
 
-    with reference.recording_doubts() as doubts, reporting_on(backend, report):
+    with reference.recording_unverified() as unverified, reporting_on(backend, report):
         if backend is None:
             TableCheck(run, options, table, dynamic, report).run(eager, program)
         else:
             TargetCheck(lowering).run(run, program, backward, dynamic)
-    report.notes += [f"Not verified: {doubt}." for doubt in sorted(doubts)]
+    report.notes += [f"Not verified: {each}." for each in sorted(unverified)]
     return report
 
 

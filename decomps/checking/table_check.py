@@ -140,6 +140,6 @@ class TableCheck:
         if uncorrected and not self.report.differences:
             self.report.notes.append(
                 "A result is not unique here; the lowered step gives another right one than eager."
-                if any(reference.has_several_results(op) for op, _ in nodes)
+                if any(reference.has_ambiguous_result(op) for op, _ in nodes)
                 else "An eager kernel has a known fault here; the lowered result is right."
             )

@@ -88,7 +88,7 @@ def _meta(op: OpOverload) -> dict[str, str | None]:
     if record := meta_registry.meta_record(op):
         why = f"replaces one: {record.replaces}" if record.replaces else "torch has none"
         return {"by": "metas", "why": why, "source": _source(record.function)}
-    function = registration.python_meta(op) or registration.torchs_decomposition(op)
+    function = registration.python_meta(op) or registration.torch_decomposition(op)
     return {"by": _meta_owner(op), "why": None, "source": _source(function)}
 
 

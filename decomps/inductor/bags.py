@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, require_in_range
 from decomps.blocks.indexing import add_rows, count, or_spare, take_rows
 from decomps.blocks.precision import upcast
-from decomps.blocks.values import outside, require_in_range
 from decomps.core.diagnostics import Declined
 from decomps.inductor import runs
 from decomps.inductor.rows import realized

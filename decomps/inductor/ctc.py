@@ -134,10 +134,10 @@ def ctc_loss(
 ) -> tuple[Tensor, Tensor]:
     """-log of the probability of ending in one of the last two states."""
     lengths = (input_lengths, target_lengths)
-    classes, frames, states = ctc.states_of(log_probs, targets, *lengths, blank)
+    classes, frames, states = ctc.ctc_states(log_probs, targets, *lengths, blank)
     alpha = _by_state(_alpha(_emitted(log_probs, classes, blank)), classes.shape[1])
     last = frames.clamp(0, log_probs.shape[0])[:, None, None].expand(-1, 1, classes.shape[1])
-    loss = ctc.loss_of(alpha.gather(1, last)[:, 0], states.clamp(1, classes.shape[1]))
+    loss = ctc.loss_from_alpha(alpha.gather(1, last)[:, 0], states.clamp(1, classes.shape[1]))
     return loss, ctc.used_states(alpha[:, 1:], states, target_lengths)
 
 
@@ -154,7 +154,7 @@ def ctc_loss_backward(
 ) -> Tensor:
     """As the portable formula. Its alpha is the forward's, which the partitioner computes once."""
     lengths = (input_lengths, target_lengths)
-    classes, frames, states = ctc.states_of(log_probs, targets, *lengths, blank)
+    classes, frames, states = ctc.ctc_states(log_probs, targets, *lengths, blank)
     length, _, count = log_probs.shape
     emitted = _emitted(log_probs, classes, blank)
     # Read backwards, a path waits in its last blank until its frames begin.
@@ -166,4 +166,6 @@ def ctc_loss_backward(
     is_blank = realized((arange(count + 1, classes) == blank).to(silence)) > 0
     posterior = _collect(torch.where(is_blank, silence, 0), emitted.labels, speech)
     posterior = posterior[..., :-1].transpose(0, 1)
-    return ctc.gradient_of(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)
+    return ctc.posterior_gradient(
+        grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity
+    )

@@ -17,10 +17,10 @@ from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 from torch._prims_common import get_computation_dtype
 
+from decomps.blocks.data_dependent import outside
 from decomps.blocks.indexing import count, or_spare, pad, scalar
 from decomps.blocks.precision import upcast
 from decomps.blocks.segments import offsets_of
-from decomps.blocks.values import outside
 from decomps.inductor.policy import SHORT_ROW, hint
 from decomps.inductor.rows import define, lower_realized, realized
 from decomps.inductor.scatters import InOrder, OverRuns, scatter_into

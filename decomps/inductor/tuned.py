@@ -13,10 +13,10 @@ from torch import Tensor
 from torch._inductor import config
 from torch._ops import OpOverload
 
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.jagged import segments_within
 from decomps.blocks.segments import require_offsets
-from decomps.blocks.values import outside, raise_if_any
 from decomps.core import registry
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import Entry

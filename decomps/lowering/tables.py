@@ -14,7 +14,7 @@ from decomps.lowering import legalization
 from decomps.lowering.targets import TargetLike, find_target
 from decomps.passes.legalize import scalar_ops
 from metas.compat import aot, dispatcher, importing, registration, tracing
-from metas.compat.patching import Undo, in_turn
+from metas.compat.patching import Undo, chain_undos
 from metas.schemas import Ops
 
 _lock = threading.RLock()
@@ -47,7 +47,7 @@ def table_with(options: Options) -> selection.Table:
     entries |= {
         op: _in_autocast(op, entry)
         for op, entry in entries.items()
-        if dispatcher.leaves_autocast_to_its_parts(op) and not getattr(entry, "is_builtin", False)
+        if dispatcher.autocasts_inner_ops(op) and not getattr(entry, "is_builtin", False)
     }
     return entries if options.target is None else legalization.legalizing(entries, options)
 
@@ -57,7 +57,7 @@ def _in_autocast(op: Any, entry: Function) -> Function:
 
     @functools.wraps(entry)
     def decompose(*args: Any, **kwargs: Any) -> Any:
-        with dispatcher.autocast_of_the_caller(op):
+        with dispatcher.restored_autocast(op):
             return entry(*args, **kwargs)
 
     return decompose
@@ -94,7 +94,7 @@ def install() -> None:
 def uninstall() -> None:
     """Put torch's global table back as it was, and take out the patches that `table` applies."""
     with _lock:
-        in_turn(*_undos.values())()
+        chain_undos(*_undos.values())()
         _undos.clear()
 
 

@@ -113,7 +113,7 @@ class Harness:
         wanted = _differentiable(call) if self.gradients else plain
         judge = _Judge(call, wanted, table)
 
-        with recording() as diagnostics, reference.recording_doubts() as doubts:
+        with recording() as diagnostics, reference.recording_unverified() as doubts:
             declined = diagnostics.declined
             inputs = _copies(call, wanted, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from decomps.blocks.storage import is_stand_in
+from decomps.blocks.storage import is_view_copy
 from decomps.verify.modes import OpMode
 from metas.compat import dispatcher, tracing
 
@@ -34,7 +34,7 @@ class Lowered(OpMode):
     def run_op(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         result = self._lower(op, args, kwargs)
         # A tracer takes writes out first. Here, a write to a view's copy is passed on.
-        if op.is_view and op in self.table and isinstance(result, Tensor) and is_stand_in(result):
+        if op.is_view and op in self.table and isinstance(result, Tensor) and is_view_copy(result):
             self._views[result] = op(*args, **kwargs)
         elif op._schema.is_mutable and isinstance(args[0], Tensor) and args[0] in self._views:
             self._views[args[0]].copy_(args[0])

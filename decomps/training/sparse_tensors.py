@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from decomps.blocks.sparse import COO, CSR, Sparse, has_sparse_layout, merged, taken_apart
+from decomps.blocks.sparse import COO, CSR, Sparse, from_sparse_tensor, has_sparse_layout, merged
 from decomps.core.diagnostics import Declined
-from decomps.passes.legalize.sparse_rules import MAKERS, READERS, apply_rule
+from decomps.passes.legalize.sparse_rules import CONSTRUCTORS, NEEDS_MERGED, apply_rule
 from decomps.training.errors import TrainingError
 
 
@@ -64,7 +64,7 @@ def _name(function: Any) -> str:
 
 
 def involves_sparse(function: Any, args: Any, kwargs: Any) -> bool:
-    return _name(function) in MAKERS or any(map(is_sparse, tree_leaves((args, kwargs))))
+    return _name(function) in CONSTRUCTORS or any(map(is_sparse, tree_leaves((args, kwargs))))
 
 
 def _parts(tensor: Tensor) -> Sparse | Tensor:
@@ -75,14 +75,18 @@ def _parts(tensor: Tensor) -> Sparse | Tensor:
     if tensor.requires_grad or hasattr(tensor, "fake_mode"):
         raise Declined("a parameter or an input is sparse: build it of indices and values")
     with _disable_current_modes():
-        return taken_apart(tensor)
+        return from_sparse_tensor(tensor)
 
 
 def call_on_pairs(function: Any, args: Any, kwargs: Any) -> Any:
     """`function`, with pairs of dense tensors for sparse ones. A sparse buffer is a constant."""
     name = _name(function)
     try:
-        if name in (*READERS, "_nnz") and isinstance(x := args[0], _Pair) and x.parts.is_coalesced:
+        if (
+            name in (*NEEDS_MERGED, "_nnz")
+            and isinstance(x := args[0], _Pair)
+            and x.parts.is_coalesced
+        ):
             x.parts = merged(x.parts)
         args, kwargs = tree_map_only(Tensor, _parts, (args, kwargs))
         result = _FACTS[name](*args, **kwargs) if name in _FACTS else apply_rule(name, args, kwargs)

@@ -52,7 +52,9 @@ def fault(call: Call, entry: Entry, within: Any = None) -> str | None:
         return reference.run_kernel(_on_copies(call), rounding)
 
     if call.draws and "backward" in str(call.op):
-        reference.doubt(f"{call.op} with dropout, as the kernel's mask is not the entry's")
+        reference.note_unverified(
+            f"{call.op} with dropout, as the kernel's mask is not the entry's"
+        )
         return None
     with torch.random.fork_rng(enabled=call.draws):
         try:

@@ -48,7 +48,7 @@ overwrites the kernel's `outputs` with the right result that is nearest to `chos
 
 
 @contextlib.contextmanager
-def recording_doubts() -> Iterator[set[str]]:
+def recording_unverified() -> Iterator[set[str]]:
     """Collect what no reference could verify within the block."""
     doubts: set[str] = set()
     token = _doubts.set(doubts)
@@ -58,7 +58,7 @@ def recording_doubts() -> Iterator[set[str]]:
         _doubts.reset(token)
 
 
-def doubt(reason: str) -> bool:
+def note_unverified(reason: str) -> bool:
     """Record that a result is unverified. Returns whether to add the kernel's likely error."""
     if (doubts := _doubts.get()) is not None:
         doubts.add(reason)
@@ -95,7 +95,7 @@ def run_kernel(call: Call, rounding: Rounding = EAGER) -> Any:
         _rounding.reset(token)
 
 
-def has_several_results(op: Any) -> bool:
+def has_ambiguous_result(op: Any) -> bool:
     return isinstance(op, OpOverload) and op._schema.name in _alignments
 
 
@@ -104,7 +104,7 @@ def align(call: Call, outputs: Any, chosen: Any) -> None:
     op: Any = call.op
     own_tensors, chosen_tensors = tensors_in(outputs), tensors_in(chosen)
     forms = [[(t.shape, t.dtype) for t in tensors] for tensors in (own_tensors, chosen_tensors)]
-    if has_several_results(op) and forms[0] == forms[1]:
+    if has_ambiguous_result(op) and forms[0] == forms[1]:
         own_tensors, chosen_tensors = (
             [t.detach() for t in tensors] for tensors in (own_tensors, chosen_tensors)
         )
@@ -137,7 +137,7 @@ class Reference(OpMode):
         if self.rounding != EAGER and any(hasattr(t, "to_local") for t in call.tensors):
             return NotImplemented  # a DTensor comes back as its local ops, which can be rounded
         outputs = run_kernel(call, self.rounding)
-        if has_several_results(op) and op in self.choices:
+        if has_ambiguous_result(op) and op in self.choices:
             with contextlib.suppress(Exception):  # an entry that raises is reported elsewhere
                 align(call, outputs, redispatch(self.choices[op], *args, **kwargs))
         return outputs

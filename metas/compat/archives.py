@@ -9,7 +9,7 @@ from metas.compat.patching import patched
 
 
 @contextlib.contextmanager
-def tensors_to_the_cpu() -> Iterator[None]:
+def loading_on_cpu() -> Iterator[None]:
     """`torch.export.load` has no `map_location`. The graph keeps the devices that it names."""
     from torch.export.pt2_archive import _package
 

@@ -35,14 +35,14 @@ def composite_kernel(op: OpOverload) -> Callable[..., Any]:
 
 
 @functools.cache
-def leaves_autocast_to_its_parts(op: OpOverload) -> bool:
+def autocasts_inner_ops(op: OpOverload) -> bool:
     """Whether autocast acts only on the ops that `op` calls, as on the `bmm` within `einsum`."""
     keys = ("AutocastCPU", "AutocastCUDA")
     return is_composite(op) and not all(has_kernel(op, key) for key in keys)
 
 
 @contextlib.contextmanager
-def autocast_of_the_caller(op: OpOverload) -> Iterator[None]:
+def restored_autocast(op: OpOverload) -> Iterator[None]:
     """Restore the caller's autocast, which a dispatch mode hides, unless it has cast `op`."""
     devices = []
     with contextlib.suppress(RuntimeError), torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from metas.compat.patching import Undo, assign, in_turn
+from metas.compat.patching import Undo, assign, chain_undos
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,4 +55,4 @@ def wrap_once_imported(module: str, name: str, wrap: Callable[[Any], Any]) -> Un
         apply()
     else:
         undos.append(after_import(module, apply))
-    return lambda: in_turn(*undos)()
+    return lambda: chain_undos(*undos)()

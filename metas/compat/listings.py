@@ -3,7 +3,7 @@
 import functools
 import sys
 
-from metas.compat.patching import Undo, assign, in_turn
+from metas.compat.patching import Undo, assign, chain_undos
 
 
 def cache_op_listings() -> Undo:
@@ -24,4 +24,4 @@ def cache_op_listings() -> Undo:
         onnx.ONNXRegistry.from_torchlib = staticmethod(translations)
         translations()
         undos.append(lambda: setattr(onnx.ONNXRegistry, "from_torchlib", original))
-    return in_turn(*undos)
+    return chain_undos(*undos)

@@ -22,7 +22,7 @@ def assign(table: MutableMapping[Any, Any], key: Any, value: Any) -> Undo:
     return undo
 
 
-def in_turn(*steps: Undo) -> Undo:
+def chain_undos(*steps: Undo) -> Undo:
     def undo() -> None:
         for step in steps:
             step()

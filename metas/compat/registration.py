@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
 from metas.compat.dispatcher import below_autograd, has_kernel, is_composite
-from metas.compat.patching import Undo, assign, in_turn
+from metas.compat.patching import Undo, assign, chain_undos
 from metas.compat.tracing import OwnEntry
 
 Function = Callable[..., Any]
@@ -31,7 +31,7 @@ def has_meta(op: OpOverload) -> bool:
     return op in meta_table or has_kernel(op, "Meta")
 
 
-def torchs_decomposition(op: OpOverload) -> Function | None:
+def torch_decomposition(op: OpOverload) -> Function | None:
     """The entry of torch's global table, also while `decomps.install()` has displaced it."""
     entry = decomposition_table.get(op)
     return _displaced_decompositions.get(op) if isinstance(entry, OwnEntry) else entry
@@ -58,7 +58,7 @@ def _set_traced_kernel(
 
     _forget_cached_results(op)
     unassign = assign(op.py_kernels, key, choose if when else function)
-    return in_turn(unassign, functools.partial(_forget_cached_results, op))
+    return chain_undos(unassign, functools.partial(_forget_cached_results, op))
 
 
 def set_derivative(op: OpOverload, kernel: Function, when: Function | None = None) -> Undo:
@@ -69,9 +69,9 @@ def set_composite(op: OpOverload, function: Function, when: Function | None = No
     """Have traces see the ops that `function` calls, in place of `op`."""
     keys = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
     if not op.has_kernel_for_dispatch_key(keys[0]):
-        return in_turn(set_meta(op, function), set_derivative(op, function, when))
+        return chain_undos(set_meta(op, function), set_derivative(op, function, when))
     used = [key for key in keys if op.has_kernel_for_dispatch_key(key)]
-    return in_turn(*[_set_traced_kernel(op, key, function, when) for key in used])
+    return chain_undos(*[_set_traced_kernel(op, key, function, when) for key in used])
 
 
 def _restore_meta_kernel(op: OpOverload, previous: Function) -> None:
@@ -82,7 +82,7 @@ def _restore_meta_kernel(op: OpOverload, previous: Function) -> None:
 
 
 def _set_python_meta(op: OpOverload, function: Function) -> Undo:
-    return in_turn(
+    return chain_undos(
         assign(meta_table, op, function), _set_traced_kernel(op, DispatchKey.Meta, function)
     )
 
@@ -98,7 +98,7 @@ def set_meta(op: OpOverload, function: Function) -> Undo:
         if callable(previous) and fakes.kernel is None:
             _restore_meta_kernel(op, previous)
 
-    return in_turn(handle.destroy, library._destroy, _set_python_meta(op, function), restore)
+    return chain_undos(handle.destroy, library._destroy, _set_python_meta(op, function), restore)
 
 
 def can_wrap_meta(op: OpOverload) -> bool:
@@ -133,7 +133,7 @@ def wrap_meta(op: OpOverload, wrapper: Function) -> Undo:
     if not steps:
         raise RuntimeError("it has no Python meta to wrap")
     _forget_cached_results(op)
-    return in_turn(*steps, functools.partial(_forget_cached_results, op))
+    return chain_undos(*steps, functools.partial(_forget_cached_results, op))
 
 
 def set_flop_formula(op: OpOverload, formula: Function) -> Undo:
@@ -160,4 +160,4 @@ def add_global_decompositions(entries: Mapping[OpOverload, Function]) -> Undo:
             FALLBACK_ALLOW_LIST.add(op._schema.name)
             steps.append(functools.partial(FALLBACK_ALLOW_LIST.discard, op._schema.name))
     FakeTensorMode.cache_clear()
-    return in_turn(*steps, FakeTensorMode.cache_clear)
+    return chain_undos(*steps, FakeTensorMode.cache_clear)

@@ -1,4 +1,4 @@
-"""Each fault that docs/tracing.md lists: `check` names it, and the way round works."""
+"""Each fault that docs/checking.md lists: `check` names it, and the way round works."""
 
 import pytest
 import torch

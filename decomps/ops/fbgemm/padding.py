@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import arange, take_rows
 from decomps.blocks.jagged import slot_of_rows, to_jagged, to_padded, total_rows
 from decomps.blocks.segments import checked_offsets
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import Size
 from metas.outputs import on_cpu

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any, require_in_range
 from decomps.blocks.indexing import add_rows, or_spare, pad, take_rows
 from decomps.blocks.jagged import run_sources, segment_and_position, total_rows
 from decomps.blocks.segments import checked_offsets, lengths_of, offsets_of, require_offsets
 from decomps.blocks.selecting import true_positions
-from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.core.registry import decomposition
 from metas.checks import Size
 from metas.ops.fbgemm.derivatives import keyed_rows

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any, require_in_range
 from decomps.blocks.indexing import add_rows, arange, count, pad, take_rows
 from decomps.blocks.jagged import run_sources, segment_and_position, total_rows
 from decomps.blocks.segments import lengths_of, offsets_of, require_offsets, segment_of_rows
-from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.core.registry import decomposition
 from metas.checks import Size
 

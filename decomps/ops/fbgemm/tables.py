@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.blocks.indexing import add_rows, arange, floor_div, pad
 from decomps.blocks.precision import upcast
-from decomps.blocks.values import outside, raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import guard_or_false

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import along
 from decomps.blocks.precision import as_float, upcast
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 from metas.ops.quantized_decomposed.affine import LIMITS, in_groups
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.blocks.values import outside, raise_if_any
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import regions
+from decomps.blocks.data_dependent import raise_if_any, require_in_range
 from decomps.blocks.indexing import add_rows, arange, or_spare, reduce_into, scalar
 from decomps.blocks.precision import upcast
 from decomps.blocks.regions import Bands, Windows
-from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
 from metas.checks import Size, opmath_dtype

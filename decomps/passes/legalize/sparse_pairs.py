@@ -10,11 +10,11 @@ from torch.export.graph_signature import InputKind, InputSpec
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from decomps.blocks.sparse import Sparse, has_sparse_layout, merged, taken_apart
+from decomps.blocks.sparse import Sparse, from_sparse_tensor, has_sparse_layout, merged
 from decomps.core.diagnostics import Declined, LeftoverWarning, LoweringError, Obstacle
 from decomps.ir.editor import GraphEditor
 from decomps.ir.nodes import tensors_of
-from decomps.passes.legalize.sparse_rules import MAKERS, READERS, apply_rule
+from decomps.passes.legalize.sparse_rules import CONSTRUCTORS, NEEDS_MERGED, apply_rule
 
 
 def _is_sparse(node: Node) -> bool:
@@ -69,14 +69,14 @@ def _to_pairs(editor: GraphEditor) -> None:
 def _as_constants(editor: GraphEditor, spec: InputSpec) -> Sparse:
     tensor = editor.state(spec)
     assert tensor is not None
-    parts = taken_apart(tensor)
+    parts = from_sparse_tensor(tensor)
     indices, values = map(editor.add_constant, (parts.indices, parts.values))
     return parts._replace(indices=indices, values=values)  # type: ignore[arg-type]
 
 
 def _rewrite(editor: GraphEditor, node: Node, pairs: dict[Node, Sparse]) -> None:
     name = getattr(node.target, "_opname", str(node.target))
-    if name not in MAKERS and not any(each in pairs for each in node.all_input_nodes):
+    if name not in CONSTRUCTORS and not any(each in pairs for each in node.all_input_nodes):
         if _is_sparse(node):
             raise Declined(f"the sparse tensor that `{name}` gives has no dense form here")
         return
@@ -84,14 +84,14 @@ def _rewrite(editor: GraphEditor, node: Node, pairs: dict[Node, Sparse]) -> None
         node.graph.erase_node(node)
         return
     source: Any = node.args[0]
-    if name in READERS and pairs[source].is_coalesced:
+    if name in NEEDS_MERGED and pairs[source].is_coalesced:
         pairs[source] = editor.trace(node, merged, pairs[source])
     args, kwargs = map_arg((node.args, node.kwargs), lambda each: pairs.get(each, each))  # type: ignore[arg-type,return-value]
     result = editor.trace(node, functools.partial(apply_rule, name), args, dict(kwargs))
     if isinstance(result, Sparse):
         pairs[node] = result
         return
-    if name in READERS:
+    if name in NEEDS_MERGED:
         _require_same_entries(node.meta["val"], result.meta["val"])
     editor.replace(node, result)
 

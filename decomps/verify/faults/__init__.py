@@ -1,1 +1,1 @@
-"""Corrections of the kernels' known faults; docs/differences.md lists them."""
+"""Corrections of the kernels' known faults; docs/checking.md lists them."""

@@ -1,4 +1,4 @@
-"""Where ATen's kernels are wrong or leave outputs undefined; see docs/differences.md."""
+"""Where ATen's kernels are wrong or leave outputs undefined; see docs/checking.md."""
 
 from collections.abc import Callable
 from typing import Any

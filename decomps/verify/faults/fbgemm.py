@@ -1,4 +1,4 @@
-"""Where FBGEMM's CPU kernels are wrong, missing or undefined; see docs/differences.md."""
+"""Where FBGEMM's CPU kernels are wrong, missing or undefined; see docs/checking.md."""
 
 import itertools
 from typing import Any

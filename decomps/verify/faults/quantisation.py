@@ -1,4 +1,4 @@
-"""Where the kernels of quantisation are wrong; see docs/differences.md."""
+"""Where the kernels of quantisation are wrong; see docs/checking.md."""
 
 from typing import Any
 

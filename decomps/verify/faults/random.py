@@ -1,4 +1,4 @@
-"""Where the kernels behind `rsample` are wrong; see docs/differences.md."""
+"""Where the kernels behind `rsample` are wrong; see docs/checking.md."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.verify.faults.aten import Kernel
-from decomps.verify.reference import corrects, doubt
+from decomps.verify.reference import corrects, note_unverified
 
 
 @functools.cache
@@ -31,6 +31,8 @@ def _dirichlet_grad(kernel: Kernel, **a: Any) -> Tensor:
     beyond = -((-x).log1p() - nodes / (total - alpha)).expm1()
     score = beyond.log() - alpha.digamma() + total.digamma()
     right = (score * (beyond / x) ** (alpha - 1) / (total - alpha)) @ weights
-    if result.dtype == torch.float64 and doubt("_dirichlet_grad has only seven sure digits here"):
+    if result.dtype == torch.float64 and note_unverified(
+        "_dirichlet_grad has only seven sure digits here"
+    ):
         right = right * (1 + 1e-9)
     return result.masked_scatter_(is_wrong, right.to(result.dtype))

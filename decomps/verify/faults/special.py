@@ -1,4 +1,4 @@
-"""Where ATen's special functions are wrong; see docs/differences.md."""
+"""Where ATen's special functions are wrong; see docs/checking.md."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from decomps.verify.faults.aten import Kernel
-from decomps.verify.reference import corrects, doubt
+from decomps.verify.reference import corrects, note_unverified
 from metas.checks import FULL_FLOATS
 
 
@@ -73,7 +73,7 @@ def _with_mpmath_digits(name: str, kernel: Kernel, **a: Any) -> Tensor:
             return result.masked_scatter_(is_regular, result.new_tensor(values)[place])
         except Exception as error:  # its series do not converge everywhere
             reason = f"arguments that mpmath refuses ({type(error).__name__})"
-    if doubt(f"{name} has {reason}, and its kernel has only four sure digits"):
+    if note_unverified(f"{name} has {reason}, and its kernel has only four sure digits"):
         result.mul_(1 + 3e-6).add_(3e-7)
     return result
 

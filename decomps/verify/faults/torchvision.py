@@ -1,4 +1,4 @@
-"""Where torchvision's CPU kernels are wrong; see docs/differences.md."""
+"""Where torchvision's CPU kernels are wrong; see docs/checking.md."""
 
 from typing import Any
 

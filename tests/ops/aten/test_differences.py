@@ -1,4 +1,4 @@
-"""Where a kernel is wrong or unsafe, the right value. docs/differences.md lists these."""
+"""Where a kernel is wrong or unsafe, the right value. docs/checking.md lists these."""
 
 import math
 

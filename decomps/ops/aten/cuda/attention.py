@@ -9,10 +9,10 @@ from torch import Tensor
 from decomps.blocks import replayed_dropout
 from decomps.blocks.attention import Attention
 from decomps.blocks.blockwise_attention import BlockwiseAttention, should_use_blocks
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import arange, pad
 from decomps.blocks.packed_sequences import Sequences
 from decomps.blocks.segments import lengths_of
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, Size, guard_or_false

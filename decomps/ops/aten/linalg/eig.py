@@ -7,6 +7,7 @@ from torch import Tensor
 
 from decomps.blocks import schur
 from decomps.blocks.balancing import balance
+from decomps.blocks.data_dependent import linalg_error_if_any, raise_if_any
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, may_loop, slice_at
 from decomps.blocks.matrices import (
@@ -23,7 +24,6 @@ from decomps.blocks.matrices import (
     row_and_column,
     squared_abs,
 )
-from decomps.blocks.values import linalg_error_if_any, raise_if_any
 from decomps.core.diagnostics import NeedsLoop
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, upper_bound

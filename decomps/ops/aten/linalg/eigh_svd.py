@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import jacobi
+from decomps.blocks.data_dependent import linalg_error_if_any, read_size
 from decomps.blocks.indexing import scalar
 from decomps.blocks.matrices import (
     adjoint,
@@ -20,7 +21,6 @@ from decomps.blocks.matrices import (
     take_columns,
     with_batch_of,
 )
-from decomps.blocks.values import linalg_error_if_any, read_size
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, guard_or_false
 from metas.outputs import on_cpu

@@ -9,6 +9,7 @@ import functools
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import linalg_error_if_any, raise_if_any
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import (
@@ -26,7 +27,6 @@ from decomps.blocks.matrices import (
     take_columns,
     with_batch_of,
 )
-from decomps.blocks.values import linalg_error_if_any, raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, guard_or_false
 

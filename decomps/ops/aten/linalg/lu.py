@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import linalg_error_if_any, outside, raise_if_any
 from decomps.blocks.indexing import arange
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import (
@@ -16,7 +17,6 @@ from decomps.blocks.matrices import (
     swapped,
     with_batch_of,
 )
-from decomps.blocks.values import linalg_error_if_any, outside, raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import LAPACK_DTYPES, Size, guard_or_false, require
 from metas.outputs import on_cpu

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.loops import State, is_unrolled, may_loop, while_loop
 from decomps.blocks.matrices import identity
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import INEXACT, guard_or_false
 

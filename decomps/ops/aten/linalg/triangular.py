@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import linalg_error_if_any
 from decomps.blocks.loops import State, Step, decline_unless_loopable, for_loop, slice_at
 from decomps.blocks.matrices import (
     adjoint,
@@ -15,7 +16,6 @@ from decomps.blocks.matrices import (
     row_and_column,
     with_batch_of,
 )
-from decomps.blocks.values import linalg_error_if_any
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import LAPACK_DTYPES

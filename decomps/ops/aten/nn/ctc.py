@@ -9,9 +9,9 @@ import math
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any, read_size, require_in_range
 from decomps.blocks.indexing import arange, or_spare, pad, reduce_into, take, take_rows
 from decomps.blocks.loops import decline_unless_loopable, recurrence
-from decomps.blocks.values import outside, raise_if_any, read_size, require_in_range
 from decomps.core.entry import decline_if_tracing_real_tensors
 from decomps.core.registry import decomposition
 from metas.ops.aten.ctc import Lengths, as_tensor
@@ -19,7 +19,7 @@ from metas.ops.aten.ctc import Lengths, as_tensor
 NEVER = -math.inf
 
 
-def states_of(
+def ctc_states(
     log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each state's class (the spare slot past a target's end), and the frame and state counts."""
@@ -79,7 +79,7 @@ def _alphas(emissions: Tensor, classes: Tensor) -> Tensor:
     return recurrence(_advance, _start(emissions[0]), emissions, (may_skip(classes),))
 
 
-def loss_of(final_alpha: Tensor, states: Tensor) -> Tensor:
+def loss_from_alpha(final_alpha: Tensor, states: Tensor) -> Tensor:
     final = pad(final_alpha, 1, 1, 0, NEVER)
     return -_log_sum_exp(*(final.gather(1, (states - back)[:, None]).squeeze(1) for back in (0, 1)))
 
@@ -91,7 +91,7 @@ def used_states(alpha: Tensor, states: Tensor, target_lengths: Lengths) -> Tenso
     return alpha
 
 
-def gradient_of(
+def posterior_gradient(
     grad: Tensor,
     log_probs: Tensor,
     posterior: Tensor,
@@ -122,10 +122,10 @@ def ctc_loss(
     `zero_infinity` leaves this loss infinite; it acts on the gradient only.
     """
     decline_unless_loopable(log_probs.shape[0])
-    classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
+    classes, frames, states = ctc_states(log_probs, targets, input_lengths, target_lengths, blank)
     alpha = _alphas(take(log_probs, 2, classes[None], NEVER), classes)
     history = torch.cat([_start(alpha[:1]), alpha])
-    loss = loss_of(take(history, 0, frames[None])[0], states)
+    loss = loss_from_alpha(take(history, 0, frames[None])[0], states)
     return loss, used_states(alpha, states, target_lengths).transpose(0, 1)
 
 
@@ -149,7 +149,7 @@ def ctc_loss_backward(
     if targets.ndim == 1 and isinstance(target_lengths, Tensor):
         decline_if_tracing_real_tensors()
     decline_unless_loopable(log_probs.shape[0])
-    classes, frames, states = states_of(log_probs, targets, input_lengths, target_lengths, blank)
+    classes, frames, states = ctc_states(log_probs, targets, input_lengths, target_lengths, blank)
     length, batch, class_count = log_probs.shape
     frame, state = arange(length, classes)[:, None], arange(classes.shape[1], classes)
     is_valid_frame = frame < frames
@@ -167,4 +167,4 @@ def ctc_loss_backward(
     paths = both[:, :batch] + reverse(both[:, batch:])
     loss = neg_log_likelihood[:, None]
     posterior = reduce_into(class_count, 2, classes[None], (paths + loss - emissions).exp())
-    return gradient_of(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)
+    return posterior_gradient(grad, log_probs, posterior, frames, neg_log_likelihood, zero_infinity)

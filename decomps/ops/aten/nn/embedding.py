@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any, require_in_range
 from decomps.blocks.indexing import (
     add_rows,
     arange,
@@ -17,7 +18,6 @@ from decomps.blocks.indexing import (
 )
 from decomps.blocks.precision import upcast
 from decomps.blocks.segments import last_started, reduce_segments, require_offsets
-from decomps.blocks.values import outside, raise_if_any, require_in_range
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import Size, current_op, guard_or_false

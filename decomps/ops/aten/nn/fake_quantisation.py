@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import along, scalar
 from decomps.blocks.precision import upcast
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import current_options
 from decomps.core.registry import decomposition

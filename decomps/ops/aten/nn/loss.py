@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any
 from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import arange, or_spare, take, take_rows, trailing
 from decomps.blocks.precision import upcast
-from decomps.blocks.values import outside, raise_if_any
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import FLOATS

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any, require_in_range
 from decomps.blocks.indexing import along, arange, count, or_spare, reduce_into, take
-from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.core.registry import decomposition
 from decomps.ops.aten.nn.loss import reduce_losses
 from metas.checks import FLOATS

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import windows
+from decomps.blocks.data_dependent import require_in_range
 from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
-from decomps.blocks.values import require_in_range
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, FULL_FLOATS, HALVES, REALS, Size, per_axis

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from decomps.blocks import loops
+from decomps.blocks.data_dependent import raise_if_any, read_size
 from decomps.blocks.segments import lengths_of
-from decomps.blocks.values import raise_if_any, read_size
 from decomps.core.registry import decomposition
 from metas.checks import Size
 from metas.ops.aten import recurrence

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.fits import fitted
 from decomps.blocks.indexing import arange, trailing
 from decomps.blocks.logarithms import log1p_excess
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 from decomps.ops.aten.random.draws import first_accepted, proposal_shape, unit_uniform
 from metas.checks import FLOATS, FULL_FLOATS, HALVES

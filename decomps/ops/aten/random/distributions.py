@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.sorting import search
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from decomps.ops.aten.random.draws import unit_normal, unit_uniform

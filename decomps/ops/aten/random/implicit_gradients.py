@@ -2,7 +2,7 @@
 
 The kernels approximate this, by the expansions and fits of Jankowiak and Obermeyer, "Pathwise
 derivatives beyond the reparameterization trick" (2018). These are the same approximations in the
-same regions, rearranged so that they need no float64. docs/sampling.md gives their errors.
+same regions, rearranged so that they need no float64. docs/measurements.md gives their errors.
 """
 
 from collections.abc import Sequence

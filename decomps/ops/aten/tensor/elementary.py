@@ -8,9 +8,9 @@ import math
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.precision import as_float, promoted
 from decomps.blocks.signs import is_negative, with_sign_of
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import backend_supports
 from decomps.core.registry import decomposition

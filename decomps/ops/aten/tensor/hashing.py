@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.scans import scan
 from decomps.blocks.signs import is_negative
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import current_options
 from decomps.core.registry import decomposition

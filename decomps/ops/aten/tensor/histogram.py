@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any, read_size
 from decomps.blocks.factories import evenly_spaced
 from decomps.blocks.indexing import add_rows, count, floor_div, or_spare, pad, scalar
 from decomps.blocks.sorting import search
-from decomps.blocks.values import raise_if_any, read_size
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, FULL_FLOATS, INTEGERS, Size, guard_or_false, require
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import outside, raise_if_any, read_size, require_in_range
 from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import add_rows, along, arange, count, or_spare, pad
 from decomps.blocks.segments import last_started, offsets_of
 from decomps.blocks.selecting import coordinates, true_positions
-from decomps.blocks.values import outside, raise_if_any, read_size, require_in_range
 from decomps.core.registry import decomposition
 from metas import checks
 from metas.checks import INDICES, REALS, Size, guard_or_false

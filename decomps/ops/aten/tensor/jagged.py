@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.jagged import to_jagged, to_padded, total_rows
 from decomps.blocks.segments import lengths_of
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 from metas.checks import NON_COMPLEX, Size
 from metas.outputs import on_cpu

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
+from decomps.blocks.data_dependent import outside, raise_if_any, require_in_range
 from decomps.blocks.indexing import along, floor_div, or_spare, pad, trailing
 from decomps.blocks.loops import State
 from decomps.blocks.scans import scan
 from decomps.blocks.selecting import coordinates, true_positions
 from decomps.blocks.sorting import starts_run
-from decomps.blocks.values import outside, raise_if_any, require_in_range
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import backend_supports, decline_if_tracing_real_tensors
 from decomps.core.layout import match_layout

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.indexing import take, trailing
 from decomps.blocks.segments import (
     checked_offsets,
@@ -13,7 +14,6 @@ from decomps.blocks.segments import (
     require_offsets,
     segment_of_rows,
 )
-from decomps.blocks.values import raise_if_any
 from decomps.core.registry import decomposition
 
 # The scatter that computes each reduction, and its identity.

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from decomps.blocks.data_dependent import require_in_range
 from decomps.blocks.indexing import arange, count, floor_div
 from decomps.blocks.sorting import order_by_topk, search, stable_order, starts_run
 from decomps.blocks.sorting_networks import order_by_comparing
-from decomps.blocks.values import require_in_range
 from decomps.core.entry import backend_supports
 from decomps.core.registry import decomposition
 from metas.checks import NON_COMPLEX, REALS, Size, guard_or_false, require

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from decomps.blocks import bits
+from decomps.blocks.data_dependent import raise_if_any
 from decomps.blocks.storage import (
     mark_as_view_copy,
     may_copy_a_view,
@@ -17,7 +18,6 @@ from decomps.blocks.storage import (
     storage_extent,
     strided_indices,
 )
-from decomps.blocks.values import raise_if_any
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import backend_supports
 from decomps.core.layout import match_layout

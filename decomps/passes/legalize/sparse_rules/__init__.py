@@ -5,6 +5,6 @@ arguments of either. Autograd differentiates the rules as they stand.
 """
 
 from decomps.passes.legalize.sparse_rules import conversions, elementwise, products  # noqa: F401
-from decomps.passes.legalize.sparse_rules.registry import MAKERS, READERS, apply_rule
+from decomps.passes.legalize.sparse_rules.registry import CONSTRUCTORS, NEEDS_MERGED, apply_rule
 
-__all__ = ["MAKERS", "READERS", "apply_rule"]
+__all__ = ["CONSTRUCTORS", "NEEDS_MERGED", "apply_rule"]

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import sparse
+from decomps.blocks.data_dependent import raise_if_any, require_in_range
 from decomps.blocks.segments import last_started, require_offsets
 from decomps.blocks.selecting import coordinates, true_positions
 from decomps.blocks.sparse import COO, CSC, CSR, Sparse, merged
-from decomps.blocks.values import raise_if_any, require_in_range
 from decomps.core.diagnostics import Declined
-from decomps.passes.legalize.sparse_rules.registry import READERS, RULES, Operand, rule
+from decomps.passes.legalize.sparse_rules.registry import NEEDS_MERGED, RULES, Operand, rule
 from metas import checks
 from metas.checks import Size, require
 
@@ -142,7 +142,7 @@ def _readable(x: Sparse, *layouts: torch.layout) -> Sparse:
 
 def _reader(name: str, function: Callable[[Sparse], Tensor]) -> None:
     RULES[name] = function
-    READERS.add(name)
+    NEEDS_MERGED.add(name)
 
 
 _reader("values", lambda x: _readable(x, COO, CSR, CSC).values)

@@ -13,7 +13,7 @@ from decomps.blocks.indexing import add_rows, reduce_into
 from decomps.blocks.precision import upcast
 from decomps.blocks.sparse import COO, CSC, CSR, Sparse, merged
 from decomps.core.diagnostics import Declined
-from decomps.passes.legalize.sparse_rules.registry import READERS, RULES, Operand, rule
+from decomps.passes.legalize.sparse_rules.registry import NEEDS_MERGED, RULES, Operand, rule
 from metas import checks
 from metas.checks import Size, require
 
@@ -78,7 +78,7 @@ _ZERO_AT_ZERO = """abs asin asinh atan atanh ceil erf expm1 floor log1p relu rou
     sqrt square tan tanh trunc"""
 RULES |= {name: functools.partial(_on_values, name) for name in _LINEAR.split()}
 RULES |= {name: functools.partial(_on_merged_values, name) for name in _ZERO_AT_ZERO.split()}
-READERS.update(_ZERO_AT_ZERO.split())
+NEEDS_MERGED.update(_ZERO_AT_ZERO.split())
 
 
 @rule("pow", "__pow__")

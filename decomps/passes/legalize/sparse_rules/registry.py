@@ -13,16 +13,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 Operand = Sparse | Tensor
 
 RULES: dict[str, Callable[..., Any]] = {}
-MAKERS: set[str] = set()
+CONSTRUCTORS: set[str] = set()
 """The ops that make a sparse tensor from dense ones."""
-READERS: set[str] = set()
+NEEDS_MERGED: set[str] = set()
 """The ops that need a coalesced tensor's entries merged. Later ops reuse the merged entries."""
 
 
 def rule(*names: str, makes: bool = False) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         RULES.update(dict.fromkeys(names, function))
-        MAKERS.update(names if makes else ())
+        CONSTRUCTORS.update(names if makes else ())
         return function
 
     return decorate

@@ -243,7 +243,7 @@ def test_an_exported_program_raises_too():
 @pytest.mark.parametrize("op", [linalg.eigh, linalg.svd])
 @pytest.mark.parametrize("size", [4, 9])
 def test_an_iteration_that_stops_early_raises(op, size, monkeypatch):
-    monkeypatch.setattr(jacobi, "_MOST_SWEEPS", 1)
+    monkeypatch.setattr(jacobi, "_MAX_SWEEPS", 1)
     monkeypatch.setattr(jacobi_unrolled, "_sweeps", lambda *_: 1)
     with pytest.raises(RuntimeError, match="failed to converge"):
         lowered(op, torch.randn(size, size))
