@@ -90,7 +90,7 @@ class LoweringCheck:
         flat = signatures.on_flat_tensors(lowered)
         inputs = signatures.flat_tensors(lowered, args, kwargs)
         with self.stage(f"Converting and running {len(flat.graph.nodes)} nodes on {target.name}"):
-            on_runtime = RuntimeCheck(compile, flat, inputs, self.timeout, target.modules)
+            on_runtime = RuntimeCheck(compile, flat, inputs, self.timeout, target.preload)
             found, report.runtime_fault = on_runtime.run(finds_node)
         names = [name for name, value in want.items() if isinstance(value, Tensor)]
         report.differences = {names[position]: text for position, text in found.items()}

@@ -117,7 +117,7 @@ class TrainingCheck:
         if target is None or target.run is None:
             compile, execute = ExportedProgram.module, run_here
         else:
-            limits = {"timeout": self.lowering.timeout, "preload": target.modules}
+            limits = {"timeout": self.lowering.timeout, "preload": target.preload}
             compile, execute = target.run, functools.partial(run_isolated, **limits)  # type: ignore[assignment,arg-type]
         if runtime := runtime_of(target):
             count = len(method.program.graph.nodes)

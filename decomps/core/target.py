@@ -103,8 +103,11 @@ class Target:
     """
 
     run: "Callable[[ExportedProgram], Runner] | None" = None
-    modules: Sequence[str] = ()
-    """Slow imports of `run`. The process that runs programs makes them once, ahead of time."""
+    preload: Sequence[str] = ()
+    """Modules that `run` imports, and functions (`module:name`) that fill its caches.
+
+    The process that starts the runs imports and calls them once. They must start no threads.
+    """
     cpu_only = False
     """Whether a program that was traced for a GPU must be moved to the CPU."""
     prefers_matmul = False

@@ -1,27 +1,22 @@
-"""Caching the lists of ops that torch builds anew for every export and every conversion."""
+"""Caches for lists that torch builds anew in every export and conversion.
+
+They are for the helper processes that convert programs, never for a user's own, so have no undo.
+"""
 
 import functools
 import sys
 
-from metas.compat.patching import Undo, assign, chain_undos
 
-
-def cache_op_listings() -> Undo:
-    """For a process that converts thousands of small programs, and defines no more ops."""
+def load_composite_ops_once() -> None:
+    """Torch looks them all up again for each namespace. A later op is loaded by its own use."""
     from torch._export import utils
-    from torch.export import decomp_utils, exported_program
 
-    everything = functools.cache(utils._collect_all_valid_cia_ops)
-    by_namespace = functools.cache(utils._collect_all_valid_cia_ops_for_namespace)
-    undos = [assign(vars(utils), "_collect_all_valid_cia_ops_for_namespace", by_namespace)]
-    undos += [
-        assign(vars(module), "_collect_all_valid_cia_ops", lambda: set(everything()))
-        for module in (decomp_utils, exported_program)
-    ]
+    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+
+
+def list_onnx_translations_once() -> None:
+    """Only where no op library is imported later: its translations would be missing."""
     if onnx := sys.modules.get("torch.onnx._internal.exporter._registration"):
-        original = vars(onnx.ONNXRegistry)["from_torchlib"]
         translations = functools.cache(onnx.ONNXRegistry.from_torchlib)
         onnx.ONNXRegistry.from_torchlib = staticmethod(translations)
         translations()
-        undos.append(lambda: setattr(onnx.ONNXRegistry, "from_torchlib", original))
-    return chain_undos(*undos)

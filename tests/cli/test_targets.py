@@ -51,7 +51,7 @@ def test_lower_writes_a_file_that_the_runtime_runs(name, source):
         loaded = runtime.load({"model": {"program": output.name, **ports}}, output.parent, {})
         return loaded["model"](ids.numpy(), centres.numpy())
 
-    (got,) = run_isolated(from_the_file, timeout=100, preload=runtime.modules)
+    (got,) = run_isolated(from_the_file, timeout=100, preload=runtime.preload)
     torch.testing.assert_close(torch.from_numpy(got), want)
 
 

@@ -22,6 +22,6 @@ def results_on(runtime, lowered, *calls):
 
     target = decomps.find_target(runtime)
     with recording() as diagnostics:
-        results = run_isolated(work, target, timeout=500, preload=target.modules)
+        results = run_isolated(work, target, timeout=500, preload=target.preload)
     assert diagnostics.notes == []
     return results

@@ -54,8 +54,8 @@ def test_arrays_share_a_tensor_s_memory_and_keep_its_values(dtype):
 @pytest.mark.slow
 @every_runtime
 def test_the_built_in_runtimes_conform(runtime):
-    modules = decomps.find_target(runtime).modules
-    run_isolated(assert_runtime_conforms, runtime, timeout=500, preload=modules)
+    preload = decomps.find_target(runtime).preload
+    run_isolated(assert_runtime_conforms, runtime, timeout=500, preload=preload)
 
 
 def test_the_built_in_runtimes_are_found_with_or_without_their_entry_points(monkeypatch):

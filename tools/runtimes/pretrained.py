@@ -135,7 +135,7 @@ def _lowering_time(program: ExportedProgram, runtime: Runtime) -> str:
 def measure(name: str, captured: Any, runtime: Runtime, converts_only: bool) -> list[str]:
     program, inputs, expected = captured
     paths, parts = {}, []
-    isolated: Any = functools.partial(run_isolated, timeout=_SECONDS, preload=runtime.modules)
+    isolated: Any = functools.partial(run_isolated, timeout=_SECONDS, preload=runtime.preload)
     for way in ("stock", "ours"):
         path = FOLDER / f"{name}-{way}-{runtime.name}"
         try:

@@ -21,7 +21,7 @@ from decomps.lowering.targets import runtime_names
 from decomps.runtimes import Runtime
 from decomps.runtimes.discovery import find_runtime
 from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
-from decomps.runtimes.probe import measurement
+from metas.compat.listings import list_onnx_translations_once
 
 WAYS = ("stock", "ours")
 Verdict = tuple[str, str]
@@ -49,7 +49,7 @@ def warm_up() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     decomps.table()
-    measurement.warm_up()
+    list_onnx_translations_once()
 
 
 def runtime_named(name: str, xnnpack: bool) -> Runtime:
@@ -73,7 +73,7 @@ def measure(suite: str, name: str, runs: Runs, options: Any) -> dict[str, Verdic
     """`suite` is a module with `capture` and `judge`, and with `PRELOAD` for slow imports."""
     runtimes = [find_runtime(place) for place in options.places if place in runtime_names()]
     preload = [suite, *importlib.import_module(suite).PRELOAD]
-    preload += [*(name for each in runtimes for name in each.modules), f"{__name__}:warm_up"]
+    preload += [*(name for each in runtimes for name in each.preload), f"{__name__}:warm_up"]
 
     def verdict(on_failure: str, *job: Any) -> Verdict:
         try:

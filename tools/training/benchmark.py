@@ -9,9 +9,9 @@ It needs Linux, and a C++ compiler for `torch.compile`. Run nothing else while t
 import argparse
 import contextlib
 import functools
-import importlib
 import multiprocessing
 import os
+import pkgutil
 import re
 import statistics
 import tempfile
@@ -56,8 +56,8 @@ def _prepare(name: str, way: str, folder: Path) -> None:
     if way in PEERS:
         WORKLOADS[name].import_libraries()
     else:
-        for module in decomps.find_target(way).modules:
-            importlib.import_module(module)
+        for module in decomps.find_target(way).preload:
+            pkgutil.resolve_name(module)
     _worker["idle"] = _megabytes("VmRSS")
     if way not in PEERS:
         _worker["step"] = shipped.trainer(folder)

@@ -1,6 +1,7 @@
 """The runtime `executorch`."""
 
 import functools
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,7 @@ class ExecuTorch(Runtime):
     suffix = ".pte"
     packages = ("executorch",)
     install_hint = "torch-decomps[executorch]"
-    modules = (
-        __name__,
-        "executorch.exir",
-        "executorch.backends.xnnpack.partition.xnnpack_partitioner",
-    )
+    preload = ("executorch.backends.xnnpack.partition.xnnpack_partitioner", f"{__name__}:_warm_up")
     returns_updates = False
 
     def __init__(self, xnnpack: bool = True) -> None:
@@ -130,6 +127,13 @@ def _loaded(program: Any, name: str, description: Description, state: State) -> 
         return [to_array(torch.as_tensor(t).clone()) for t in outputs[len(outputs) - count :]]
 
     return run
+
+
+def _warm_up() -> None:
+    """XNNPACK's first conversion exports the patterns that it searches for, which takes seconds."""
+    method = Method.stateless(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)))
+    with tempfile.TemporaryDirectory() as folder:
+        RUNTIME.convert({"forward": method}, Path(folder))
 
 
 RUNTIME = ExecuTorch()

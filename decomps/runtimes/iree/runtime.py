@@ -29,7 +29,7 @@ class Iree(Runtime):
     suffix = ".vmfb"
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     install_hint = "torch-decomps[iree]"
-    modules = (__name__, "iree.compiler", "iree.runtime", "iree.turbine.aot")
+    preload = (__name__, "iree.compiler", "iree.runtime", "iree.turbine.aot")
 
     def __init__(self) -> None:
         super().__init__(

@@ -6,6 +6,7 @@ It reads one request from each line of its input, and answers with the child's e
 import contextlib
 import enum
 import gc
+import io
 import json
 import multiprocessing
 import os
@@ -20,12 +21,11 @@ import torch
 
 from decomps.runtimes.isolation import jobs
 
-_ALWAYS_IMPORTED = (
+_PRELOADED = (
     "cloudpickle",
     "decomps.runtimes.execution",
-    "torch._dynamo",
-    "torch._export.serde.serialize",
-    "torch.export.pt2_archive",
+    "metas.compat.listings:load_composite_ops_once",
+    f"{__name__}:_warm_up",
 )
 
 
@@ -53,6 +53,15 @@ def kill_tree(pid: int) -> None:
         for process in (root, *root.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _warm_up() -> None:
+    """Torch's first export imports and caches much, which every job would do again."""
+    torch.export.save(
+        torch.export.export(torch.nn.Linear(1, 1), (torch.ones(1, 1),)), file := io.BytesIO()
+    )
+    file.seek(0)
+    torch.export.load(file).run_decompositions().module()
 
 
 def _outcome(folder: Path) -> tuple[Ending, Any]:
@@ -89,12 +98,12 @@ def serve(start_method: str, preload: list[str]) -> None:
     os.dup2(2, 1)  # what an import prints must not get among the answers
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the client ends this process, if need be
     torch.set_num_threads(1)  # this process must have no pool of threads when it forks
-    for name in (*_ALWAYS_IMPORTED, *preload) if start_method == "fork" else ():
+    for name in (*_PRELOADED, *preload) if start_method == "fork" else ():
         with contextlib.suppress(Exception):  # the job that needs it will fail, with the cause
             found = pkgutil.resolve_name(name)
             if callable(found):
                 found()
-    gc.freeze()
+    gc.freeze()  # a collection in a child would touch, and so copy, all of this process's pages
     processes: Any = multiprocessing.get_context(start_method)
     # Not `sys.stdin`, which multiprocessing closes in the child.
     for line in open(0, encoding="utf-8", closefd=False):  # noqa: SIM115

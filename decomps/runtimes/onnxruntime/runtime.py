@@ -59,13 +59,7 @@ class OnnxRuntime(Runtime):
     suffix = ".onnx"
     packages = ("onnxruntime", "onnx", "onnxscript")
     install_hint = "torch-decomps[onnxruntime]"
-    modules = (
-        __name__,
-        "onnxruntime",
-        "onnxscript.function_libs.torch_lib.ops",
-        "onnxscript.optimizer",
-        "torch.onnx._internal.exporter._compat",
-    )
+    preload = ("onnxruntime", "onnxscript.optimizer", f"{__name__}:_warm_up")
     has_sym_min = True
 
     def __init__(self) -> None:
@@ -116,6 +110,11 @@ def _exported(method: Method) -> Any:
         names = ([port.name for port in ports] for ports in (method.inputs, method.outputs))
         in_place.rename(converted.model.graph, *names)
     return converted
+
+
+def _warm_up() -> None:
+    """The first export parses the source of every translation."""
+    _exported(Method.stateless(torch.export.export(torch.nn.ReLU(), (torch.ones(1),))))
 
 
 RUNTIME = OnnxRuntime()

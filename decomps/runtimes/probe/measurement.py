@@ -21,7 +21,6 @@ from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
 from decomps.runtimes.probe.calls import Named, in_dtype, variety
 from decomps.runtimes.probe.hard_calls import DTYPES
 from decomps.runtimes.protocol import Runtime
-from metas.compat.listings import cache_op_listings
 
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _OVERFLOWING = ("pow", "prod", "mm", "bmm", "matmul", "linear", "addmm", "mul", "_to_copy")
@@ -74,12 +73,6 @@ def _filled(results: Any) -> list[Tensor]:
     return [tensor for tensor in tensors_in(results) if not is_empty(tensor)]
 
 
-def warm_up() -> None:
-    """For the server of many small jobs: do once what each would spend most of its time on."""
-    cache_op_listings()
-    export_function(torch.sin, torch.ones(1)).run_decompositions()
-
-
 def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
     """One program that makes all the calls."""
     calls = tree_map_only(Tensor, torch.clone, list(calls))
@@ -118,7 +111,7 @@ def _problems(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[
     if not calls:
         return []
     try:
-        preload = (*runtime.modules, f"{__name__}:warm_up")
+        preload = (*runtime.preload, "metas.compat.listings:list_onnx_translations_once")
         return run_isolated(_attempt, runtime, op, calls, timeout=60, preload=preload)
     except RuntimeFailure as failure:
         if len(calls) == 1:
