@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import metas
 from decomps.core import registry
 from decomps.core.diagnostics import recording
-from decomps.core.inputs import tensors_in
 from decomps.core.randomness import is_random
+from decomps.core.tensors import tensors_in
 from decomps.testing import Harness, assert_entry_matches_kernel, tracing
 from tests import graphs
 from tests.graphs import budgets, default_table, on_the_pinned_torch, size, table_for

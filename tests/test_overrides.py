@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 
 import metas
 from decomps.core import registry
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
 from decomps.verify.calls import Call

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from decomps.core import registry
 from decomps.core.diagnostics import recording
-from decomps.core.inputs import tensors_in
 from decomps.core.options import is_core
 from decomps.core.randomness import is_random
+from decomps.core.tensors import tensors_in
 from decomps.testing.modes import Lowered
 from decomps.verify import reference
 from decomps.verify.calls import exact_copy, is_inexact

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_map_only
 
 import decomps
 from decomps.core import registry
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.verify.calls import is_inexact
 
 Function = Callable[..., Any]

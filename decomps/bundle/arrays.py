@@ -6,16 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomps.core.tensors import as_pairs
 from decomps.core.traits import dtype_name
 
 Array = Any
 """A NumPy array. Lowering must work without NumPy, so this module does not import it."""
 _BITS = {1: torch.uint8, 2: torch.int16}
-
-
-def as_pairs(tensor: Tensor) -> Tensor:
-    """A complex tensor as a real one with a last dimension of size 2; any other as it is."""
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def cast_like(tensor: Tensor, declared: Tensor) -> Tensor:
@@ -37,8 +33,8 @@ def to_array(tensor: Tensor) -> Array:
 
 
 def to_tensor(array: Array) -> Tensor:
-    """A tensor that shares the array's memory."""
+    """A tensor that shares the array's memory. A NumPy scalar becomes a 0-D tensor."""
     dtype = getattr(torch, array.dtype.name)
     # By name, since NumPy has two types for uint64, and torch knows only one.
     plain = dtype_name(_BITS[dtype.itemsize] if _is_foreign_to_numpy(dtype) else dtype)
-    return torch.from_numpy(array.view(plain)).view(dtype)
+    return torch.from_numpy(array[...].view(plain)).view(dtype)

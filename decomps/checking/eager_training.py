@@ -62,7 +62,7 @@ def _errors(parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
 
 
 def _add_rounding_noise(errors: Mapping[Tensor, Tensor], noise: float) -> None:
-    """A gradient that cancels is all rounding error, and Adam makes a whole step of that."""
+    """A gradient that cancels is all rounding error, and Adam scales that up to a whole step."""
     dense = {p.grad: e for p, e in errors.items() if p.grad is not None and not p.grad.is_sparse}
     floor = noise * max(map(_size, dense), default=0)
     for gradient, error in dense.items():

@@ -1,4 +1,4 @@
-"""The ops of a lowered step, for its report."""
+"""Listing the ops of lowered graphs in a report."""
 
 import collections
 from collections.abc import Mapping, Sequence

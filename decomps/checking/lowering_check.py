@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
-from decomps.bundle.arrays import as_pairs
 from decomps.checking.on_runtime import RuntimeCheck, output_differences, outputs_of
 from decomps.checking.report import Report
 from decomps.checking.running import ModelRun
@@ -18,6 +17,7 @@ from decomps.core.diagnostics import Loss, recording
 from decomps.core.graphs import op_nodes
 from decomps.core.options import Options
 from decomps.core.target import Target
+from decomps.core.tensors import as_pairs
 from decomps.ir import signatures
 from decomps.ir.nodes import is_loop
 from decomps.lowering.pipelines import pipeline_with

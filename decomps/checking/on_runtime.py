@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from decomps.bundle.arrays import as_pairs
 from decomps.checking.report import RuntimeFault
 from decomps.checking.running import ModelRun
 from decomps.core.graphs import op_nodes, source_line
-from decomps.core.inputs import tensors_in
 from decomps.core.randomness import draws
+from decomps.core.tensors import as_pairs, tensors_in
 from decomps.ir import signatures
 from decomps.runtimes.execution import Compiler, run_program
 from decomps.runtimes.isolation.client import RuntimeFailure, RuntimeHang, run_isolated

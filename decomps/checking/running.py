@@ -1,4 +1,4 @@
-"""One step of a model: in eager, or compiled with a table."""
+"""Running a model forward and backward: in eager, or compiled with a table."""
 
 import contextlib
 import functools
@@ -98,7 +98,7 @@ class ModelRun:
 
 
 class Compilation:
-    """A step through torch.compile and aot_autograd, whose graphs run as they are."""
+    """A model's run through torch.compile and aot_autograd, whose graphs run as they are."""
 
     def __init__(self, model: ModelRun, table: Mapping[Any, Any], dynamic: bool) -> None:
         self.model, self.table, self.dynamic = model, table, dynamic

@@ -18,9 +18,9 @@ from decomps.checking.running import Compilation, ModelRun, Phase
 from decomps.checking.text import first_line
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import op_nodes
-from decomps.core.inputs import tensors_in
 from decomps.core.options import Options
 from decomps.core.randomness import is_random, may_draw
+from decomps.core.tensors import tensors_in
 from decomps.lowering.pipelines import pipeline_with
 from decomps.verify import comparison, reference
 from decomps.verify.calls import Call

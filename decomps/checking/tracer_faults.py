@@ -1,8 +1,8 @@
-"""What stops torch's tracers before any table is asked, and the way round each."""
+"""What stops torch's tracers before any table is asked, and the workaround for each."""
 
 import re
 
-_WAYS_ROUND = {
+_WORKAROUNDS = {
     r"Could not guard on data-dependent expression (Eq|Ne)\(u\d+, u\d+\)": (
         "Two sizes that depend on data are compared. Select with one mask tensor, computed once, "
         "or state that they agree with torch._check"
@@ -32,5 +32,5 @@ def note_on(error: BaseException) -> str:
     """For an error that a trace raises with no table at all."""
     text = "The fault is in torch's tracer, before any table is asked."
     said = f"{type(error).__name__}: {error}"
-    way = next((way for sign, way in _WAYS_ROUND.items() if re.search(sign, said)), None)
+    way = next((way for sign, way in _WORKAROUNDS.items() if re.search(sign, said)), None)
     return f"{text} {way}." if way else text

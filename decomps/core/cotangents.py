@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 
 
 def cotangents_for(roots: Sequence[Tensor]) -> list[Tensor]:

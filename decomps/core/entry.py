@@ -1,4 +1,4 @@
-"""A decomposition as it stands in a table, and what it may ask while it runs."""
+"""A decomposition in a table, and what it may ask about its backend while it runs."""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entry(tracing.OwnEntry):
-    """Is called like its op, and returns NotImplemented to decline."""
+    """An entry is called like its op, and returns NotImplemented to decline."""
 
     op: OpOverload
     function: Function

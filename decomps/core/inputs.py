@@ -4,14 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
-
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature:

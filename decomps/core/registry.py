@@ -32,11 +32,11 @@ def entries() -> dict[OpOverload, Entry]:
             metas.registry.load(library)
             library.import_families("decomps.ops")
             _loaded.add(library)
-            _announce()
+            _notify_listeners()
     return _entries
 
 
-def _announce() -> None:
+def _notify_listeners() -> None:
     for listener in on_change:
         listener()
 
@@ -63,7 +63,7 @@ def register(op: Ops, *, replaces: str | None = None) -> Callable[[F], F]:
             is_default = is_core(target) and target in known and known[target].is_builtin
             _validate(target, function, may_replace=replaces is not None or is_default)
         known.update({op: Entry(op, function, replaces, is_builtin=False) for op in targets})
-        _announce()
+        _notify_listeners()
         return function
 
     return decorate

@@ -31,22 +31,22 @@ def parse_options(
     unroll: int | None = None,
     target: Target | None = None,
 ) -> Options:
-    """From ops as users spell them. Each of `lower` must have a decomposition."""
+    """Resolves the ops that a user names. Each op in `lower` must have a decomposition."""
     if target is not None and supported is not None:
         raise ValueError("give either supported or target: a target lists its own ops")
     if target is not None and not target.loops and unroll is None:
         unroll = target.unroll
-    ours = registry.entries()
+    own = registry.entries()
     stock = core_aten_decompositions() if schemas.each(lower) else {}
     listed = None if supported is None else _resolve(supported)
     options = Options(_resolve(keep), supported=listed, unroll=unroll, target=target)
     lowered: set[OpOverload] = set()
     for name in schemas.each(lower):
         available = [
-            op for op in schemas.overloads(name) if op in ours or op in stock or is_complex_view(op)
+            op for op in schemas.overloads(name) if op in own or op in stock or is_complex_view(op)
         ]
         if not available:
-            hint = schemas.suggestion(str(name), (str(op) for op in ours if is_core(op)))
+            hint = schemas.suggestion(str(name), (str(op) for op in own if is_core(op)))
             raise ValueError(f"cannot lower {name}: it has no decomposition{hint}")
         if options.kept.issuperset(available):
             raise ValueError(f"{name} is named in both keep and lower")

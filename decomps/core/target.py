@@ -1,4 +1,4 @@
-"""A backend: the calls that it runs, and what else it can hold."""
+"""The description of a backend: the calls that it runs, its dtypes and its features."""
 
 import copy
 import dataclasses
@@ -113,7 +113,7 @@ class Target:
     prefers_matmul = False
     """Whether a matrix product beats a convolution with a huge kernel and a tiny result."""
     has_sym_min = False
-    """Whether it takes `sym_min` of dynamic sizes."""
+    """Whether the converter takes `sym_min` of dynamic sizes."""
 
     def __init__(
         self,

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
 
+from decomps.core.tensors import tensors_in
 from metas.schemas import bind
 
 _LOOPS = ("while_loop", "scan", "map_impl")
@@ -16,9 +16,7 @@ _LOOPS = ("while_loop", "scan", "map_impl")
 def tensors_of(node: Node) -> list[Any]:
     """The fake tensors that a node gives."""
     value = node.meta.get("val")
-    if isinstance(value, Tensor):
-        return [value]
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    return [value] if isinstance(value, Tensor) else tensors_in(value)
 
 
 def fake_arguments(node: Node) -> tuple[Any, Any]:

@@ -13,8 +13,9 @@ from torch.export.graph_signature import (
     OutputSpec,
     TensorArgument,
 )
-from torch.utils._pytree import tree_leaves, tree_structure
+from torch.utils._pytree import tree_structure
 
+from decomps.core.tensors import tensors_in
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
 from decomps.ir.strides import separate_outputs
@@ -23,8 +24,7 @@ from decomps.ir.strides import separate_outputs
 def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tensor]:
     """The tensors among a call's arguments, in the order in which the program takes them."""
     names = program.call_spec.in_spec.child(1).context
-    leaves = tree_leaves((args, {name: kwargs[name] for name in names}))
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    return tensors_in((args, {name: kwargs[name] for name in names}))
 
 
 def input_values(program: ExportedProgram) -> list[Any]:

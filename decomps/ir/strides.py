@@ -61,7 +61,7 @@ def _layout(node: Node) -> list[Any]:
 
 
 def _reshapes_a_broadcast(node: Node) -> bool:
-    """A fake tensor may allow that, where a real one does not."""
+    """A fake tensor may allow a `view` of an expanded tensor, where a real one does not."""
     if node.target is not aten.view.default:
         return False
     strides = node.all_input_nodes[0].meta["val"].stride()

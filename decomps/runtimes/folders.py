@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from decomps.bundle import description
-from decomps.bundle.arrays import as_pairs, cast_like, to_array
+from decomps.bundle.arrays import cast_like, to_array
 from decomps.bundle.methods import Method
 from decomps.core.target import Runner
+from decomps.core.tensors import as_pairs
 from decomps.runtimes.protocol import Runtime, State, convert, on_tensors
 
 STATE_FILE = "state.safetensors"

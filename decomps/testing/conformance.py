@@ -82,12 +82,11 @@ def _one_method(runtime: Runtime, folder: Path, dynamic: bool) -> None:
     program = torch.export.export(model, batch(5), dynamic_shapes=shapes)
     forward = _shipped(runtime, {"forward": Method.stateless(program)}, {}, folder)[0]["forward"]
     batches = [batch(5), batch(5), batch(7 if dynamic else 5)]
-    copies, results = [tuple(map(torch.clone, each)) for each in batches], []
-    for each in copies:
-        results.append(forward(*each))
-        _require_close(results[-1], model(*each), "a method must give eager's outputs")
-    _require_close(copies, batches, "a call must leave its inputs as they were")
-    expected = [model(*each) for each in batches]
+    expected, results = [model(*each) for each in batches], []
+    for given, want in zip(batches, expected, strict=True):
+        results.append(forward(*(copies := tuple(map(torch.clone, given)))))
+        _require_close(results[-1], want, "a method must give eager's outputs")
+        _require_close(copies, given, "a call must leave its inputs as they were")
     _require_close(results, expected, "a call must leave the outputs of earlier calls as they were")
 
 

@@ -15,9 +15,9 @@ from decomps.core import registry, selection
 from decomps.core.cotangents import gradients
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import op_nodes
-from decomps.core.inputs import tensors_in
 from decomps.core.options import is_core
 from decomps.core.randomness import is_random
+from decomps.core.tensors import tensors_in
 from decomps.lowering import tables
 from decomps.testing import tracing
 from decomps.testing.modes import Lowered

@@ -8,7 +8,7 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.training.errors import TrainingError
 from metas.compat import dispatcher
 from metas.schemas import bind
@@ -30,7 +30,7 @@ def _written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
 
 
 class MutationTracker(TorchDispatchMode):
-    """In a trace, a real tensor is one that is neither in the state nor an input."""
+    """The state and the inputs are fake in a trace, so any real tensor comes from elsewhere."""
 
     supports_higher_order_operators = True
 

@@ -1,4 +1,4 @@
-"""From a batch to the loss: who gets which input, and where the loss is among the outputs."""
+"""From a batch to the loss: which inputs go to the model, and which output is the loss."""
 
 import inspect
 from collections.abc import Callable, Mapping

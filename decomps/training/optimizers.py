@@ -30,7 +30,7 @@ def require_traceable(optimizer: object) -> None:
         raise TrainingError(f"{kind} cannot be traced: {cause}")
 
 
-def plain_group(group: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, Any]:
+def unfused_group(group: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, Any]:
     """The foreach and fused forms compute what the plain one does, but take only numbers."""
     forms = {name: False for name in ("foreach", "fused", "capturable") if name in group}
     return {**group, **forms, "params": parameters}
@@ -86,7 +86,7 @@ def starting_slots(
         trial = torch.nn.Parameter(parameter.detach().clone())
         trial.grad = gradient.clone()
         # A rate that warms up from 0 would hide any difference in the parameter.
-        settings = plain_group(group, [trial]) | ({"lr": 1e-3} if group.get("lr") == 0 else {})
+        settings = unfused_group(group, [trial]) | ({"lr": 1e-3} if group.get("lr") == 0 else {})
         clone = shallow_copy(optimizer, [settings], {trial: slots})
         with torch.no_grad():
             _without_hooks(clone)
@@ -104,8 +104,10 @@ def starting_slots(
         ):
             slots[name] = torch.zeros_like(value)
     later = after_a_step({name: _copy(value) for name, value in slots.items()}, gradient)
-    is_alike = first.keys() == later.keys() and all(_are_same(first[k], later[k]) for k in first)
-    return slots, is_alike
+    first_is_ordinary = first.keys() == later.keys() and all(
+        _are_same(first[k], later[k]) for k in first
+    )
+    return slots, first_is_ordinary
 
 
 def _without_hooks(clone: Optimizer) -> None:

@@ -1,4 +1,4 @@
-"""Making every random op draw from a key."""
+"""A counter-based random generator for a training step, whose key is part of the state."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ _SEED = 0x5A17
 
 
 class KeyedRng(TorchDispatchMode):
-    """Works in a trace and in eager, and gives both the same numbers."""
+    """Makes every random op draw from `key`. A trace and an eager run get the same numbers."""
 
     supports_higher_order_operators = True
 
@@ -53,7 +53,7 @@ class KeyedRng(TorchDispatchMode):
         bits = min(24, 1 - round(math.log2(torch.finfo(dtype).eps)))
         return generator.as_fraction(self._words(size, device), bits).to(dtype)
 
-    def _coins(self, like: Tensor, probability: float) -> Tensor:
+    def _bernoulli(self, like: Tensor, probability: float) -> Tensor:
         if not 0 <= probability <= 1:
             raise TrainingError(f"a probability must lie in [0, 1], got {probability}")
         return generator.falls_below(self._words(like.shape, like.device), probability)
@@ -66,12 +66,12 @@ class KeyedRng(TorchDispatchMode):
             return self._rand(*args, **kwargs)
         if op is aten.native_dropout.default:
             input, share = named["input"], 1 - named["p"]
-            is_kept = self._coins(input, share)
+            is_kept = self._bernoulli(input, share)
             return input * (is_kept.to(input.dtype) * (1 / share if share else 0)), is_kept
         if op is aten.bernoulli.p:
-            return self._coins(args[0], named["p"]).to(args[0].dtype)
+            return self._bernoulli(args[0], named["p"]).to(args[0].dtype)
         with self, recording() as diagnostics:
-            result = _by_simpler_draws(op, args, kwargs, named)
+            result = _decomposed(op, args, kwargs, named)
         if result is NotImplemented:
             reason = diagnostics.declined.get(op, "it has no decomposition")
             raise TrainingError(f"{op} cannot draw from the key in the state: {reason}")
@@ -83,7 +83,7 @@ class KeyedRng(TorchDispatchMode):
         return dispatcher.redispatch(func, *args, **kwargs or {})
 
 
-def _by_simpler_draws(op: OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
+def _decomposed(op: OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
     if entry := registry.entries().get(op):
         return entry(*args, **kwargs)
     if op is aten.rrelu_with_noise.default:

@@ -18,7 +18,7 @@ _ROWS = "rows_with_gradients"
 
 
 class SparseLookups:
-    """Each reads from a leaf of its own, which tells whether the loss depends on it."""
+    """Each lookup reads its own leaf, whose gradient tells whether the loss depends on it."""
 
     def __init__(self, tables: Iterable[Tensor]) -> None:
         self._uses: dict[Tensor, list[tuple[Tensor, Tensor, int | None]]] = {t: [] for t in tables}

@@ -18,7 +18,7 @@ def _size(x: Sparse, dim: int | None = None) -> Any:
     return torch.Size(x.shape) if dim is None else x.shape[dim]
 
 
-_FACTS: dict[str, Callable[..., Any]] = {
+_ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "shape": _size,
     "size": _size,
     "ndim": lambda x: x.ndim,
@@ -89,7 +89,11 @@ def call_on_pairs(function: Any, args: Any, kwargs: Any) -> Any:
         ):
             x.parts = merged(x.parts)
         args, kwargs = tree_map_only(Tensor, _parts, (args, kwargs))
-        result = _FACTS[name](*args, **kwargs) if name in _FACTS else apply_rule(name, args, kwargs)
+        result = (
+            _ATTRIBUTES[name](*args, **kwargs)
+            if name in _ATTRIBUTES
+            else apply_rule(name, args, kwargs)
+        )
     except Declined as reason:
         raise TrainingError(f"a sparse tensor cannot be traced: {reason}") from None
     return _Pair.of(result) if isinstance(result, Sparse) else result

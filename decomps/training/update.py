@@ -1,4 +1,4 @@
-"""The optimizer's part of the state, and its step as a function of that."""
+"""The optimizer's part of the state, and its step as a function of that state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from decomps.training.scalars import TensorsForNumbers
 State = dict[str, Tensor]
 STARTED, _STEP = "optimizer.started", "optimizer.step"
 _BRANCHING = (torch.optim.RAdam,)
-"""Only their capturable form chooses with `where`."""
+"""These branch in Python on the step count, unless they are capturable."""
 
 
 def rate_name(group: int) -> str:
@@ -52,7 +52,7 @@ class Update:
         self._unstarted: set[str] = set()
         """The parameters whose first step differs from the later ones, and is still to come."""
         self._sharing_count: set[str] = set()
-        """Those that share one count of steps, so that what follows from it is computed once."""
+        """The parameters that share one step count, so that bias corrections are computed once."""
 
     def slot_name(self, parameter: str, slot: str) -> str:
         is_shared = slot == "step" and parameter in self._sharing_count
@@ -75,7 +75,7 @@ class Update:
         return state | ({STARTED: torch.tensor(0, dtype=torch.int32)} if self._unstarted else {})
 
     def _share_count(self, state: State) -> State:
-        """Torch's optimizers add 1 to each count at each step. Of others, that is not known."""
+        """Torch's optimizers add 1 to each count at each step. Other optimizers might not."""
         counts = {n: state[k] for n in self.trained if (k := self.slot_name(n, "step")) in state}
         if not counts or not type(self.optimizer).__module__.startswith("torch.optim."):
             return {}
@@ -94,10 +94,12 @@ class Update:
             # SGD's momentum is as sparse as the gradients were.
             return {k: v.to_dense() if isinstance(v, Tensor) else v for k, v in slots.items()}
         try:
-            slots, is_alike = optimizers.starting_slots(self.optimizer, group, self.trained[name])
+            slots, first_is_ordinary = optimizers.starting_slots(
+                self.optimizer, group, self.trained[name]
+            )
         except RuntimeError as error:
             raise TrainingError(f"{self._kind} cannot be traced: {error}") from error
-        self._unstarted |= set() if is_alike else {name}
+        self._unstarted |= set() if first_is_ordinary else {name}
         return slots
 
     def __call__(self, state: State, parameters: State) -> State:
@@ -125,7 +127,7 @@ class Update:
         self._sharing_count.intersection_update(stepped)
         rates = {i: rate_name(i) for i in range(len(self._groups)) if rate_name(i) in state}
         groups = [
-            optimizers.plain_group(group, [parameters[name] for name in members])
+            optimizers.unfused_group(group, [parameters[name] for name in members])
             | ({"lr": state[rates[i]]} if i in rates else {})
             | ({"capturable": True} if isinstance(self.optimizer, _BRANCHING) else {})
             for i, (group, members) in enumerate(self._each_group())

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 
-from decomps.core.inputs import tensors_in
 from decomps.core.randomness import draws
+from decomps.core.tensors import tensors_in
 from metas.checks import INEXACT
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import as_pairs, tensors_in
 from decomps.verify.calls import is_inexact
 from decomps.verify.layouts import form_difference
 from decomps.verify.rounding import PROBES, Rounding
@@ -51,8 +51,7 @@ def as_real(value: Any) -> Tensor:
     if value._is_zerotensor():  # it has no memory to read
         value = torch.zeros(value.shape, dtype=value.dtype)
     tensor = getattr(value, "to_local", value.detach)().detach().to_dense().cpu()
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
+    tensor = as_pairs(tensor)
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.verify.comparison import as_real, coarsest
 
 _WANTED_VALUES = 100_000

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.verify import comparison, reference
 from decomps.verify.calls import Call, exact_copy
 from decomps.verify.distributions import distribution_difference

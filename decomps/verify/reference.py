@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.verify.calls import Call
 from decomps.verify.modes import OpMode
 from decomps.verify.rounding import EAGER, Rounding

@@ -10,8 +10,8 @@ from torch._ops import OpOverload
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
-from decomps.core.inputs import tensors_in
 from decomps.core.snapshots import restore, snapshot_of
+from decomps.core.tensors import tensors_in
 from decomps.verify.modes import OpMode
 from metas import schemas
 from metas.compat import dispatcher

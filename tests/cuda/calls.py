@@ -7,7 +7,7 @@ import re
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.verify.calls import Call
 from metas.compat import tracing
 from tests.cuda.fakes import fake_cuda, like_on_cuda

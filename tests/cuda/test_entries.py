@@ -8,8 +8,8 @@ from torch.testing import assert_close
 import decomps
 from decomps.core import registry
 from decomps.core.graphs import op_nodes
-from decomps.core.inputs import tensors_in
 from decomps.core.options import is_core
+from decomps.core.tensors import tensors_in
 from decomps.verify.calls import Call
 from tests.cuda.archives import exported_for_cuda, save_as_on_a_gpu
 from tests.cuda.calls import host_places, outputs_on_cuda, traced_for_cuda

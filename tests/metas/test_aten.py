@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from decomps.core import registry
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.testing.tracing import on_fake
 from decomps.verify import layouts
 from decomps.verify.calls import Call

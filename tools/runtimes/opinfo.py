@@ -24,8 +24,8 @@ from decomps.checking.on_runtime import draws_random_numbers
 from decomps.core import opinfo
 from decomps.core.cotangents import cotangents_for
 from decomps.core.graphs import export_function
-from decomps.core.inputs import tensors_in
 from decomps.core.opinfo import ENTRIES
+from decomps.core.tensors import as_pairs, tensors_in
 from decomps.lowering.targets import runtime_names
 from decomps.training import gradients
 from decomps.verify.calls import Call
@@ -51,7 +51,7 @@ def _function(name: str, call: Call) -> Callable[..., list[Tensor]]:
         # A complex tensor stays a constant: not every runtime can be fed one.
         outputs = call(*(t if t.is_complex() else next(given) for t in call.tensors))
         found = tensors_in(_without_choices(name, outputs))
-        found = [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in found]
+        found = list(map(as_pairs, found))
         return [t.float() if t.dtype == torch.bfloat16 else t for t in found]  # numpy has none
 
     return run

@@ -1,4 +1,4 @@
-"""Taking run-time checks out of a program, and remembering which they were."""
+"""Taking run-time checks out of a program, and recording which ones they were."""
 
 from collections.abc import Collection
 

@@ -15,6 +15,7 @@ from decomps.blocks.pairs import Pair
 from decomps.core import registry
 from decomps.core.diagnostics import Declined, LoweringError, Obstacle, recording, report_loss
 from decomps.core.entry import Entry
+from decomps.core.tensors import as_pairs
 from decomps.ir import strides
 from decomps.ir.editor import GraphEditor
 from decomps.ir.nodes import is_control_flow, tensors_of
@@ -36,7 +37,7 @@ def _is_complex(node: Node) -> bool:
 
 
 def _as_real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor.resolve_conj()).contiguous() if tensor.is_complex() else tensor
+    return as_pairs(tensor).contiguous() if tensor.is_complex() else tensor
 
 
 class _Conversion:

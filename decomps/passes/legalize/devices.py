@@ -36,18 +36,18 @@ _CASTABLE = (*HALVES, torch.float32)
 _WIDE_ON_THE_CPU = re.compile(r"avg_pool3d|_upsample_\w+_aa|multi(label)?_margin_loss")
 
 
-def _is_elsewhere(device: torch.device) -> bool:
+def _is_accelerator(device: torch.device) -> bool:
     return device.type not in ("cpu", "meta")
 
 
 def other_devices(program: ExportedProgram) -> set[torch.device]:
     graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
     devices = {t.device for graph in graphs for node in graph.nodes for t in tensors_of(node)}
-    return set(filter(_is_elsewhere, devices))
+    return set(filter(_is_accelerator, devices))
 
 
 def _moved(tensor: Tensor) -> Tensor:
-    if not _is_elsewhere(tensor.device):
+    if not _is_accelerator(tensor.device):
         return tensor
     if not isinstance(tensor, FakeTensor):
         return tensor.cpu()
@@ -66,7 +66,7 @@ def on_the_cpu(program: ExportedProgram) -> ExportedProgram:
 
 def move_to_cpu(editor: GraphEditor) -> None:
     """Moves a program that was traced for a GPU to the CPU."""
-    if not any(_is_elsewhere(t.device) for node in editor.nodes() for t in tensors_of(node)):
+    if not any(_is_accelerator(t.device) for node in editor.nodes() for t in tensors_of(node)):
         return
     editor.convert_inputs(_moved)
     for node in editor.nodes():
@@ -77,7 +77,7 @@ def move_to_cpu(editor: GraphEditor) -> None:
         node.args, node.kwargs = map_aggregate(  # type: ignore[assignment,misc]
             (node.args, node.kwargs),
             lambda value: (
-                _CPU if isinstance(value, torch.device) and _is_elsewhere(value) else value
+                _CPU if isinstance(value, torch.device) and _is_accelerator(value) else value
             ),
         )
     _match_graph(editor, editor.module, in_autocast=False)
@@ -188,26 +188,28 @@ def _has_new_sizes(node: Node) -> bool:
     return bool(node.meta.get("unbacked_bindings"))
 
 
-def _restore(editor: GraphEditor, node: Node, output: Node, now: Any, then: Any) -> None:
-    """Give the users of one output of `node` the dtype and the strides that it had then."""
-    if not (isinstance(now, Tensor) and isinstance(then, Tensor) and output.users):
+def _restore(editor: GraphEditor, node: Node, output: Node, on_cpu: Any, recorded: Any) -> None:
+    """Give the users of one output of `node` the dtype and the strides that were recorded."""
+    if not (isinstance(on_cpu, Tensor) and isinstance(recorded, Tensor) and output.users):
         return
-    if not same_sizes(now.shape, then.shape):
+    if not same_sizes(on_cpu.shape, recorded.shape):
         if _has_new_sizes(node):
             return
-        reason = f"its result has the shape {list(now.shape)} on the CPU, not {list(then.shape)}"
+        reason = (
+            f"its result has the shape {list(on_cpu.shape)} on the CPU, not {list(recorded.shape)}"
+        )
         raise LoweringError(Obstacle.at(node, reason, "Export the model on the CPU"))
-    if now.dtype == then.dtype and _dim_order(now) == _dim_order(then):
+    if on_cpu.dtype == recorded.dtype and _dim_order(on_cpu) == _dim_order(recorded):
         return
-    users, after, order = list(output.users), output.next, memory_order(then)
-    output.meta["val"] = now
-    if _dim_order(now) == _dim_order(then):
-        result = editor.insert(after, aten._to_copy.default, output, dtype=then.dtype)
+    users, after, order = list(output.users), output.next, memory_order(recorded)
+    output.meta["val"] = on_cpu
+    if _dim_order(on_cpu) == _dim_order(recorded):
+        result = editor.insert(after, aten._to_copy.default, output, dtype=recorded.dtype)
     else:
         result = editor.insert(after, aten.permute.default, output, order)
-        options = {"dtype": then.dtype, "memory_format": torch.contiguous_format}
+        options = {"dtype": recorded.dtype, "memory_format": torch.contiguous_format}
         result = editor.insert(after, aten._to_copy.default, result, **options)
-        back = [order.index(dim) for dim in range(then.ndim)]
+        back = [order.index(dim) for dim in range(recorded.ndim)]
         result = editor.insert(after, aten.permute.default, result, back)
     for user in users:
         user.replace_input_with(output, result)

@@ -29,13 +29,13 @@ _MOST_ROUNDS = 8
 def substitutes_for(
     dtypes: Collection[torch.dtype], present: Collection[torch.dtype]
 ) -> dict[torch.dtype, torch.dtype]:
-    """For each of `present` that is missing: the narrowest that holds it, or else the widest."""
+    """For each missing dtype: the narrowest of its kind that holds it, or else the widest."""
     found = {}
     for missing in set(present).difference(dtypes):
         kind = next((k for k in (FLOATS, INTEGERS, COMPLEXES) if missing in k), ())
-        if kin := [d for d in kind if d in dtypes]:
-            holding = [d for d in kin if torch.promote_types(d, missing) == d]
-            found[missing] = holding[0] if holding else kin[-1]
+        if same_kind := [d for d in kind if d in dtypes]:
+            holding = [d for d in same_kind if torch.promote_types(d, missing) == d]
+            found[missing] = holding[0] if holding else same_kind[-1]
         elif missing in ALL_FLOAT8S:
             found[missing] = torch.float32
     return found
@@ -86,7 +86,7 @@ def _require_no_bits(editor: GraphEditor, substitutes: Substitutes) -> None:
 
 
 def _replace_in_arguments(node: Node, substitutes: Substitutes) -> None:
-    """Name the new dtypes. A limit of int64, as a mask uses it, becomes that of the new type."""
+    """Put the new dtypes into the arguments. int64's limits, as masks use them, become theirs."""
     op: Any = node.target
     named = named_arguments(node)
     dtypes = _dtypes_around(node)

@@ -142,6 +142,7 @@ def run_isolated(
     """
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        (folder / jobs.LOG).touch()
         try:
             jobs.write((function, arguments, torch.get_default_dtype()), folder / jobs.JOB)
         except OSError:

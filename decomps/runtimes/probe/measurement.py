@@ -13,8 +13,8 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from decomps.core.graphs import export_function
-from decomps.core.inputs import tensors_in
 from decomps.core.randomness import is_random
+from decomps.core.tensors import tensors_in
 from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, is_empty, traits
 from decomps.lowering import target_files
 from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated

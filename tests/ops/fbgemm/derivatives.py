@@ -3,7 +3,7 @@
 import torch
 
 import decomps.fbgemm
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.ops.fbgemm.schemas import NAMES
 from decomps.verify.calls import exact_copy, is_inexact
 from tests.helpers import HAS_FBGEMM

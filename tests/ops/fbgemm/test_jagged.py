@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import decomps
 from decomps.core.graphs import op_nodes
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from tests.helpers import HAS_FBGEMM, assert_same_step, compiled, leftovers
 
 pytestmark = pytest.mark.skipif(not HAS_FBGEMM, reason="no FBGEMM wheel for this torch")

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import decomps
 from decomps.core import registry
-from decomps.core.inputs import tensors_in
+from decomps.core.tensors import tensors_in
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
 from tests.graphs import size
