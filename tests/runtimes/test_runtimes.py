@@ -83,6 +83,11 @@ def unsorted_top(x):
     return x.topk(3, sorted=False).values.sum(1)
 
 
+def split_rows(x):
+    first, rest = x.split([1, 3])
+    return first.sin(), rest.cos()
+
+
 def spectra(x):
     spectrum = torch.fft.rfft(x)
     return torch.fft.irfft(spectrum * spectrum.conj().exp().sgn()), spectrum.abs()
@@ -109,6 +114,7 @@ CASES = {
     lone_windows: lambda: (randn(2, 4, 2, 2), randn(5, 4, 3, 3)),
     reshaped_product: lambda: (randn(2, 2, 3, 4), randn(2, 4, 5)),
     unsorted_top: lambda: (randn(2, 7),),
+    split_rows: lambda: (randn(4, 3),),
     spectra: lambda: (randn(2, 12) / 4,),
     odd_outputs: lambda: (randn(3),),
 }

@@ -29,7 +29,12 @@ def _load_op(name: str) -> Any:
 
 def _load_program(path: Path, namespaces: set[str]) -> ExportedProgram:
     _load_libraries(namespaces)
-    return torch.export.load(path)
+    program = torch.export.load(path)
+    for op, node in op_nodes(program.graph_module):
+        # Loading makes a tuple of the list that `split` gives, and converters tell the two apart.
+        if len(op._schema.returns) == 1 and isinstance(node.meta.get("val"), tuple):
+            node.meta["val"] = list(node.meta["val"])
+    return program
 
 
 def write(value: Any, path: Path) -> None:
