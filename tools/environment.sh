@@ -14,6 +14,8 @@ if [ "${1:-}" = --torch ]; then
   shift 2
 fi
 python=$root/$venv/bin/python
+# Cache compiled modules: the tests start many interpreters.
+unset PYTHONDONTWRITEBYTECODE
 
 # Install the arguments, unless that was done since the requirements last changed.
 install() {
