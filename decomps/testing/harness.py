@@ -1,6 +1,7 @@
-"""What every entry is held to."""
+"""The checks of a lowered call against eager: values, gradients, layouts, errors and graphs."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -30,6 +31,8 @@ from metas.compat import dispatcher
 from metas.compat.tracing import using_table
 
 Outcome = Literal["matched", "refused", "declined"]
+GradientMask = tuple[bool, ...]
+"""For each tensor of a call, whether it requires a gradient."""
 _MOST_DRAWS = 12
 
 
@@ -43,40 +46,43 @@ def _step(function: Callable[..., Any], inputs: Sequence[Tensor]) -> Step:
     return Step(outputs, gradients(outputs, [t for t in inputs if t.requires_grad]))
 
 
-def _copies(call: Call, wanted: Sequence[bool], on_write: bool = False) -> list[Tensor]:
+def _copies(call: Call, requires_grad: GradientMask, on_write: bool = False) -> list[Tensor]:
     copies = [exact_copy(t) for t in call.tensors]
     if on_write:
         copies = [torch._lazy_clone(t) if t.layout == torch.strided else t for t in copies]
-    return [t.requires_grad_(flag) for t, flag in zip(copies, wanted, strict=True)]
+    return [t.requires_grad_(flag) for t, flag in zip(copies, requires_grad, strict=True)]
 
 
 def _eager_step(
-    call: Call, wanted: Sequence[bool], rounding: Rounding = EAGER, choices: Any = None
+    call: Call, requires_grad: GradientMask, table: Mapping[Any, Any], rounding: Rounding = EAGER
 ) -> Step:
+    # The reference is slow at copying. Other roundings need it to, as they perturb the copies.
+    inputs = _copies(call, requires_grad) if rounding == EAGER else None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*an autograd kernel was not registered")
-        with reference.corrected(rounding, choices):
-            return _step(call, _copies(call, wanted))
+        with reference.corrected(rounding, table):
+            return _step(call, inputs or _copies(call, requires_grad))
 
 
 def _is_fbgemm(call: Call) -> bool:
     return getattr(call.op, "namespace", None) == "fbgemm"
 
 
-def _differentiable(call: Call) -> list[bool]:
+def _differentiable(call: Call, eager: Callable[[GradientMask], Step]) -> GradientMask:
     """The inputs that eager has a gradient for."""
 
-    def works(wanted: list[bool]) -> bool:
+    @functools.cache
+    def works(requires_grad: GradientMask) -> bool:
         try:
-            return any(g is not None for g in _eager_step(call, wanted).gradients)
+            return any(g is not None for g in eager(requires_grad).gradients)
         except (RuntimeError, IndexError):
             return False
 
-    candidates = [is_inexact(t) for t in call.tensors]
+    candidates = tuple(map(is_inexact, call.tensors))
     if not any(candidates) or works(candidates):
         return candidates
     places = range(len(candidates))
-    return [candidates[i] and works([i == j for j in places]) for i in places]
+    return tuple(candidates[i] and works(tuple(i == j for j in places)) for i in places)
 
 
 def _fail_on(problem: str | None, call: Call, subject: str) -> None:
@@ -99,36 +105,37 @@ class Harness:
         """Raise AssertionError unless the lowered call behaves as eager does; tell how it did."""
         call = Call(_resolve(op, args, kwargs), args, kwargs)
         table = _table_for(call.op) if self.table is None else self.table
-        plain = [False] * len(call.tensors)
+        eager = functools.cache(lambda requires_grad: _eager_step(call, requires_grad, table))
+        plain = (False,) * len(call.tensors)
         try:
-            _eager_step(call, plain)
+            eager(plain)
         except Exception as error:
             # We serve dtypes that FBGEMM was not compiled for, float64 above all.
             lacks_dtype = isinstance(error, NotImplementedError) or "must be of type" in str(error)
             if not (_is_fbgemm(call) and lacks_dtype):
                 _check_refusal(call, table, error)
             return "refused"
-        wanted = _differentiable(call) if self.gradients else plain
-        judge = _Judge(call, wanted, table)
+        requires_grad = _differentiable(call, eager) if self.gradients else plain
+        compare = _Comparison(call, requires_grad, table, eager(requires_grad))
 
         with recording() as diagnostics, reference.recording_doubts() as doubts:
             declined = diagnostics.declined
-            inputs = _copies(call, wanted, on_write=True)
+            inputs = _copies(call, requires_grad, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
                 got = _step(call, inputs)
-            judge.is_random = call.draws or any(map(is_random, mode.executed))
-            judge.step(got, "")
+            compare.is_random = call.draws or any(map(is_random, mode.executed))
+            compare.step(got, "")
             is_sparse = any(g is not None and g.is_sparse for g in got.gradients)
             if not declined and not is_sparse:
                 _check_untouched(call, inputs)
                 _check_core(call, (o for o in mode.executed if not _is_eager_only(o)))
-            judge.meta()
-            if judge.is_random:
-                judge.distribution()
+            compare.meta()
+            if compare.is_random:
+                compare.distribution()
             if self.trace:
-                inputs = _copies(call, wanted)
+                inputs = _copies(call, requires_grad)
                 traced = tracing.Traced(call, table)
-                judge.step(_step(traced.run, inputs), "traced ")
+                compare.step(_step(traced.run, inputs), "traced ")
                 ops = [op for graph in traced.graphs for op, _ in op_nodes(graph)]
                 _check_core(call, (op for op in ops if op not in declined and not is_sparse))
                 _fail_on(traced.mutation(), call, "the graph is not functional")
@@ -162,12 +169,13 @@ def _table_for(op: Callable[..., Any]) -> selection.Table:
     return tables.table()
 
 
-class _Judge:
+class _Comparison:
     """Eager's results for one call, and the comparison of other results with them."""
 
-    def __init__(self, call: Call, wanted: Sequence[bool], table: Mapping[Any, Any]) -> None:
-        self.call, self.wanted, self.table = call, wanted, table
-        self.eager = _eager_step(call, wanted, choices=table)
+    def __init__(
+        self, call: Call, requires_grad: GradientMask, table: Mapping[Any, Any], eager: Step
+    ) -> None:
+        self.call, self.requires_grad, self.table, self.eager = call, requires_grad, table, eager
         self.is_random = False
 
     def step(self, got: Step, route: str) -> None:
@@ -187,7 +195,9 @@ class _Judge:
         (problems,) = comparison.differences(
             [results],
             {n: t for n, t in want.items() if results[n] is not None or t is None or t.any()},
-            lambda rounding: expected(_eager_step(self.call, self.wanted, rounding, self.table)),
+            lambda rounding: expected(
+                _eager_step(self.call, self.requires_grad, self.table, rounding)
+            ),
             comparison.coarsest([*self.call.tensors, *tensors_in(self.eager.outputs)]),
             self.call.tensors,
         )

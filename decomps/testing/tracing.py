@@ -35,6 +35,7 @@ class Traced:
             self._keep,
             decompositions=dict(table),
             dynamic=True,
+            enable_log=False,  # else each graph is printed, whether or not a log is on
         )
 
     def _keep(self, gm: GraphModule, example_inputs: Any) -> Any:
