@@ -1,19 +1,17 @@
-import importlib
+"""The tiers, `--family`, and the fixtures that all tests share."""
+
 import os
+import pkgutil
 
 import pytest
 import torch
 
-from metas.registry import libraries
-from tests import releases
+pytest_plugins = ["tests.overhead"]
 
 # The workers of pytest-xdist share the cores.
 torch.set_num_threads(1)
 # What `decomps tune` found on this machine must not decide what is tested.
 os.environ["DECOMPS_POLICY"] = ""
-# Their entries must be there, or not, before any test module lists the ops.
-for library in libraries:
-    library.load(is_asked_for=True)
 
 
 def pytest_addoption(parser):
@@ -26,6 +24,17 @@ def pytest_addoption(parser):
 
 def is_quick(config):
     return not any(map(config.getoption, ["--all", "--family", "--exhaustive"]))
+
+
+def pytest_collection():
+    """Load the op libraries before any test module lists the ops.
+
+    Only the workers of pytest-xdist collect, so its controller starts them without this delay.
+    """
+    from metas.registry import libraries
+
+    for library in libraries:
+        library.load(is_asked_for=True)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -44,20 +53,21 @@ def families_of(item):
     if isinstance(op, torch._ops.OpOverload) and op in registry.entries():
         module = registry.source_function(registry.entries()[op].function).__module__
         return names | set(module.split(".")[1:])
-    # Such a test serves each family beside it.
-    if len(folders) == 3 or folders in (("ops", "fbgemm"), ("ops", "torchvision")):
-        package = importlib.import_module(".".join(["decomps", *folders]))
-        names |= {file.removesuffix(".py") for file in os.listdir(package.__path__[0])}
+    if folders[:1] == ("ops",):  # a test of no single op belongs to every family of its folder
+        modules = pkgutil.iter_modules([str(item.config.rootpath.joinpath("decomps", *folders))])
+        names |= {module.name for module in modules if not module.ispkg}
     return names
 
 
 def pytest_collection_modifyitems(config, items):
+    from tests import releases
+
     for item in items:
         releases.mark(item)
     wanted = set(config.getoption("--family"))
     if wanted:
         families = {item: families_of(item) for item in items}
-        known = {name for names in families.values() for name in names if name[0] != "_"}
+        known = {name for names in families.values() for name in names}
         if unknown := wanted - known:
             raise pytest.UsageError(f"no family {min(unknown)}; choose from {sorted(known)}")
         chosen = [item for item in items if families[item] & wanted]
@@ -67,23 +77,6 @@ def pytest_collection_modifyitems(config, items):
         chosen = [item for item in items if not item.get_closest_marker("slow")]
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
-
-
-_crashed = set()
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_handlecrashitem(crashitem, report, sched):
-    """A kernel that corrupts the heap ends a later test, which runs once more in a new process."""
-    if crashitem not in _crashed:
-        _crashed.add(crashitem)
-        sched.mark_test_pending(crashitem)
-        report.outcome = "rerun"
-
-
-def pytest_terminal_summary(terminalreporter):
-    for name in sorted(_crashed):
-        terminalreporter.line(f"A worker crashed in {name}, which ran again.", yellow=True)
 
 
 @pytest.fixture
@@ -112,5 +105,7 @@ def own_registries():
 
 @pytest.fixture(autouse=True)
 def _fresh_state():
-    torch.manual_seed(0)
+    from tests.sampling import seed_torch
+
+    seed_torch(0)
     torch._dynamo.reset()

@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import subprocess
 import sys
@@ -10,9 +11,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 import decomps
+import metas
 from decomps.core.graphs import op_nodes
 from decomps.core.options import is_core
 from metas.ops.fbgemm import LIBRARY
+from tests.overhead import GC_THRESHOLD
 
 HAS_FBGEMM = LIBRARY.is_installed() and LIBRARY.load()
 ROOT = Path(__file__).parent.parent
@@ -39,10 +42,21 @@ def exported(function, *inputs, dynamic=None):
 
 def run_python(code, *, python=sys.executable, cwd=ROOT, env=None):
     """Run `code` in a new interpreter, which must succeed."""
-    command = [python, "-c", textwrap.dedent(code)]
+    prelude = f"import gc; gc.set_threshold({GC_THRESHOLD})\n"
+    command = [python, "-c", prelude + textwrap.dedent(code)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env)
     assert done.returncode == 0, done.stderr[-3000:]
     return done
+
+
+@contextlib.contextmanager
+def stock_torch():
+    """A block without our metas."""
+    metas.uninstall()
+    try:
+        yield
+    finally:
+        metas.install()
 
 
 def ops_in(*graphs):

@@ -13,6 +13,7 @@ import math
 import random
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -20,6 +21,11 @@ from decomps.verify import cuda
 from decomps.verify.calls import Call, exact_copy, gradients, is_inexact
 from decomps.verify.reference import Reference
 from metas import schemas
+
+
+def seed_torch(seed):
+    """`torch.manual_seed` formats a stack trace for each kind of device that is not there."""
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(seed)
 
 
 def call(*args, **kwargs):
@@ -106,8 +112,11 @@ _sources = collections.defaultdict(Sources)
 def _overloads(names):
     for name in names:
         # An op that this torch lacks has no entry either; a misspelt one fails for lack of samples.
-        with contextlib.suppress(ValueError):
-            yield from schemas.functional_overloads(name)
+        # Looking it up would spend a tenth of a second on a suggestion.
+        namespace, packet, *_ = name.split(".")
+        if hasattr(getattr(torch.ops, namespace), packet):
+            with contextlib.suppress(ValueError):
+                yield from schemas.functional_overloads(name)
 
 
 def samples(*names, reaches=()):
@@ -206,6 +215,18 @@ def valid_calls(op, maker):
     return [each for source in sources(op).valid for each in source(dataclasses.replace(maker))]
 
 
+def opinfo_samples(info, device, dtype, limit, requires_grad=False):
+    """At most `limit` of `info.sample_inputs`, which inspects the whole stack for each sample."""
+    source, drawn = iter(info.sample_inputs_func(info, device, dtype, requires_grad)), []
+    while True:
+        for seed in (seed_torch, random.seed, np.random.seed):
+            seed(1234)  # as torch does before each sample
+        if (sample := next(source, None)) is None:
+            break
+        drawn.append(sample)
+    return random.Random(0).sample(drawn, min(limit, len(drawn)))
+
+
 def opinfo_calls(op, maker, limit):
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -213,8 +234,7 @@ def opinfo_calls(op, maker, limit):
         for info in op_db:
             wanted = info.full_name in sources(op).opinfos
             if wanted and maker.dtype in info.supported_dtypes(maker.device):
-                drawn = list(info.sample_inputs(maker.device, maker.dtype))
-                for sample in random.Random(0).sample(drawn, min(limit, len(drawn))):
+                for sample in opinfo_samples(info, maker.device, maker.dtype, limit):
                     yield Call(info.op, (sample.input, *sample.args), sample.kwargs)
 
     return _reached(op, outer, maker)

@@ -1,9 +1,12 @@
 """Invalid calls, made from valid ones: one argument gets another rank, dtype, size or index."""
 
+import logging
+
 import torch
 from torch import Tensor
 
 from decomps.verify.calls import Call, exact_copy, is_inexact
+from metas.compat.patching import patched
 
 _BAD_NUMBERS = {"dim": 99, "dimension": 99, "window_length": -3, "steps": -3, "row": -3, "n": -3}
 _BAD_NUMBERS |= {"size": [-3, 2]}
@@ -46,9 +49,15 @@ def spoiled_calls(call):
             )
 
 
+def without_logged_refusals():
+    """Fake tensors log a traceback for each call that a meta refuses, which is slow."""
+    return patched(logging.getLogger("torch._subclasses.fake_tensor"), disabled=True)
+
+
 def raises(function, *args):
     try:
-        function(*args)
+        with without_logged_refusals():
+            function(*args)
     except Exception:
         return True
     return False

@@ -58,11 +58,11 @@ def maker_for(op, device, **variant):
     return Maker(device=device, **variant)
 
 
-def always_draws(op):
+def is_always_random(op):
     return is_random(op) and valid_calls(op, Maker())[0].draws
 
 
-def takes_a_total(op):
+def takes_a_total_length(op):
     names = r"total_L|num_dense_output_rows|\w+_lengths_sum"
     optional = [a.name for a in op._schema.arguments if a.has_default_value()]
     return any(re.fullmatch(names, name) for name in optional) or "lengths_range" in op.name()
@@ -100,7 +100,7 @@ def test_matches_eager(op, kind, device, exhaustive):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", [op for op in OPS if not always_draws(op)], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS if not is_always_random(op)], ids=str)
 def test_the_entry_itself_matches_the_kernel(op, device):
     """Autograd replaces a composite op before a table sees it; export does not."""
     entry = table_for(op)[op]
@@ -110,7 +110,7 @@ def test_the_entry_itself_matches_the_kernel(op, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", [op for op in OPS if takes_a_total(op)], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS if takes_a_total_length(op)], ids=str)
 def test_a_total_that_the_caller_gives_spares_reading_it(op):
     """Reading a size from a tensor makes the device wait, and the graph dynamic."""
     calls = [each for each in valid_calls(op, Maker()) if not has_unknown_sizes(each)]
@@ -141,7 +141,8 @@ makers = st.builds(
 @pytest.mark.slow
 @every_op
 def test_drawn_sizes_dtypes_strides_and_values(op, device, exhaustive):
-    @seed(zlib.crc32(str(op).encode()))
+    seen = []
+
     @settings(
         max_examples=40 if exhaustive else 8,
         deadline=None,
@@ -155,13 +156,15 @@ def test_drawn_sizes_dtypes_strides_and_values(op, device, exhaustive):
         if variant["dtype"] not in (torch.float32, torch.float64):
             variant["sizes"] = tuple(max(size, 1) for size in variant["sizes"])
         calls = valid_calls(op, maker_for(op, device, **variant))
-        outcomes(
-            op,
-            calls if exhaustive else spread(calls[variant["seed"] % 3 :] or calls, 4),
-            trace=False,
-        )
+        calls = calls if exhaustive else spread(calls[variant["seed"] % 3 :] or calls, 4)
+        seen.extend(outcomes(op, calls, trace=False))
 
-    check()
+    # A kernel may refuse most dtypes and sizes, so the draws go on until one call is compared.
+    for attempt in range(20):
+        seed(zlib.crc32(str(op).encode()) + attempt)(check)()
+        if "matched" in seen:
+            return
+    pytest.fail(f"no drawn call was compared with eager: {set(seen)}")
 
 
 @pytest.mark.slow

@@ -19,16 +19,19 @@ from tests.spoiling import raises, run, spoiled_calls
 
 OPS = sorted(registry.entries(), key=str)
 
-UNJUDGED = {
-    ("aten.uniform.default", "self: integers"): "torch's meta for geometric relies on it",
-    ("aten.hardshrink.default", "self: integers"): "torch replaces the op before its meta runs",
+# A crash fails the suite, so no kernel gets a call that is known to crash it or corrupt the heap.
+KERNEL_CRASHES = {
+    ("aten.embedding_dense_backward.default", "indices: out of range"): (
+        "with scale_grad_by_freq it counts them out of bounds; test_differences.py has the value"
+    ),
     ("fbgemm.jagged_index_add_2d_forward.default", "values: longer"): "the kernel crashes",
     ("fbgemm.jagged_index_add_2d_forward_v2.default", "values: longer"): "the kernel crashes",
+}
+UNCHECKED = KERNEL_CRASHES | {
+    ("aten.uniform.default", "self: integers"): "torch's meta for geometric relies on it",
+    ("aten.hardshrink.default", "self: integers"): "torch replaces the op before its meta runs",
     ("aten._conj.default", "self: integers"): "the kernel fails an internal assert on real numbers",
-    (
-        "aten.gelu_backward.default",
-        "dimensions",
-    ): "oneDNN does not broadcast, the other kernel does",
+    ("aten.gelu_backward.default", "dimensions"): "only oneDNN's kernel does not broadcast",
     ("aten.linalg_lu_factor_ex.default", "A: wider"): "repeated columns tie as pivots",
     ("prims.copy_strided.default", "a: longer"): "the strides overlap",
 }
@@ -56,12 +59,13 @@ def verdict(call, table, is_safe=True):
         except AssertionError as error:
             return str(error)
         return "valid"
-    is_static = diagnostics.declined or raises(tracing.on_fake, call, table)
-    for each in filter(None, [call, in_place(call)]) if is_static else ():
-        with using_table(table):
-            # Only a meta in Python can be given a check.
-            if registration.python_meta(each.op) and not raises(tracing.on_fake, each):
-                return f"the meta of {each.op} accepts it"
+    # Only a meta in Python can be given a check.
+    forms = [each for each in (call, in_place(call)) if each and registration.python_meta(each.op)]
+    with using_table(table):
+        accepting = [each.op for each in forms if not raises(tracing.on_fake, each)]
+    # A meta cannot see a cause that lies in the data. A trace tells whether it does, but is slow.
+    if accepting and (diagnostics.declined or raises(tracing.on_fake, call, table)):
+        return f"the meta of {accepting[0]} accepts it"
     return "refused"
 
 
@@ -72,7 +76,7 @@ def verdicts(op):
     return {
         label: verdict(call, table_for(op), not label.endswith(unsafe))
         for label, call in cases
-        if not any(name == str(op) and part in label for name, part in UNJUDGED)
+        if not any(name == str(op) and part in label for name, part in UNCHECKED)
     }
 
 

@@ -12,7 +12,6 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
-import metas
 from decomps.core import registry
 from decomps.testing import Harness
 from decomps.testing.modes import Lowered
@@ -21,10 +20,10 @@ from metas import registry as meta_registry
 from metas.compat.registration import torchs_decomposition
 from metas.compat.versions import RELEASE
 from tests.graphs import on_the_pinned_torch, table_for
-from tests.helpers import compiled, leftovers
+from tests.helpers import compiled, leftovers, stock_torch
 from tests.metas.calls import declared_calls
 from tests.sampling import Maker, sources, valid_calls
-from tests.spoiling import raises, run, spoiled_calls
+from tests.spoiling import raises, run, spoiled_calls, without_logged_refusals
 
 aten = torch.ops.aten
 OVERRIDES = sorted((op for op, entry in registry.entries().items() if entry.replaces), key=str)
@@ -80,15 +79,6 @@ def spoiled(op):
     return [each for _, each in spoiled_calls(valid_calls(op, Maker())[0])]
 
 
-@contextlib.contextmanager
-def stock_torch():
-    metas.uninstall()
-    try:
-        yield
-    finally:
-        metas.install()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("op", OVERRIDES, ids=str)
 def test_torchs_entry_has_a_fault(op):
@@ -107,8 +97,9 @@ def description(call, is_symbolic):
     mode = FakeTensorMode(
         shape_env=ShapeEnv(), allow_fallback_kernels=False, static_shapes=not is_symbolic
     )
+    dispatcher = enable_python_dispatcher() if is_symbolic else contextlib.nullcontext()
     try:
-        with mode, enable_python_dispatcher() if is_symbolic else contextlib.nullcontext():
+        with without_logged_refusals(), mode, dispatcher:
             outputs = tensors_in(call(*map(mode.from_tensor, call.tensors)))
     except Exception as error:
         return type(error)

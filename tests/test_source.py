@@ -16,7 +16,8 @@ SOURCES = {
 }
 DECORATORS = {"decomposition", "meta", "composite", "derivative", "flops", "validates"}
 PRIVATE_STATE = re.compile(
-    r"torch\._C\b|\b(meta_table|decomposition_table|py_kernels|meta_path|_getframe)\b"
+    r"torch(\.| import .*\b)(_C|_inductor)\b"
+    r"|\b(meta_table|decomposition_table|py_kernels|meta_path|_getframe)\b"
     r"|config\.patch|unittest|torch\.__version__ *[<>]"
 )
 
@@ -40,9 +41,23 @@ def test_ops_are_registered_by_decorators_with_their_names_in_sight():
     assert [place for place in strays if not place.startswith("metas/registry.py")] == []
 
 
-def test_torch_s_private_state_is_used_in_two_places_only():
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from torch._inductor.lowering import lowerings",
+        "import torch._inductor",
+        "from torch import Tensor, _inductor",
+        "torch._C._DisableAutocast()",
+    ],
+)
+def test_the_pattern_finds_each_way_to_torch_s_private_state(line):
+    assert PRIVATE_STATE.search(line)
+
+
+def test_torch_s_private_state_is_used_in_two_folders_only():
     users = [name for name, source in SOURCES.items() if PRIVATE_STATE.search(source)]
-    assert [n for n in users if not n.startswith("metas/compat/")] == ["decomps/inductor/hooks.py"]
+    allowed = ("metas/compat/", "decomps/inductor/codegen/")
+    assert [name for name in users if not name.startswith(allowed)] == []
 
 
 def test_the_registries_name_no_op_library():

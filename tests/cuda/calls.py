@@ -1,7 +1,5 @@
 """The samples, which are made for the CPU, as calls on fake CUDA tensors."""
 
-import contextlib
-import logging
 import re
 
 import torch
@@ -10,6 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from decomps.verify.calls import Call, tensors_in
 from metas.compat import tracing
 from tests.cuda.fakes import fake_cuda, like_on_cuda
+from tests.spoiling import without_logged_refusals
 
 aten = torch.ops.aten
 _READ_BY_THE_HOST = {
@@ -58,20 +57,9 @@ def _fakes(call, left_on_cpu):
     ]
 
 
-@contextlib.contextmanager
-def _quiet_fakes():
-    """Fake tensors log a traceback for each refusal, which is slow."""
-    logging.disable(logging.ERROR)
-    try:
-        with fake_cuda() as mode:
-            yield mode
-    finally:
-        logging.disable(logging.NOTSET)
-
-
 def outputs_on_cuda(call, left_on_cpu=()):
     """Its fake outputs, or the exception. `left_on_cpu` holds positions in `call.tensors`."""
-    with _quiet_fakes():
+    with without_logged_refusals(), fake_cuda():
         try:
             return tensors_in(_asking_for_cuda(call)(*_fakes(call, left_on_cpu)))
         except Exception as error:
@@ -80,7 +68,7 @@ def outputs_on_cuda(call, left_on_cpu=()):
 
 def traced_for_cuda(call, table, left_on_cpu=()):
     call = _asking_for_cuda(call)
-    with _quiet_fakes(), tracing.using_table(table):
+    with without_logged_refusals(), fake_cuda(), tracing.using_table(table):
         return make_fx(lambda *inputs: call(*inputs), table)(*_fakes(call, left_on_cpu))
 
 

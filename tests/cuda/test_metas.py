@@ -17,7 +17,7 @@ from tests.cuda import differences
 from tests.cuda.calls import argument_names, distinct, form, host_places, outputs_on_cuda
 from tests.cuda.fakes import fake_cuda
 from tests.graphs import on_the_pinned_torch
-from tests.helpers import HAS_FBGEMM
+from tests.helpers import HAS_FBGEMM, stock_torch
 from tests.metas.calls import declared_calls
 from tests.sampling import Maker, valid_calls
 from tests.spoiling import raises, run
@@ -28,6 +28,7 @@ aten = torch.ops.aten
 registry.entries()
 SERVED = {op for op, kind in records if kind in ("meta", "amendment", "composite")}
 OPS = sorted(SERVED | set(validators), key=str)
+every_op = pytest.mark.parametrize("op", OPS, ids=str, scope="module")
 VARIANTS = [{}, {"layout": "transposed"}, {"layout": "channels_last"}]
 VARIANTS += [{"dtype": torch.float16, "layout": "strided"}, {"dtype": torch.int64}]
 NO_ANSWER = (
@@ -90,19 +91,11 @@ class Survey:
 
 
 @pytest.fixture(scope="module")
-def surveys(request):
-    """Of the selected ops, all at once, since uninstalling is slow."""
-    items = [item for item in request.session.items if "surveys" in item.fixturenames]
-    ops = dict.fromkeys(item.callspec.params["op"] for item in items)
-    found = {op: Survey(samples_of(op, VARIANTS), misplacements(op)) for op in ops}
-    for survey in found.values():
-        survey.ask()
-    metas.uninstall()
-    try:
-        for survey in found.values():
-            survey.ask()
-    finally:
-        metas.install()
+def survey(op):
+    found = Survey(samples_of(op, VARIANTS), misplacements(op))
+    found.ask()
+    with stock_torch():
+        found.ask()
     return found
 
 
@@ -133,12 +126,12 @@ def what_differs(call, ours, stock):
 
 
 @on_the_pinned_torch
-@pytest.mark.parametrize("op", OPS, ids=str)
-def test_each_difference_from_stock_torch_has_a_reason(op, surveys):
+@every_op
+def test_each_difference_from_stock_torch_has_a_reason(op, survey):
     if op.namespace == "fbgemm" and not HAS_FBGEMM:
         pytest.skip("without FBGEMM's wheel there is no stock meta")
     found, reasons = {}, differences.reasons_for(op)
-    for each, ours, stock in zip(surveys[op].calls, *surveys[op].answers, strict=True):
+    for each, ours, stock in zip(survey.calls, *survey.answers, strict=True):
         for aspect in what_differs(each, ours, stock):
             found.setdefault(aspect, f"{each}: ours {ours}, stock {stock}")
     assert not {aspect: example for aspect, example in found.items() if aspect not in reasons}
@@ -150,9 +143,8 @@ def test_each_reason_is_for_an_op_of_ours():
     assert not differences.named_ops() - set(OPS)
 
 
-@pytest.mark.parametrize("op", OPS, ids=str)
-def test_a_tensor_left_on_the_cpu_is_reported(op, surveys):
-    survey = surveys[op]
+@every_op
+def test_a_tensor_left_on_the_cpu_is_reported(op, survey):
     for name, ours, stock in zip(survey.misplaced, *survey.answers_if_misplaced, strict=True):
         fetched = FETCHED.get(op._opname, set())
         if name in fetched:

@@ -12,11 +12,10 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomps
-import metas
 from decomps.core import graphs
 from metas import registry
 from metas.compat import aot, importing, patching
-from tests.helpers import compiled, leftovers, run_python
+from tests.helpers import compiled, leftovers, run_python, stock_torch
 
 PATCHES = aot.patches(lambda graph: None)
 
@@ -78,11 +77,8 @@ def test_the_metas_leave_stock_graphs_alone(step):
         return [graphs.as_text(graph) for graph in traced]
 
     with_metas = stock_graphs()
-    metas.uninstall()
-    try:
+    with stock_torch():
         assert stock_graphs() == with_metas
-    finally:
-        metas.install()
 
 
 def test_our_table_gets_the_kernel_s_pixels_through_every_front_end():
@@ -96,6 +92,7 @@ def test_our_table_gets_the_kernel_s_pixels_through_every_front_end():
     assert not leftovers(graph)
 
 
+@pytest.mark.slow
 def test_after_uninstall_torch_is_as_it_was():
     code = """
         import sys, torch

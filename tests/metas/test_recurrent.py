@@ -38,6 +38,7 @@ def test_an_exported_layer_keeps_it_when_lowered():
     assert_close(lowered.module()(x), layer(x))
 
 
+@pytest.mark.slow
 def test_a_training_step_keeps_it():
     layer, x = nn.LSTM(3, 4, num_layers=2, dropout=0.5), torch.randn(2, 2, 3)
     step = decomps.training_step(layer, (x,), loss=lambda output: output[0].square().sum())

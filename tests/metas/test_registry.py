@@ -22,6 +22,7 @@ def test_every_replacement_has_a_reason_of_its_own():
     assert [row.op for row in metas.status() if row.reason == registry.NEWER_IN_TORCH] == []
 
 
+@pytest.mark.slow
 def test_uninstall_brings_torchs_metas_back():
     code = """
         import torch

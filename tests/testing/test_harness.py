@@ -116,7 +116,7 @@ def test_torchs_attention_entry_is_caught():
 )
 def test_any_spelling_of_an_op_or_a_function_is_checked(op):
     x, y = torch.randn(2, 3, 4)
-    assert Harness().check(op, x, y) == "matched"
+    assert Harness(trace=False).check(op, x, y) == "matched"
     assert assert_matches_eager(op, x, y) is None
 
 

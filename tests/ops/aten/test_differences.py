@@ -39,6 +39,14 @@ def test_indices_after_the_last_offset_get_no_gradient():
     assert gradient(bags, weight) == [1, 1, 0]
 
 
+@pytest.mark.parametrize(("by_frequency", "want"), [(False, [0, 6, 0]), (True, [0, 3, 0])])
+@pytest.mark.family("embedding")
+def test_an_index_that_names_no_row_adds_to_none(by_frequency, want):
+    rows, indices = torch.tensor([[2.0], [7], [4], [9]]), torch.tensor([1, 1000, 1, 3])
+    got = torch.ops.aten.embedding_dense_backward(rows, indices, 3, -1, by_frequency)
+    assert got.flatten().tolist() == want
+
+
 @pytest.mark.parametrize("scale", [1.0, -1.0])
 @pytest.mark.family("segment")
 def test_tied_maxima_share_a_gradient_of_either_sign(scale):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import random
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from decomps.testing.modes import Lowered
 from decomps.verify.calls import Call, exact_copy, gradients
 from decomps.verify.entries import Audit
 from metas.compat import dispatcher
+from tests.sampling import opinfo_samples
 
 pytestmark = pytest.mark.slow
 
@@ -57,8 +57,7 @@ def test_entries_agree_with_their_kernels(info, exhaustive):
         if dtype not in info.supported_dtypes("cpu"):
             continue
         backward = dtype in info.supported_backward_dtypes("cpu") and dtype.is_floating_point
-        drawn = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
-        for sample in random.Random(0).sample(drawn, min(60 if exhaustive else 4, len(drawn))):
+        for sample in opinfo_samples(info, "cpu", dtype, 60 if exhaustive else 4, backward):
             call = as_call(info, sample.noncontiguous() if strided else sample)
             if is_accepted(call, contextlib.nullcontext()):  # eager refuses a few of the samples
                 with audit:
@@ -70,7 +69,7 @@ def test_entries_agree_with_their_kernels(info, exhaustive):
     "info", [info for info in INFOS if info.error_inputs_func], ids=lambda info: info.full_name
 )
 def test_error_inputs_are_refused(info):
-    calls = [as_call(info, each.sample_input) for each in info.error_inputs("cpu")]
+    calls = [as_call(info, each.sample_input) for each in info.error_inputs_func(info, "cpu")]
     refused = [call for call in calls if not is_accepted(call, contextlib.nullcontext())]
     assert not [str(call) for call in refused if is_accepted(call, Lowered(functional_table()))]
 

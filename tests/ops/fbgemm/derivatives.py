@@ -16,9 +16,10 @@ WITHOUT_GRADIENTS = (
 
 
 def differentiable_calls(dtype, count):
+    table = decomps.table()
     for name in NAMES:
         op = getattr(torch.ops.fbgemm, name).default
-        assert op in decomps.table(), name
+        assert op in table, name
         for each in valid_calls(op, Maker(dtype, sizes=(2, 4, 3, 5, 2)))[:count]:
             inputs = [exact_copy(t).requires_grad_(is_inexact(t)) for t in each.tensors]
             if any(t.requires_grad for t in inputs) and not name.endswith(WITHOUT_GRADIENTS):

@@ -53,6 +53,7 @@ def test_our_schemas_are_the_wheel_s():
     assert ours == set(schemas.NAMES)
 
 
+@pytest.mark.slow
 @needs_wheel
 def test_a_recommender_trains_on_our_kernels_alone():
     code = """

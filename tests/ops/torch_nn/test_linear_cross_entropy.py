@@ -32,6 +32,7 @@ def batch(rows):
     return torch.randn(rows, 3), torch.randint(11, (rows,)).index_fill(0, torch.tensor(1), -100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_one_pair_of_graphs_serves_any_number_of_rows(reduction):
     model = Head(reduction)

@@ -7,8 +7,7 @@ import sys
 import pytest
 import torch
 
-import metas
-from tests.helpers import ROOT, exported, run_python
+from tests.helpers import ROOT, exported, run_python, stock_torch
 from tests.ops.torchvision import needs_torchvision, ops, random_rois
 
 pytestmark = pytest.mark.slow
@@ -54,12 +53,9 @@ def test_torchvision_gets_its_own_metas_back():
     x, rois = torch.empty(1, 4, 5, 5, device="meta"), torch.empty(3, 5, device="meta")
     with pytest.raises(RuntimeError, match="input must be 4-D"):
         ops.roi_align(x[0], rois, 2)
-    metas.uninstall()
-    try:
+    with stock_torch():
         assert ops.roi_align(x[0], rois, 2).shape == (3, 5, 2, 2)
         assert exported(lambda b, s: ops.nms(b, s, 0.5), torch.rand(3, 4), torch.rand(3))
-    finally:
-        metas.install()
 
 
 @needs_torchvision

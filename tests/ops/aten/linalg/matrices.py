@@ -6,9 +6,9 @@ import math
 import torch
 from torch import linalg
 
-import decomps
 from decomps.core.diagnostics import recording
 from decomps.testing.modes import Lowered
+from tests.graphs import default_table
 
 BATCH = 12
 
@@ -80,7 +80,7 @@ KINDS = ["random", "ill-conditioned", "rank-deficient", "repeated", "nearly repe
 
 
 def lowered(op, *arguments, unroll=None):
-    with Lowered(decomps.table(unroll=unroll)), recording() as diagnostics:
+    with Lowered(default_table(unroll=unroll)), recording() as diagnostics:
         result = op(*arguments)
     assert not diagnostics.declined
     return result

@@ -259,6 +259,7 @@ def test_an_infinity_gives_nan_singular_values_in_its_own_matrix(size):
         torch.testing.assert_close(got[1], op(a[1]), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "op",
     [

@@ -21,6 +21,7 @@ def test_a_gaussian_process_trains_with_symbolic_sizes():
     assert len(traced) == 2 and not leftovers(*traced)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("onesided", [True, False])
 def test_the_short_time_fourier_transform_and_its_inverse_train(onesided):
     def filtered(signal, window, gain):

@@ -28,6 +28,7 @@ def padded(*lengths):
     return randn(*mask.shape, 8), mask
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}], ids=str)
 def test_a_compiled_encoder_layer_serves_any_size(options):

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import distributions as D
 
-import decomps
 from decomps.core.options import is_core
 from decomps.testing.modes import Lowered
 from decomps.verify.distributions import distance
+from tests.graphs import default_table
 
 aten = torch.ops.aten
 N = 20_000
@@ -46,7 +46,7 @@ CRITICAL = 2.23 * (2 / N) ** 0.5
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
 def test_the_distribution_is_eager_s(draw):
     zeros = torch.zeros(N)
-    with Lowered(decomps.table()) as mode:
+    with Lowered(default_table()) as mode:
         lowered = draw(zeros)
     assert all(is_core(op) for op in mode.executed)
     assert distance(lowered, draw(zeros)) < CRITICAL
@@ -57,7 +57,7 @@ def test_the_statistic_tells_distributions_apart():
 
 
 def test_a_category_without_weight_is_never_drawn():
-    with Lowered(decomps.table()):
+    with Lowered(default_table()):
         assert set(torch.multinomial(WEIGHTS, N, True).tolist()) == {1, 2, 4}
 
 
@@ -71,7 +71,7 @@ def test_a_category_without_weight_is_never_drawn():
     ids=str,
 )
 def test_whole_numbers_in_a_float_dtype_are_whole(op, rest):
-    with Lowered(decomps.table()):
+    with Lowered(default_table()):
         drawn = op((WEIGHTS / 6).repeat(50, 1), *rest)
     assert drawn.any() and torch.equal(drawn, drawn.round())
 
@@ -80,7 +80,7 @@ def test_a_generator_is_declined_and_so_keeps_its_stream():
     def draw():
         return torch.randint(9, (5,), generator=torch.Generator().manual_seed(1))
 
-    with Lowered(decomps.table()):
+    with Lowered(default_table()):
         lowered = draw()
     assert torch.equal(lowered, draw())
 
@@ -129,7 +129,7 @@ def test_evenly_spaced_draws_give_the_exact_quantiles(op, args, kwargs, want):
         aten.rand.default: lambda *_, **__: LEVELS.clone(),
         aten.randn.default: lambda *_, **__: NORMAL.clone(),
     }
-    with Lowered(decomps.table() | even):
+    with Lowered(default_table() | even):
         got = op(*args, **kwargs)
     got = got[0] if isinstance(got, tuple) else got
     torch.testing.assert_close(got.sort().values, want.sort().values, rtol=1e-12, atol=1e-12)

@@ -19,7 +19,9 @@ from tests.training.test_random import correlation, draws
 from tests.training.twins import sgd
 
 N = 100_000
-both_widths = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+both_dtypes = pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)], ids=str
+)
 LEVELS = (0.001, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.999)
 
 
@@ -79,7 +81,7 @@ def worst_deviation(drawn, cdf, below=math.inf):
     return max(deviations)
 
 
-@both_widths
+@both_dtypes
 @pytest.mark.parametrize("a", [1e-3, 0.05, 0.5, 0.999, 1.0, 2.5, 40.0, 1e4, 1e6])
 def test_gamma(a, dtype):
     drawn = lowered(torch._standard_gamma, a, dtype=dtype)
@@ -87,7 +89,7 @@ def test_gamma(a, dtype):
     assert worst_deviation(drawn, lambda x: gamma_cdf(a, x)) < 4
 
 
-@both_widths
+@both_dtypes
 @pytest.mark.parametrize(
     "alpha", [(1e-3, 1e-3, 2e-3), (0.1, 0.5, 3.0), (2.0, 1.0), (0.5, 1e5, 9e5), (1e6, 1e6)], ids=str
 )
@@ -99,7 +101,7 @@ def test_a_part_of_a_dirichlet_draw_is_beta(alpha, dtype):
     assert worst_deviation(drawn[:, 0], lambda x: beta_cdf(first, rest, x), below=0.9999) < 4
 
 
-@both_widths
+@both_dtypes
 @pytest.mark.parametrize("rate", [1e-3, 0.7, 9.99, 10.0, 13.4, 250.5, 1e5, 1e7, 1e9])
 def test_poisson(rate, dtype):
     drawn = lowered(torch.poisson, rate, dtype=dtype)
@@ -107,7 +109,7 @@ def test_poisson(rate, dtype):
     assert worst_deviation(drawn, lambda k: poisson_cdf(rate, k)) < 4
 
 
-@both_widths
+@both_dtypes
 @pytest.mark.parametrize(
     ("n", "p"),
     [(1, 0.3), (19, 0.5), (20, 0.5), (40, 0.9), (300, 0.7), (1e7, 5e-7), (1e7, 2e-6), (1e7, 0.375)],
@@ -181,6 +183,7 @@ def assert_all_four(drawn):
     assert max(worst_deviation(*pair) for pair in zip(drawn, laws, strict=True)) < 4
 
 
+@pytest.mark.slow
 def test_the_key_of_a_training_step_gives_the_same_laws():
     torch.manual_seed(0)
     first, second = draws(all_four)
@@ -190,6 +193,7 @@ def test_the_key_of_a_training_step_gives_the_same_laws():
             assert abs(correlation(one, other)) < 5 / 256
 
 
+@pytest.mark.slow
 def test_an_exported_program_serves_any_size_and_refuses_a_negative_rate():
     torch.manual_seed(0)
     sizes = ({0: torch.export.Dim("rows")},)

@@ -8,11 +8,11 @@ import mpmath
 import pytest
 import torch
 
-import decomps
 from decomps.blocks import fits
 from decomps.core import graphs
 from decomps.testing.modes import Lowered
 from decomps.verify.reference import corrected
+from tests.graphs import default_table
 from tests.helpers import leftovers
 from tools.special import errors, fit
 
@@ -22,7 +22,7 @@ EDGES = [-math.inf, -3, -2, -1, -0.0, 0, 1, 2, math.inf, math.nan]
 
 
 def lowered(op, *arguments):
-    with Lowered(decomps.table()):
+    with Lowered(default_table()):
         return op(*arguments)
 
 
@@ -54,7 +54,7 @@ def test_poles_and_non_finite_inputs(function, dtype):
 @pytest.mark.slow
 @every_function
 def test_float32_needs_no_float64(function):
-    graph = graphs.trace(function.op, arguments_of(function), decomps.table())
+    graph = graphs.trace(function.op, arguments_of(function), default_table())
     values = (node.meta.get("val") for _, node in graphs.op_nodes(graph))
     assert {v.dtype for v in values if isinstance(v, torch.Tensor)} - {torch.int64, torch.bool} == {
         torch.float32
