@@ -11,11 +11,9 @@ gc.set_threshold(GC_THRESHOLD)
 
 
 def pytest_collection_finish():
-    from torch._export import utils
+    from metas.compat.listings import load_composite_ops_once
 
-    # Every table and every export has torch load the composite ops anew, once for each namespace.
-    # An op that a test defines later is loaded by that test's own use of it.
-    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+    load_composite_ops_once()
     # Pytest gives a handler to each logger that does not propagate. With a handler on this one,
     # torch prints every graph, guard and fake tensor for it.
     trace_log = logging.getLogger("torch.__trace")

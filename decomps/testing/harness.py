@@ -120,7 +120,7 @@ class Harness:
         requires_grad = _differentiable(call, eager) if self.gradients else plain
         compare = _Comparison(call, requires_grad, table, eager(requires_grad))
 
-        with recording() as diagnostics, reference.recording_unverified() as doubts:
+        with recording() as diagnostics, reference.recording_unverified() as unverified:
             declined = diagnostics.declined
             inputs = _copies(call, requires_grad, on_write=True)
             with enable_python_dispatcher(), Lowered(table) as mode:
@@ -142,8 +142,8 @@ class Harness:
                 _check_core(call, (op for op in ops if op not in declined and not is_sparse))
                 _fail_on(traced.mutation(), call, "the graph is not functional")
                 _fail_on(traced.specialisation(inputs), call, "a symbolic size became fixed")
-        for doubt in doubts:
-            warnings.warn(f"{call}: not verified: {doubt}", stacklevel=2)
+        for each in unverified:
+            warnings.warn(f"{call}: not verified: {each}", stacklevel=2)
         return "declined" if declined or is_sparse else "matched"
 
 

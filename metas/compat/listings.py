@@ -1,6 +1,6 @@
 """Caches for lists that torch builds anew in every export and conversion.
 
-They are for the helper processes that convert programs, never for a user's own, so have no undo.
+They are for tests and for the processes that convert programs, never a user's own, so have no undo.
 """
 
 import functools

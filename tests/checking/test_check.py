@@ -46,6 +46,7 @@ def test_our_table_is_right(dynamic):
     assert aten.bmm.default in report.ops
 
 
+@pytest.mark.slow
 def test_torchs_attention_entry_is_blamed_alone_and_its_script_reproduces_it():
     report = decomps.check(Block(), (torch.randn(3, 5, 8),), core_aten_decompositions())
     assert not report.ok

@@ -213,6 +213,7 @@ def test_ops():
     assert re.search(r"aten.huber_loss.default +entry +replaced", run("ops").stdout)
 
 
+@pytest.mark.slow
 def test_audit_survives_a_crash(tmp_path):
     page = tmp_path / "audit.html"
     options = ["--only", "functional.(silu|softsign)$", "--samples", 1, "--html", page]

@@ -179,6 +179,7 @@ def test_importing_is_silent_and_leaves_the_compiler_unloaded():
     assert done.stdout + done.stderr == ""
 
 
+@pytest.mark.slow
 def test_an_entry_that_does_not_fit_warns_is_listed_and_leaves_the_op_on_its_kernel():
     code = """
         import pytest, torch

@@ -44,6 +44,7 @@ def test_a_slightly_wrong_entry_is_found_and_named():
     assert report.culprits == [aten.tanh_backward.default]
 
 
+@pytest.mark.slow
 def test_a_runtime_that_forgets_an_update_is_found():
     def forgetful(program):
         return lambda *inputs: [inputs[0], *program.module()(*inputs)[1:]]
