@@ -25,8 +25,9 @@ from decomps.cli.console import (
     require_writable,
     stage,
 )
-from decomps.inductor import local_policy, policy
-from decomps.inductor.measured import Row
+from decomps.inductor import policy
+from decomps.inductor.policy import local as local_policy
+from decomps.inductor.policy.row import Row
 
 _FIGURES = ("width", "size", "kernel_ms", "inductor_ms", "ours_ms", "memory")
 
@@ -101,7 +102,7 @@ def tune(model: str, output: Path | None, threads: int | None, as_json: bool) ->
     file, is_read = _destination(output), output in (None, local_policy.path())
     rows, failures = [], []
     with quietly():
-        from decomps.inductor.tuning import calls, trial
+        from decomps.inductor.tuning import calls, comparison
 
         step = _step_of(model)
         torch.set_num_threads(threads or torch.get_num_threads())
@@ -115,7 +116,7 @@ def tune(model: str, output: Path | None, threads: int | None, as_json: bool) ->
             name = f"{row.ops[0]}, {row.dtype}, width {row.width}"
             try:
                 with stage(f"[{number}/{len(jobs)}] {name}"):
-                    rows.append(trial.measure(case, row))
+                    rows.append(comparison.measure(case, row))
             except Exception as error:
                 failures.append(f"Not measured: {name}: {first_line(error)}")
             else:

@@ -1,7 +1,5 @@
 """The function that `torch.compile(backend="decomps")` calls."""
 
-import contextlib
-import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,9 +7,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from decomps.inductor import fit
-from decomps.lowering import tables
-from metas.compat import versions
+from decomps.core import registry
+from decomps.inductor.codegen.compatibility import incompatibility
 from metas.registry import CompatibilityWarning
 
 
@@ -25,25 +22,22 @@ def compile_graph(
     """`options` holds Inductor's, and `keep`, `lower` and `mode`."""
     others = dict(options or {})
     keep, lower, mode = others.pop("keep", ()), others.pop("lower", ()), others.pop("mode", mode)
-    # Inductor's own backend checks the names and types, and spells out the mode.
+    # Inductor's own backend checks the names and types, and expands the mode into options.
     stock = torch._TorchCompileInductorWrapper(mode, others, None)
-    tables.table(keep, lower)  # a misspelt op is the user's to mend, and no cause to fall back
-    is_untested = versions.RELEASE > fit.NEWEST_TESTED
-    if (cause := fit.moved_hook()) is None:
-        try:
-            # These import the private parts, so an import may fail.
-            from decomps.inductor import compilation, hooks, table
+    if (cause := incompatibility()) is None:
+        # These modules import the private parts that have just been checked.
+        from decomps.inductor import table
+        from decomps.inductor.codegen import compilation
 
-            plan = table.plan(keep, lower)
-            with hooks.backward_at_once() if is_untested else contextlib.nullcontext():
-                own = copy.deepcopy(graph) if is_untested else graph  # Inductor rewrites it
-                return compilation.compile_with_hooks(own, example_inputs, plan, stock.config)
-        except Exception as error:
-            if not is_untested:
-                raise
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-    text = f"the decomps backend does not fit torch {torch.__version__} ({cause})"
+        return compilation.compile_graph(
+            graph, example_inputs, table.plan(keep, lower), stock.config
+        )
+    problem = f"the decomps backend is incompatible with torch {torch.__version__} ({cause})"
+    if keep or lower or not all(entry.is_builtin for entry in registry.entries().values()):
+        raise RuntimeError(
+            f"{problem}, and stock Inductor would ignore `keep`, `lower` and registered entries"
+        )
     warnings.warn(
-        f"{text}, so stock Inductor compiles this graph", CompatibilityWarning, stacklevel=2
+        f"{problem}, so stock Inductor compiles this graph", CompatibilityWarning, stacklevel=2
     )
     return stock(graph, example_inputs)

@@ -1,4 +1,4 @@
-"""Keeping torch's caches from handing out code that was made in another way."""
+"""Keys for torch's caches, which must not return code that was compiled under other choices."""
 
 import functools
 import hashlib
@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 import metas
-from decomps.inductor import hooks, matmul, policy
+from decomps.inductor import policy
+from decomps.inductor.codegen import patches
+from decomps.inductor.codegen.lowerings import matmul
 from decomps.inductor.table import Plan, users_entries
 from metas import registry as meta_registry
 
@@ -25,7 +27,7 @@ def _source_digest() -> str:
 
 
 def tag(plan: Plan) -> str:
-    """The user's own tag, then one for all that decides our code."""
+    """The user's own tag, followed by a digest of everything that decides the generated code."""
     choices = [
         sorted(map(str, ops)) for ops in (plan.options.keep, plan.options.lower, plan.chosen)
     ]
@@ -54,7 +56,7 @@ def _runs_users_code() -> bool:
     return bool(users_entries()) or any(is_foreign)
 
 
-def keyed_on(tag: str) -> hooks.Scope:
+def keyed_on(tag: str) -> patches.Scope:
     """No digest can follow a user's function into its helpers. So with one registered, the graph
     is traced anew, and only the code for an identical graph is reused."""
-    return hooks.cache_key(tag, caches_traces=not _runs_users_code())
+    return patches.cache_key(tag, caches_traces=not _runs_users_code())

@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.decomposition import select_decomp_table
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from decomps.core import context, registry, selection
 from decomps.core.options import Options
-from decomps.inductor import policy, tuned
-from decomps.inductor.measured import Choice
-from decomps.inductor.replacements import REPLACEMENTS
+from decomps.inductor import policy
+from decomps.inductor.codegen import stock
+from decomps.inductor.formulas import entries as formulas
+from decomps.inductor.formulas.replacements import REPLACEMENTS
+from decomps.inductor.policy.row import Choice
 from decomps.lowering import tables
 from metas import schemas
 from metas.compat import versions
@@ -26,7 +27,7 @@ aten = torch.ops.aten
 Function = Callable[..., Any]
 
 
-def _attempt(entries: list[Function | None], args: Any, kwargs: Any) -> Any:
+def _first_result(entries: list[Function | None], args: Any, kwargs: Any) -> Any:
     for entry in filter(None, entries):
         if (result := entry(*args, **kwargs)) is not NotImplemented:
             return result
@@ -34,11 +35,12 @@ def _attempt(entries: list[Function | None], args: Any, kwargs: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Chooser(OwnEntry):
+class _PolicyEntry(OwnEntry):
     """The entry for one op, which asks the policy anew for every call."""
 
     op: OpOverload
-    stock: Function | None
+    default: Function | None
+    """The entry of stock Inductor."""
     forced: Function | None
     """The portable entry, where the user asks for it whatever the policy says."""
 
@@ -57,30 +59,30 @@ class _Chooser(OwnEntry):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         choice = self._choice(args, kwargs)
         if choice != "ours":
-            return _attempt([self.stock if choice == "inductor" else None], args, kwargs)
+            return _first_result([self.default if choice == "inductor" else None], args, kwargs)
         tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
-        if not tuned.serves(tensors):
-            return _attempt([self.forced, self.stock], args, kwargs)
-        special = tuned.entry(self.op)
+        if not stock.generates_cpp(tensors):
+            return _first_result([self.forced, self.default], args, kwargs)
+        special = formulas.entry(self.op)
         portable = self.forced or (None if special else registry.entries().get(self.op))
         with context.using(replacements=REPLACEMENTS):
-            result = _attempt([special, portable], args, kwargs)
-        return _attempt([self.stock], args, kwargs) if result is NotImplemented else result
+            result = _first_result([special, portable], args, kwargs)
+        return _first_result([self.default], args, kwargs) if result is NotImplemented else result
 
 
-class _WhereverTuned(_Chooser):
-    """For a tuned form that knows by itself when it pays."""
+class _AlwaysOurs(_PolicyEntry):
+    """For a formula that declines by itself where it would be slower."""
 
     def _choice(self, args: Any, kwargs: Any) -> Choice:
         return "ours"
 
 
-def _ours_with_ceil_mode(op: OpOverload, stock: Function | None) -> Function:
+def _ours_with_ceil_mode(op: OpOverload, default: Function | None) -> Function:
     """Inductor divides the gradient of a window that overhangs by its whole size."""
 
     def decompose(*args: Any, **kwargs: Any) -> Any:
         is_faulty = schemas.bind(op, args, kwargs)["ceil_mode"]
-        return _attempt([registry.entries()[op] if is_faulty else stock], args, kwargs)
+        return _first_result([registry.entries()[op] if is_faulty else default], args, kwargs)
 
     return decompose
 
@@ -107,7 +109,7 @@ def users_entries() -> Mapping[OpOverload, Function]:
 def plan(keep: Ops, lower: Ops) -> Plan:
     options = selection.parse_options(keep, lower)
     asked = tables.table_with(options)
-    table = dict(select_decomp_table())
+    table = stock.decompositions()
     if not versions.INDUCTOR_CHECKS_EMBEDDINGS:
         table[aten.embedding.default] = registry.entries()[aten.embedding.default]
     # The rows of scatters decide how Inductor's own loop is scheduled, and choose no entry.
@@ -115,16 +117,16 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     measured = {
         op for name in filter(_is_defined, names) for op in schemas.functional_overloads(name)
     }
-    # What a user has registered is wanted as in `decomps.table()`, and has no tuned form.
+    # A user's entries apply as they do in `decomps.table()`, whatever the policy says.
     own = {op: entry for op, entry in users_entries().items() if op in asked}
     lowered = frozenset(op for op in options.lower if op in asked)
     chosen = (measured & registry.entries().keys() | lowered) - own.keys() - options.keep
     for op in chosen:
-        table[op] = _Chooser(op, table.get(op), asked[op] if op in lowered else None)
+        table[op] = _PolicyEntry(op, table.get(op), asked[op] if op in lowered else None)
     for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
         table[op] = _ours_with_ceil_mode(op, table.get(op))
     if (op := aten.index_put.default) not in chosen:
-        table[op] = _WhereverTuned(op, table.get(op), None)
+        table[op] = _AlwaysOurs(op, table.get(op), None)
     table.update(own)
     for op in options.keep:
         table.pop(op, None)

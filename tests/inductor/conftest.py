@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from decomps.inductor import local_policy, policy
+from decomps.inductor import policy
+from decomps.inductor.policy import local as local_policy
 
 
 @pytest.fixture
@@ -16,7 +17,13 @@ def policy_file(monkeypatch, tmp_path):
 
 @pytest.fixture
 def two_threads():
-    """Loops for one thread are compiled differently, and cannot race."""
+    """LoopNest for one thread are compiled differently, and cannot race."""
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_dynamo():
+    """Tests compile the same functions under different policies, which Dynamo has no guard for."""
+    torch._dynamo.reset()

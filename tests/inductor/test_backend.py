@@ -1,5 +1,6 @@
 """`torch.compile(backend="decomps")`, as a user calls it."""
 
+import functools
 import os
 
 import pytest
@@ -8,8 +9,11 @@ import torch.nn.functional as F
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.utils import run_and_get_code
 
-from decomps.inductor.tuning.steps import fbgemm, leaf, ragged
+from decomps.inductor.tuning.workloads import fbgemm, leaf, ragged
 from tests.helpers import assert_same_step, run_python
+from tests.inductor.helpers import assert_same_steps
+
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 def pooled(x, lengths):
@@ -32,6 +36,7 @@ def test_it_is_found_without_an_import_and_reports_bad_input():
             return torch.segment_reduce(rows, "mean", lengths=lengths).sum()
 
         torch.set_num_threads(2)
+        torch.manual_seed(0)
         assert "decomps" not in sys.modules
         run = torch.compile(step, backend="decomps", fullgraph=True)
         weight = torch.randn(500, 64, requires_grad=True)
@@ -42,16 +47,21 @@ def test_it_is_found_without_an_import_and_reports_bad_input():
             with pytest.raises((RuntimeError, IndexError), match="index|indices|lengths"):
                 run(weight, *bad)
 
-        def messages(weight, ids, lengths):  # Inductor checks these indices within our loop
-            return torch.segment_reduce(weight[ids], "sum", lengths=lengths)
+        def messages(weight, ids, lengths):  # these indices are checked in a loop of their own
+            return torch.segment_reduce(weight[ids].relu(), "sum", lengths=lengths)
+
+        def gathered(weight, ids, lengths):  # and these within the reduction
+            rows = weight.gather(0, ids[:, None].expand(-1, 64))
+            return torch.segment_reduce(rows, "sum", lengths=lengths)
 
         def sums(weight, ids, lengths):
             return weight.index_put((ids,), torch.ones(()), accumulate=True)
 
-        for function in (messages, sums):
+        for function in (messages, gathered, sums):
             run = torch.compile(function, backend="decomps", fullgraph=True)
-            with pytest.raises((RuntimeError, IndexError), match="index"):
-                run(weight, ids + 1, lengths)
+            for bad in (ids + 1, ids - 501, ids + 10**12):
+                with pytest.raises((RuntimeError, IndexError), match="index"):
+                    run(weight, bad, lengths)
             torch.testing.assert_close(run(weight, ids, lengths), function(weight, ids, lengths))
     """
     run_python(code, env={**os.environ, "CI": "true"})
@@ -61,9 +71,11 @@ def test_it_is_found_without_an_import_and_reports_bad_input():
     ("dtype", "settings", "calls_kernel"),
     [
         (torch.float32, {"mode": "max-autotune-no-cudagraphs"}, False),
-        (torch.float32, {"options": {"keep": ["segment_reduce"], "epilogue_fusion": False}}, True),
-        (torch.float64, {}, True),
-        (torch.float64, {"options": {"lower": "segment_reduce", "mode": "default"}}, False),
+        slow(
+            torch.float32, {"options": {"keep": ["segment_reduce"], "epilogue_fusion": False}}, True
+        ),
+        slow(torch.float64, {}, True),
+        slow(torch.float64, {"options": {"lower": "segment_reduce", "mode": "default"}}, False),
     ],
 )
 def test_inference_with_options(dtype, settings, calls_kernel):
@@ -118,9 +130,8 @@ def test_ctc_with_joined_targets_breaks_no_graph():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("counts_padding", [True, False])
-def test_the_gradient_of_an_average_that_overhangs(counts_padding):
-    def step(x):
+def test_the_gradient_of_an_average_that_overhangs():
+    def step(counts_padding, x):
         options = {"ceil_mode": True, "count_include_pad": counts_padding}
         pools = (
             F.avg_pool1d(x[0], 3, 2, **options),
@@ -129,7 +140,8 @@ def test_the_gradient_of_an_average_that_overhangs(counts_padding):
         )
         return torch.cat([pool.flatten() for pool in pools])
 
-    assert_same_step(torch.compile(step, backend="decomps"), step, [leaf(2, 4, 6, 8)])
+    steps = [functools.partial(step, counts_padding) for counts_padding in (True, False)]
+    assert_same_steps(steps, [[leaf(2, 4, 6, 8)] for _ in steps])
 
 
 @pytest.mark.slow

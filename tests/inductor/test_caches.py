@@ -1,7 +1,7 @@
 """The disk caches, across processes and beside stock Inductor."""
 
 import json
-import os
+import uuid
 
 import pytest
 
@@ -18,7 +18,7 @@ from decomps.inductor import caching, policy
 def step(x, lengths):
     return torch.segment_reduce(x, "sum", lengths=lengths, unsafe=True)
 
-def observe(variant):
+def observe(variant, width):
     torch._dynamo.reset()
     counters.clear()
     rows = policy.rows()
@@ -28,7 +28,7 @@ def observe(variant):
     options = {"keep": "segment_reduce"} if variant == "keep" else None
     backend = "inductor" if variant == "stock" else "decomps"
     run = torch.compile(step, backend=backend, options=options)
-    inputs = torch.randn(4000, 64), torch.full((400,), 10)
+    inputs = torch.randn(4000, width), torch.full((400,), 10)
     with mock.patch.object(policy, "rows", lambda: rows):
         with mock.patch.object(caching, "_source_digest", lambda: digest):
             torch.testing.assert_close(run(*inputs), step(*inputs))
@@ -39,26 +39,27 @@ def observe(variant):
     on_kernel = any(event.name == "aten::segment_reduce" for event in profile.events())
     return f"{'warm' if is_warm else 'cold'} {'kernel' if on_kernel else 'fused'}"
 
-print(json.dumps([observe(variant) for variant in VARIANTS]))
+torch.compiler.config.cache_key_tag = TAG
+print(json.dumps([observe(*variant) for variant in VARIANTS]))
 """
 
 
-@pytest.fixture
-def process(tmp_path):
-    def run(*variants):
-        env = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-        output = run_python(f"VARIANTS = {variants}{_PROGRAM}", env=env).stdout
+def test_only_code_from_the_same_choices_is_reused():
+    """Stock Inductor is first to compile the width 64, and the backend is first for 48."""
+    tag = uuid.uuid4().hex  # no earlier run has cached a graph under it
+
+    def process(*variants):
+        output = run_python(f"VARIANTS, TAG = {variants}, {tag!r}{_PROGRAM}").stdout
         return json.loads(output.splitlines()[-1])
 
-    return run
-
-
-def test_stock_inductor_first(process):
-    assert process("stock") == ["cold kernel"]
-    assert process("ours", "stock") == ["cold fused", "warm kernel"]
-
-
-def test_ours_first(process):
-    assert process("ours") == ["cold fused"]
-    seen = process("stock", "keep", "policy", "version", "ours")
-    assert seen == ["cold kernel", "cold kernel", "cold kernel", "cold fused", "warm fused"]
+    assert process(("stock", 64), ("ours", 48)) == ["cold kernel", "cold fused"]
+    expected = {
+        ("ours", 64): "cold fused",
+        ("stock", 64): "warm kernel",
+        ("stock", 48): "cold kernel",
+        ("keep", 48): "cold kernel",
+        ("policy", 48): "cold kernel",
+        ("version", 48): "cold fused",
+        ("ours", 48): "warm fused",
+    }
+    assert dict(zip(expected, process(*expected), strict=True)) == expected

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from decomps.core import graphs
-from decomps.inductor import caching, local_policy, policy, table
-from decomps.inductor.measured import Row
+from decomps.inductor import caching, policy, table
+from decomps.inductor.policy import local as local_policy
+from decomps.inductor.policy.row import Row
 from tests.helpers import ops_in
 
 OPS = ("aten.segment_reduce", "aten._segment_reduce_backward")
@@ -58,7 +59,7 @@ def test_a_local_row_opens_a_dtype_that_has_no_default(policy_file):
 
 def test_a_local_row_decides_the_scatters(policy_file):
     policy_file.write_text(changed(ops=[policy.SCATTER], kernel_ms=None, inductor_ms=1))
-    assert not policy.scatters_alone()
+    assert not policy.serial_scatters()
 
 
 def test_the_file_is_in_the_cache_key(policy_file):

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
-from decomps.inductor import matmul
-from decomps.inductor.tuning import stopwatch
-from decomps.inductor.tuning.steps import leaf
+from decomps.inductor.codegen.lowerings import matmul
+from decomps.inductor.tuning import timing
+from decomps.inductor.tuning.workloads import leaf
 
 pytestmark = [
     pytest.mark.slow,
@@ -23,9 +23,9 @@ def _as_on_amd(monkeypatch):
 def trained(step, inputs, **settings):
     """The code of both passes, once its results are those of float64."""
     run = torch.compile(step, backend="decomps", fullgraph=True, **settings)
-    results, codes = run_and_get_code(stopwatch.train, run, inputs)
-    expected = stopwatch.train(step, [t.detach().double().requires_grad_() for t in inputs])
-    stopwatch.assert_agree([t.double() for t in results], expected, share=1e-5)
+    results, codes = run_and_get_code(timing.train, run, inputs)
+    expected = timing.train(step, [t.detach().double().requires_grad_() for t in inputs])
+    timing.assert_agree([t.double() for t in results], expected, share=1e-5)
     return "".join(codes)
 
 

@@ -11,7 +11,7 @@ from torch._inductor.decomposition import select_decomp_table
 import decomps
 from decomps.core import graphs
 from decomps.inductor import policy, table
-from decomps.inductor.measured import Row
+from decomps.inductor.policy.row import Row
 from decomps.inductor.tuning.cases import CASES
 from tests.helpers import ops_in
 

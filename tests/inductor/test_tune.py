@@ -6,8 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from decomps.inductor import local_policy, policy
-from decomps.inductor.tuning import calls, trial
+from decomps.inductor import policy
+from decomps.inductor.policy import local as local_policy
+from decomps.inductor.tuning import calls, comparison
 from decomps.inductor.tuning.cases import CASES
 from tests.cli.test_cli import assert_misuse, run, run_json
 
@@ -43,7 +44,9 @@ def misfed():
 
 @pytest.fixture
 def untimed(monkeypatch):
-    monkeypatch.setattr(trial, "measure", lambda _, row: dataclasses.replace(row, kernel_ms=1.0))
+    monkeypatch.setattr(
+        comparison, "measure", lambda _, row: dataclasses.replace(row, kernel_ms=1.0)
+    )
 
 
 @pytest.mark.slow
@@ -91,7 +94,7 @@ def test_options_and_the_backward_tell_the_cases_apart():
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.ops.split()[0]} {case.when}")
 def test_every_step_calls_its_ops_at_the_width_asked_for(case):
-    assert trial.seen_in(case, trial.build(case, 512, 6, "cpu", "float32")).width == 6
+    assert comparison.seen_in(case, comparison.build(case, 512, 6, "cpu", "float32")).width == 6
 
 
 def test_an_op_that_cannot_be_measured_is_a_finding_and_the_others_are_kept(
@@ -102,7 +105,7 @@ def test_an_op_that_cannot_be_measured_is_a_finding_and_the_others_are_kept(
             raise RuntimeError("no compiler")
         return dataclasses.replace(row, kernel_ms=1.0)
 
-    monkeypatch.setattr(trial, "measure", measure)
+    monkeypatch.setattr(comparison, "measure", measure)
     result = run("tune", f"{__name__}:pooling")
     assert result.exit_code == 1
     assert "width 32: RuntimeError: no compiler" in result.stderr

@@ -6,9 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from decomps.inductor.tuning.steps import fbgemm, leaf
+from decomps.inductor.tuning.workloads import fbgemm, leaf
 from decomps.inductor.unpadding.rewriting import skip_padded_rows
 from tests.helpers import assert_same_step
+from tests.inductor.helpers import assert_same_steps
 
 LENGTH, WIDTH = 20, 12
 LENGTHS = [0, 3, 1, 26, 0, 9, 2, 20, 0, 1, 4, 0, 0, 2]
@@ -106,13 +107,12 @@ def is_rewritten(step, arguments, reserved=(), dynamic=False):
     return "fbgemm.dense_to_jagged" not in calls
 
 
-def assert_as_eager(step, arguments, run=None, **tolerances):
+def counting(function):
     """Each input is made to count, so that all have a gradient."""
+    return lambda *args: function(*args) + 0 * (args[2].sum() + args[3].sum())
 
-    def counting(function):
-        return lambda *args: function(*args) + 0 * (args[2].sum() + args[3].sum())
 
-    run = run or torch.compile(step, backend="decomps", fullgraph=True, dynamic=False)
+def assert_as_eager(step, arguments, run, **tolerances):
     tolerances = {"rtol": 1e-4, "atol": 1e-4, **tolerances}
     assert_same_step(counting(run), counting(step), arguments, **tolerances)
 
@@ -149,9 +149,10 @@ def test_offsets_that_change_on_the_way_stop_it():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("body", REWRITTEN + HAZARDS)
-def test_results_and_gradients(body):
-    assert_as_eager(around(body, fill=[0.25]), inputs())
+@pytest.mark.parametrize("bodies", [REWRITTEN, HAZARDS], ids=["rewritten", "hazards"])
+def test_results_and_gradients(bodies):
+    steps = [counting(around(body, fill=[0.25])) for body in bodies]
+    assert_same_steps(steps, [inputs() for _ in steps], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The backend beside eager and stock Inductor: `python -m tools.speed.benchmark`."""
 
-import functools
 import json
 import os
 import re
@@ -10,7 +9,6 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +17,14 @@ import torch
 from torch import Tensor
 from torch._inductor.utils import fresh_cache
 
-from decomps.inductor.tuning import steps, stopwatch
-from decomps.inductor.tuning.steps import Step
-from decomps.inductor.tuning.trial import SHARE_IN_16_BITS, placed
-from tools.speed import chart, models
+from decomps.inductor.tuning import timing, workloads
+from decomps.inductor.tuning.comparison import SHARE_IN_16_BITS, moved_to
+from decomps.inductor.tuning.workloads import Workload
+from tools.speed import chart
+from tools.speed.workloads import WORKLOADS
 
-ROWS = 1 << 14
 BACKENDS = ("inductor", "decomps")
-WORKLOADS: dict[str, tuple[Callable[[int, int], Step], int]] = {
-    "jagged padding": (steps.jagged_padding, 64),
-    "jagged pointwise": (steps.jagged_pointwise, 64),
-    "jagged select": (steps.jagged_select, 64),
-    "jagged softmax": (steps.jagged_softmax, 64),
-    "jagged products": (steps.jagged_products, 32),
-    "mean bag": (steps.bag, 64),
-    "segment mean": (steps.segments, 64),
-    "pdist": (steps.pdist, 64),
-    "grid sample 2-D": (steps.warp, 8),
-    "grid sample 3-D": (functools.partial(steps.warp, axes=3), 4),
-    "cross entropy": (steps.cross_entropy, 256),
-    "CTC": (steps.ctc, 64),
-    "DLRM": (models.dlrm, 64),
-    "HSTU": (models.hstu, 64),
-}
-_FLOAT32_ONLY = re.compile("pointwise|pdist|grid|CTC")
+_FLOAT32_ONLY = re.compile("t-SNE|tri-plane|registration|handwriting")
 """Eager has no kernel in bfloat16, or 16 bits cannot hold the positions."""
 _FIRST_COMPILATION = """
 import sys, time, torch
@@ -69,25 +51,25 @@ def _assert_as_right_as_eager(ours: list[Tensor], eager: list[Tensor], exact: li
 
 
 def measure(
-    step: Step, device: str, dtype: str = "float32", dynamic: bool = False
+    step: Workload, device: str, dtype: str = "float32", dynamic: bool = False
 ) -> dict[str, dict[str, float]]:
-    inputs = placed(step.inputs, device, dtype)
-    expected = stopwatch.train(step.loss, placed(inputs, device, "float32"))
+    inputs = moved_to(step.inputs, device, dtype)
+    expected = timing.train(step.loss, moved_to(inputs, device, "float32"))
     torch._dynamo.reset()
     runners, seconds = {"eager": step.loss}, {}
     for backend in BACKENDS:
         with fresh_cache():
             start = time.perf_counter()
             runners[backend] = torch.compile(step.loss, backend=backend, dynamic=dynamic)
-            results = stopwatch.train(runners[backend], inputs)
+            results = timing.train(runners[backend], inputs)
             seconds[backend] = time.perf_counter() - start
         if dtype == "float32":
-            stopwatch.assert_agree(results, expected)
+            timing.assert_agree(results, expected)
         elif backend == "decomps":  # the kernels that stock Inductor calls add in 16 bits
-            _assert_as_right_as_eager(results, stopwatch.train(step.loss, inputs), expected)
+            _assert_as_right_as_eager(results, timing.train(step.loss, inputs), expected)
     return {
-        "step_ms": stopwatch.milliseconds(runners, inputs),
-        "peak_mb": {name: stopwatch.peak_megabytes(run, inputs) for name, run in runners.items()},
+        "step_ms": timing.milliseconds(runners, inputs),
+        "peak_mb": {name: timing.peak_megabytes(run, inputs) for name, run in runners.items()},
         "compile_s": seconds,
     }
 
@@ -138,16 +120,15 @@ def main(
     first = {backend: round(start_up_seconds(backend), 1) for backend in BACKENDS if start_up}
     if start_up:
         click.echo(f"First compilation, in seconds: {first}\n")
-    measure(steps.gather(64, 3), device)  # this process pays that here
-    columns = ["Step", "Size", "Eager ms", "Stock ms", "Ours ms", "Gain", "Eager MB"]
+    measure(workloads.gather(64, 3), device)  # this process pays that here
+    columns = ["Workload", "Size", "Eager ms", "Stock ms", "Ours ms", "Gain", "Eager MB"]
     columns += ["Stock memory", "Our memory", "Stock compile s", "Our compile s"]
     click.echo(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     rows = []
     for name in names:
-        build, width = WORKLOADS[name]
         for scale in scales:
             torch.manual_seed(0)
-            figures = measure(build(scale * ROWS, width), device, dtype, dynamic)
+            figures = measure(WORKLOADS[name](scale), device, dtype, dynamic)
             rows.append({"step": name, "scale": scale, **figures})
             click.echo(_line(rows[-1]))
     mean, lowest = statistics.geometric_mean(map(_gain, rows)), min(rows, key=_gain)

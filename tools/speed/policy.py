@@ -12,9 +12,10 @@ from typing import TextIO
 import click
 import torch
 
-from decomps.inductor import local_policy, policy
-from decomps.inductor.measured import Row
-from decomps.inductor.tuning import trial
+from decomps.inductor import policy
+from decomps.inductor.policy import local as local_policy
+from decomps.inductor.policy.row import Row
+from decomps.inductor.tuning import comparison
 from decomps.inductor.tuning.cases import CASES, Case
 
 _ELEMENTS = (1 << 20, 1 << 14, 1 << 17, 1 << 23)
@@ -22,14 +23,16 @@ _ELEMENTS = (1 << 20, 1 << 14, 1 << 17, 1 << 23)
 
 
 def _measure(case: Case, width: int, device: str) -> Iterator[Row]:
-    built = [trial.build(case, n // max(width, 8), width, device, "float32") for n in _ELEMENTS]
+    built = [
+        comparison.build(case, n // max(width, 8), width, device, "float32") for n in _ELEMENTS
+    ]
     loss, first = built[0]
     for tensor, other in zip(first, built[-1].inputs, strict=True):
         for dim in (d for d in range(tensor.ndim) if tensor.shape[d] != other.shape[d]):
             torch._dynamo.maybe_mark_dynamic(tensor, dim)
-    compiled = trial.Trial(case, loss)
+    compiled = comparison.Comparison(case, loss)
     for step in built:
-        yield compiled.timed(step.inputs, trial.seen_in(case, step))
+        yield compiled.timed(step.inputs, comparison.seen_in(case, step))
 
 
 def _write(rows: Sequence[Row], file: TextIO, header: bool = True) -> None:

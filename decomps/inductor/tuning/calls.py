@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from decomps.inductor import policy
-from decomps.inductor.measured import Row
+from decomps.inductor.policy.row import Row
 from decomps.inductor.tuning.cases import CASES, Case
 from metas import schemas
 

@@ -9,11 +9,14 @@ from torch import Tensor
 
 from decomps.blocks.indexing import along, arange, trailing
 from decomps.blocks.jagged import segments_within, total_rows
+from decomps.blocks.precision import upcast
 from decomps.blocks.segments import require_offsets
 from decomps.core import context
-from decomps.inductor import products, runs
-from decomps.inductor.replacements import REPLACEMENTS
-from decomps.inductor.rows import realized, take_rows
+from decomps.inductor.codegen.lowerings.common import realized
+from decomps.inductor.formulas.indexing import take_rows
+from decomps.inductor.formulas.jagged import times_matrices
+from decomps.inductor.formulas.replacements import REPLACEMENTS
+from decomps.inductor.formulas.segment_reduce import bounds_of
 from metas.checks import Size, guard_or_false
 
 _library = torch.library.Library("decomps", "FRAGMENT")
@@ -29,23 +32,18 @@ def _op(arguments: str, returns: str = "Tensor") -> Callable[[Callable[..., Any]
     return define
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    """Gradients are summed in the dtype that was gathered."""
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
-
-
 @_op("Tensor values, Tensor offsets, SymInt length", "Tensor[]")
 def places_of(values: Tensor, offsets: Tensor, length: Size) -> list[Tensor]:
-    """Each value's segment and position, whether the padded tensor holds it; and their runs.
+    """Each value's segment, position, and whether the padded tensor holds it; then the bounds.
 
-    One that it does not hold repeats the very first place. Any other stand-in could have an
-    infinite derivative, and spoil a weight's gradient that is finite in eager.
+    A value that is cut off repeats the first position of the first segment. Any other substitute
+    could have an infinite derivative, and spoil a weight's gradient that is finite in eager.
     """
     with context.using(replacements=REPLACEMENTS):
         segment, position, batch = segments_within(offsets, values.shape[0], length)
     is_held = segment < batch
     indices = (realized(torch.where(is_held, index, 0)) for index in (segment, position))
-    return [*indices, is_held, *runs.bounds_of(offsets, values.shape[0], length)]
+    return [*indices, is_held, *bounds_of(offsets, values.shape[0], length)]
 
 
 @_op("Tensor values, Tensor offsets, float padding, Tensor[] places")
@@ -59,8 +57,11 @@ def as_if_padded(
 
 @_op("Tensor dense, int rank, int axis, Tensor[] places")
 def rows_of(dense: Tensor, rank: int, axis: int, places: Sequence[Tensor]) -> Tensor:
-    """The values' rows of `dense`, which broadcasts to `rank` dimensions."""
-    aligned = _widened(dense)[(None,) * (rank - dense.ndim)].movedim(axis, 1)
+    """The values' rows of `dense`, which broadcasts to `rank` dimensions.
+
+    It is upcast first, since the backward sums the gradients in the dtype that was gathered.
+    """
+    aligned = upcast(dense)[(None,) * (rank - dense.ndim)].movedim(axis, 1)
     index = [
         torch.zeros_like(place) if guard_or_false(size == 1) else place
         for size, place in zip(aligned.shape, places[:2], strict=False)
@@ -95,10 +96,10 @@ def einsum_of_rows(
     def merged(tensor: Tensor, letters: str, *groups: list[str]) -> Tensor:
         order = [letters.index(letter) for group in groups for letter in group]
         sizes = [math.prod(tensor.shape[letters.index(c)] for c in group) for group in groups]
-        return _widened(tensor.to(dtype)).permute(order).reshape(sizes)
+        return upcast(tensor.to(dtype)).permute(order).reshape(sizes)
 
     batch, row = result[0], result[axis]
-    product = products.times_matrices(
+    product = times_matrices(
         merged(rows, left, [batch, row], heads, summed),
         merged(dense, right, [batch], heads, summed, columns),
         places[0],

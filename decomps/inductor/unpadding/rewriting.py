@@ -1,4 +1,4 @@
-"""Finding what leads to a `dense_to_jagged` and to nothing else, and moving it onto rows."""
+"""Finding the calls that only a `dense_to_jagged` uses, and rewriting them to skip the padding."""
 
 import dataclasses
 import math
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
-from decomps.inductor import tuned
+from decomps.inductor.codegen import stock
 from decomps.inductor.policy import hint
 from decomps.inductor.unpadding import ops
 from decomps.inductor.unpadding.rules import (
@@ -28,7 +28,7 @@ from metas.checks import guard_or_false
 _DTYPES = (torch.float32, torch.bfloat16)
 _REPLACED = ("fbgemm::dense_to_jagged", "fbgemm::jagged_to_padded_dense", "aten::bmm")
 _PADDING_FOR_PRODUCTS = 2
-"""How many times the values the padded rows must be, for our loops to beat `bmm` on all of them."""
+"""Our loops beat a padded `bmm` once there are this many padded rows for each value."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,19 +128,21 @@ class _Region:
                 for each, at in rule.operands.items()
             }
             if node is self.end:
-                _become(node, ops.to_jagged, rows[self.dense], self.offsets, total, places)
+                _replace_call(node, ops.to_jagged, rows[self.dense], self.offsets, total, places)
             elif rule.instead:
-                _become(node, *rule.instead(rows, count, places))
+                _replace_call(node, *rule.instead(rows, count, places))
             else:
                 for each, its_rows in rows.items():
                     node.replace_input_with(each, its_rows)
         for node, padding in self.paddings.items():
-            _become(node, ops.as_if_padded, padding.values, self.offsets, padding.fill, places)
+            _replace_call(
+                node, ops.as_if_padded, padding.values, self.offsets, padding.fill, places
+            )
         for node in {*self.rules, *self.paddings} - {self.end}:
             del node.meta["example_value"]
 
 
-def _become(node: Node, function: Any, *args: Any) -> None:
+def _replace_call(node: Node, function: Any, *args: Any) -> None:
     node.op, node.target, node.args, node.kwargs = "call_function", function, args, {}
 
 
@@ -148,7 +150,7 @@ def _region_before(end: Node) -> _Region | None:
     dense, levels = example(argument(end, 0, "dense")), argument(end, 1, "x_offsets")
     if not (isinstance(dense, Tensor) and dense.ndim == 3 and dense.dtype in _DTYPES):
         return None
-    if not (isinstance(levels, tuple | list) and len(levels) == 1 and tuned.serves([dense])):
+    if not (isinstance(levels, tuple | list) and len(levels) == 1 and stock.generates_cpp([dense])):
         return None
     nodes = [node for node in end.graph.nodes if node < end]
     for place, node in enumerate(nodes):
@@ -162,7 +164,7 @@ def _region_before(end: Node) -> _Region | None:
 
 
 def skip_padded_rows(module: GraphModule, reserved: Collection[OpOverload] = ()) -> None:
-    """From the last `dense_to_jagged` to the first, as a rewritten call has no example.
+    """Rewrite from the last `dense_to_jagged` to the first, as rewritten calls lose their examples.
 
     `reserved` are the ops that the user keeps, or has entries for.
     """

@@ -1,4 +1,4 @@
-"""Which calls in Dynamo's graph treat each row on its own, and how they are made on rows."""
+"""Which calls in Dynamo's graph treat each row on its own, and their forms for unpadded rows."""
 
 import dataclasses
 import math
@@ -10,11 +10,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._inductor import config
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from decomps.core.randomness import is_random
+from decomps.inductor.codegen import stock
 from decomps.inductor.unpadding import ops
 from metas.checks import Size, guard_or_false
 
@@ -33,9 +34,9 @@ _PERMUTATIONS = {"transpose", "permute", "movedim", "swapaxes", "mT"}
 @dataclasses.dataclass(frozen=True)
 class Rule:
     operands: dict[Node, tuple[int, int]]
-    """Those that are needed as rows, each with the rank that it broadcasts to and its axis."""
+    """The operands to unpad, each with the rank that it broadcasts to and its padded axis."""
     instead: Callable[[dict[Node, Node], Node, Node], Call] | None = None
-    """The call from the rows of the operands, their number and their places; or the same call."""
+    """Makes the new call, if it differs, from the unpadded operands, their count and places."""
     multiplies: bool = False
 
 
@@ -44,7 +45,7 @@ def example(node: Any) -> Any:
 
 
 def are_equal(*pairs: tuple[Size, Size]) -> bool:
-    """For all inputs. Sizes that are equal by chance must not be tied together."""
+    """Whether each pair is equal for all inputs. Sizes that are equal by chance get no guard."""
     return all(statically_known_true(a == b) for a, b in pairs)
 
 
@@ -67,7 +68,7 @@ def argument(node: Node, position: int, name: str, default: Any = None) -> Any:
 
 
 def _name(node: Node) -> str:
-    """Of torch's own function, method or property; a user's function may have any name."""
+    """The name of torch's own function, method or property. A user's function gets none."""
     if node.op == "call_method":
         return str(node.target)
     if node.target is getattr:
@@ -80,8 +81,9 @@ def _is_pointwise(name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
     if name.endswith("_") or not isinstance(packet, torch._ops.OpOverloadPacket):
         return False
-    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
-    return torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+    overloads = [getattr(packet, overload) for overload in packet.overloads()]
+    is_pointwise = any(torch.Tag.pointwise in op.tags for op in overloads)
+    return is_pointwise and not any(map(is_random, overloads))
 
 
 def _pointwise(node: Node, axis: int) -> Rule:
@@ -182,7 +184,7 @@ def _of_one_tensor(node: Node, name: str, source: Node, axis: int) -> Rule | Non
         return same if is_plain else None
     if name == "dropout":
         is_plain = node.target is F.dropout and not argument(node, 3, "inplace")
-        return same if is_plain and not config.fallback_random else None
+        return same if is_plain and not stock.draws_like_eager() else None
     if name in ("softmax", "log_softmax"):
         dim = argument(node, 1, "dim")
         return same if isinstance(dim, int) and dim % rank not in (0, axis) else None
