@@ -19,7 +19,8 @@ ENABLED = {(" ".join(row.ops), row.when) for row in policy.rows() if row.choice_
 OURS = [case for case in CASES if (case.ops, case.when) in ENABLED]
 # A test compiles one family into one graph.
 FAMILIES = {
-    "padding": "index_put|padded|elementwise|select",
+    "padding": "index_put|padded|elementwise",
+    "select": "select",
     "jagged": "softmax|bmm|2d_mul",
     "embedding": "embedding",
     "segment": "segment|nll",
@@ -71,11 +72,15 @@ def test_every_case_is_in_one_family():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_symbolic_widths(family):
-    """The first width chooses loops of several vectors, which the others do not fill."""
+    """The first width chooses loops of several vectors, which the others do not fill.
+
+    Every sum has over 4096 terms. Inductor guards on that, and would compile for each side of it.
+    """
     cases = cases_of(family)
     run = compiled(workloads_of(cases, 300, 7)[0], dynamic=True)
-    for rows, width in [(700, 64), (700, 5), (700, 8), (9001, 17), (9001, 33), (700, 83)]:
-        step, inputs = workloads_of(cases, rows, width)
+    for rows, width in [(4000, 64), (40_000, 5), (25_000, 8), (12_000, 17), (9001, 33), (3000, 83)]:
+        # FBGEMM makes a constant of the number of selected rows.
+        step, inputs = workloads_of(cases, 9001 if family == "select" else rows, width)
         assert_right(cases, run, step, inputs)
     with torch.profiler.profile() as profile, forcing_ours(cases):
         with_gradients(run, inputs)
@@ -93,9 +98,7 @@ def test_static_widths(family, exhaustive):
         assert_right(cases_of(family), compiled(step), step, inputs)
 
 
-@pytest.mark.parametrize(
-    "family", [name for name in FAMILIES if not FLOAT32_ONLY.search(FAMILIES[name])]
-)
+@pytest.mark.parametrize("family", ["padding", "select", "jagged", "embedding", "segment"])
 def test_bfloat16(family, exhaustive):
     cases = [case for case in cases_of(family) if not FLOAT32_ONLY.search(case.ops)]
     for width in [1, 5, 16, 32, 33, 64, 96] if exhaustive else [64]:

@@ -35,7 +35,7 @@ def forcing(
 ) -> Iterator[None]:
     """A policy that makes `choice` for the case's ops. Others run as they would anyway."""
     rows = [_with_figures(case.row(device, dtype), {f"{choice}_ms": 1.0})]
-    rows += [row for row in policy.rows() if row.ops != rows[0].ops]
+    rows += [row for row in policy.rows() if (row.ops, row.when) != (rows[0].ops, case.when)]
     with patched(policy, rows=lambda: tuple(rows)):
         yield
 
