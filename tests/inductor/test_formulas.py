@@ -51,6 +51,14 @@ def test_points_in_and_beyond_the_border():
     assert_same_steps(steps, inputs, lambda _: run, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
+def test_wide_vectors_call_the_maths_library():
+    """A gather of 64 floats is vectorized four vectors at a time."""
+    functions = [torch.erf, torch.exp, torch.expm1, torch.sigmoid, torch.tanh]
+    step = together([lambda x, index, f=f: f(x[index]) for f in functions])
+    inputs = [[5 * torch.randn(50, 64), torch.randint(50, (90,))] for _ in functions]
+    torch.testing.assert_close(compiled(step)(inputs), step(inputs))
+
+
 def test_a_single_point():
     step = functools.partial(F.grid_sample, align_corners=False)
     grid = torch.full((1, 1, 1, 2), 0.3, requires_grad=True)

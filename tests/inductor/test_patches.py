@@ -3,8 +3,7 @@
 import pytest
 import sympy
 import torch
-from torch._functorch import partitioners
-from torch._inductor import compile_fx, config, lowering
+from torch._inductor import config, lowering
 from torch._inductor.codegen import common, cpp
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
@@ -22,10 +21,6 @@ PATCHES = {
     "reductions": (patches.no_unrolled_reductions, lambda: config.unroll_reductions_threshold),
     "tiling": (lambda: patches.tiling(object), lambda: cpp.TilingSelect),
     "strides": (patches.quick_strides, lambda: cpp.stride_at_vec_range),
-    "partitioning": (
-        lambda: patches.after_partitioning(print),
-        lambda: compile_fx.min_cut_rematerialization_partition,
-    ),
     "cache_key": (
         lambda: patches.cache_key("tag", caches_traces=False),
         lambda: (
@@ -40,10 +35,6 @@ PATCHES = {
     "kernel_calls": (
         lambda: patches.kernel_calls([aten.sin.default], {aten.mm.default: print}),
         lambda: (lowering.lowerings[aten.sin.default], aten.sin.default in lowering.fallbacks),
-    ),
-    "fusing": (
-        lambda: patches.fusing([aten.geqrf.default], []),
-        lambda: aten.geqrf in partitioners.get_default_op_list().recomputable_ops,
     ),
 }
 

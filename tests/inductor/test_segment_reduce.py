@@ -78,6 +78,17 @@ def test_a_fused_gather_is_checked_outside_the_parallel_loop(dynamic):
             run(x, *bad, lengths)
 
 
+def test_bad_lengths_raise_in_training():
+    def step(x, lengths):
+        return torch.segment_reduce(x.sin(), "mean", lengths=lengths)
+
+    run, lengths = compiled(step), torch.full((50,), 8)
+    assert_same_step(run, step, [x := leaf(400, 64), lengths])
+    lengths[:2] = torch.tensor([-1, 17])
+    with pytest.raises(RuntimeError, match="must not be negative"):
+        run(x, lengths)
+
+
 def test_a_mask_and_a_transposed_tensor_are_fused_into_the_loop():
     def step(x, keep, lengths):
         return torch.segment_reduce(x.T.exp() * keep, "sum", lengths=lengths)

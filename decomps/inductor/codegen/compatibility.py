@@ -41,10 +41,7 @@ _REQUIRED: dict[str, dict[str, int | None]] = {
         "make_fallback": 2,
         "register_lowering": 1,
     },
-    "torch._inductor.compile_fx": {
-        "compile_fx_inner": 2,
-        "min_cut_rematerialization_partition": None,
-    },
+    "torch._inductor.compile_fx": {"compile_fx": 2, "compile_fx_inner": 2},
     "torch._inductor.config": {
         "cpp.threads": None,
         "cpp.dynamic_threads": None,
@@ -52,7 +49,6 @@ _REQUIRED: dict[str, dict[str, int | None]] = {
     },
     "torch._inductor.cpu_vec_isa": {"pick_vec_isa": 0},
     "torch._inductor.decomposition": {"select_decomp_table": 0},
-    "torch._functorch.partitioners": {"get_default_op_list": 0},
 }
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch._inductor import lowering
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx import GraphModule
@@ -12,13 +11,10 @@ from torch.fx import GraphModule
 from decomps.core.graphs import op_nodes
 from decomps.inductor import caching, policy, table
 from decomps.inductor.codegen import node_kinds, patches
-from decomps.inductor.codegen.lowerings import checked_index, indexing, matmul
+from decomps.inductor.codegen.lowerings import checked_index, matmul
 from decomps.inductor.codegen.scheduling import Scheduling
-from decomps.inductor.repeated_checks import drop_repeated_checks
 from decomps.inductor.unpadding.rewriting import skip_padded_rows
 from metas.compat.patching import patched
-
-aten = torch.ops.aten
 
 
 def _compile_inner(
@@ -45,14 +41,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     tag = caching.tag(plan)
     skip_padded_rows(graph, {*plan.options.keep, *table.users_entries()})
-    with (
-        caching.keyed_on(tag),
-        patches.fusing(
-            recomputable=[indexing.take_rows],
-            fusible=[indexing.scatter_rows, aten._assert_async.msg],
-        ),
-        patches.after_partitioning(drop_repeated_checks),
-    ):
+    with caching.keyed_on(tag):
         return compile_fx(  # type: ignore[return-value]
             graph,
             example_inputs,

@@ -1,38 +1,10 @@
-"""How our loops check, load, store and take exponentials."""
+"""Corrections to the code that Inductor generates for the body of a loop."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch._inductor.codegen import cpp
-from torch._inductor.cpu_vec_isa import VecAVX2, VecAVX512, pick_vec_isa
-from torch._inductor.virtualized import OpsWrapper
 
-from decomps.inductor.codegen import inline_math
 from decomps.inductor.codegen.node_kinds import is_segment_reduction
-
-SERIES = ("erf", "exp", "expm1", "sigmoid", "tanh")
-
-
-def _for_float_vectors(ours: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
-    def function(x: Any) -> Any:
-        if not (getattr(x, "is_vec", False) and x.dtype == torch.float32):
-            return stock(x)
-        return OpsWrapper._unwrap(ours(OpsWrapper._wrap(x)))
-
-    return function
-
-
-class _Functions(cpp.CppVecOverrides):
-    """In line, since a call of the library's spills every register."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        if isinstance(pick_vec_isa(), VecAVX2 | VecAVX512):
-            for name in SERIES:
-                setattr(
-                    self, name, _for_float_vectors(getattr(inline_math, name), getattr(self, name))
-                )
 
 
 class ScalarKernel(cpp.CppKernel):
@@ -51,13 +23,13 @@ class ScalarKernel(cpp.CppKernel):
         return super().indirect_assert(var, lower, upper, all_bits)
 
     def need_use_acc_helper(self, *args: Any) -> Any:
-        """Inductor would sum each segment in cascades, as if it were as long as all of them."""
+        """Inductor would set up a cascade sum for each segment, as if it held all the rows."""
         return not is_segment_reduction(self.current_node) and super().need_use_acc_helper(*args)
 
 
 class VectorKernel(cpp.CppVecKernel, ScalarKernel):
-    overrides: Any = _Functions
+    """The same corrections, for a loop over vectors."""
 
 
 class TileKernel(cpp.CppTile2DKernel, VectorKernel):
-    """Inductor expects its tile kernel to be a kind of its vector kernel."""
+    """Inductor expects its tile kernel to be a subclass of its vector kernel."""

@@ -1,7 +1,6 @@
 """The bounds of our C++ loops, and how threads share them."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -23,10 +22,10 @@ from decomps.inductor.codegen.node_kinds import (
 from decomps.inductor.codegen.tiling import tiling_selector
 
 _SHORT_SUM = 16
-"""A sum is not worth its own threads unless it has this many times more terms than results."""
+"""A sum is split among threads only if it has this many times more terms than results."""
 
 
-def _is_tuned(node: Any) -> bool:
+def _needs_our_tiling(node: Any) -> bool:
     return (
         node._body.indirect_vars
         or is_sequential(node)
@@ -38,7 +37,7 @@ def _is_tuned(node: Any) -> bool:
 class LoopNest(cpp.CppKernelProxy):
     kernel_cls, vec_kernel_cls, tile2d_kernel_cls = ScalarKernel, VectorKernel, TileKernel
     loop_nest: Any
-    _is_batch_parallel = _is_ours = False
+    _is_batch_parallel = False
     _segments = 0
     """Their number, if the innermost loop has been narrowed to one segment."""
 
@@ -52,8 +51,8 @@ class LoopNest(cpp.CppKernelProxy):
             return cpp.ParallelDepth(parallel_depth=int(threads > 1), start_depth=0)
         if self._must_be_serial():
             return cpp.ParallelDepth(parallel_depth=0, start_depth=0)
-        # Inductor counts a loop shorter than a vector as no step at all. It would then start its
-        # threads for the sum inside, anew for every element: hundreds of times slower.
+        # Inductor counts a loop shorter than a vector as zero iterations. It would then parallelize
+        # the sum inside that loop, and start the threads anew for every element.
         inner, sizes = max_parallel_depth.start_depth, [*map(size_hint, self.call_ranges or ())]
         if inner and _SHORT_SUM * math.prod(sizes[:inner]) > sizes[inner]:
             max_parallel_depth = cpp.ParallelDepth(parallel_depth=inner, start_depth=0)
@@ -64,13 +63,10 @@ class LoopNest(cpp.CppKernelProxy):
         return super().size_hint() // max(1, self._segments)
 
     def codegen_nodes(self, nodes: Any) -> None:
-        self._is_batch_parallel, self._is_ours = (
-            any(map(is_batch_parallel, nodes)),
-            any(map(is_ours, nodes)),
-        )
+        self._is_batch_parallel = any(map(is_batch_parallel, nodes))
         if all(map(computes_indices, nodes)):
             self.picked_vec_isa = invalid_vec_isa
-        if not any(map(_is_tuned, nodes)):
+        if not any(map(_needs_our_tiling, nodes)):
             return super().codegen_nodes(nodes)
         with patches.tiling(tiling_selector(nodes)), patches.one_thread(self._is_batch_parallel):
             super().codegen_nodes(nodes)
@@ -87,24 +83,7 @@ class LoopNest(cpp.CppKernelProxy):
         rows = self.loop_nest.loops[-1]
         rows.offset, rows.size = (sympy.Symbol(bound.name) for bound in bounds)
 
-    def _parts(self) -> Iterator[None]:
-        """A last, shorter step gets loops of its own. In shared ones it keeps sums in memory."""
-        loops = self.loop_nest.loops or []
-        tiled = [loop for loop in loops if loop.simd_vec]
-        is_outside_sum = len(tiled) == 1 and loops[-1].is_reduction and not tiled[0].is_reduction
-        if not (self._is_ours and is_outside_sum) or tiled[0].tiled_size in (0, tiled[0].size):
-            yield
-            return
-        (loop,), (main, tail), suffix = tiled, self.kernels, self.reduction_suffix
-        size, loop.size, main.active_ranges = loop.size, loop.tiled_size, {}
-        self.kernels, self.reduction_suffix = [main], main.reduction_suffix
-        yield
-        loop.offset, loop.size = loop.tiled_size, size
-        self.kernels, self.reduction_suffix = [tail], suffix
-        yield
-
     def codegen_loops(self, code: Any, worksharing: Any) -> None:
         if self._must_be_serial():
             worksharing.close()
-        for _ in self._parts():
-            super().codegen_loops(code, worksharing)
+        super().codegen_loops(code, worksharing)

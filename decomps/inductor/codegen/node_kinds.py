@@ -9,12 +9,12 @@ from torch._inductor.virtualized import V
 
 from decomps.inductor.codegen.ir_nodes import (
     BatchParallelScatter,
+    FixedNestScatter,
     MultiScatter,
     SegmentReduction,
     SequentialScatter,
 )
 
-_CACHED_ELEMENTS = 1 << 22
 _ROW_DTYPES = (torch.float32, torch.bfloat16)
 DECOMPOSED_OPS: frozenset[str] = frozenset()
 """While a graph is compiled: the ops that may have been lowered by our decompositions."""
@@ -29,6 +29,10 @@ def size_hint(expression: Any) -> int:
 
 def accumulates(node: Any) -> bool:
     return any(getattr(write, "mode", None) == "atomic_add" for write in node.read_writes.writes)
+
+
+def has_fixed_nest(node: Any) -> bool:
+    return isinstance(getattr(node.node, "data", None), FixedNestScatter)
 
 
 def is_sequential(node: Any) -> bool:
@@ -58,17 +62,6 @@ def is_batch_parallel(node: Any) -> bool:
     return len(extents) > 1 and extents[0] == V.graph.sizevars.simplify(scatter.ranges[0]) != 1
 
 
-def fills_for_scatter(node: Any) -> bool:
-    """Whether it fills the target of a serial scatter, which should stay in one core's cache."""
-    users = (user.node for output in node.get_outputs() for user in output.users)
-    return size_hint(node.node.get_numel()) <= _CACHED_ELEMENTS and any(
-        not node.get_buffer_names().isdisjoint(output.get_mutations())
-        for user in users
-        if hasattr(user, "read_writes") and accumulates(user) and not is_batch_parallel(user)
-        for output in user.get_outputs()
-    )
-
-
 def is_ours(node: Any) -> bool:
     """Whether one of our decompositions or lowerings made it."""
     origins = node.node.origins
@@ -77,14 +70,14 @@ def is_ours(node: Any) -> bool:
 
 
 def computes_indices(node: Any) -> bool:
-    """As vectors, the 64-bit arithmetic of our index maps is no faster, and slow to compile."""
+    """Vectorized, the int64 arithmetic of our index maps is no faster, and slow to compile."""
     touched = (dep for dep in node.read_writes.reads_and_writes() if isinstance(dep, MemoryDep))
     dtypes = [V.graph.get_dtype(dep.name) for dep in touched]
     return is_ours(node) and not any(dtype.is_floating_point for dtype in dtypes)
 
 
 def is_contiguous_in(body: Any, loop: int) -> bool:
-    """Whether that loop touches nothing but consecutive float32s or bfloat16s."""
+    """Whether that loop steps only through consecutive elements, in float32 or bfloat16."""
     if loop >= len(body.var_ranges):
         return False
     column = [*body.var_ranges][loop]
@@ -97,8 +90,3 @@ def is_contiguous_in(body: Any, loop: int) -> bool:
         ):
             return False
     return True
-
-
-def sums_whole_rows(node: Any) -> bool:
-    kept = len(node.get_ranges()[0])
-    return kept > 1 and is_contiguous_in(node._body, kept - 1)

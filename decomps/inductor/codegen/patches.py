@@ -1,4 +1,4 @@
-"""The backend's writes to Inductor's private state. Each lasts for one compilation only."""
+"""The backend's changes to Inductor's private state. Each lasts for one compilation only."""
 
 import contextlib
 import functools
@@ -6,12 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._functorch import partitioners
 from torch._guards import detect_fake_mode
-from torch._inductor import compile_fx, config, lowering
+from torch._inductor import config, lowering
 from torch._inductor.codegen import common, cpp
 from torch._ops import OpOverload
-from torch.fx import GraphModule
 
 from metas.compat.patching import patched
 from metas.compat.tracing import allow_scalar_outputs
@@ -20,7 +18,7 @@ Scope = contextlib.AbstractContextManager[Any]
 
 
 def sizes_from_data(inputs: Sequence[Any]) -> Scope:
-    """Our decompositions read such sizes even where Dynamo was not told to capture scalars."""
+    """Our decompositions read sizes from data even if Dynamo was not told to capture scalars."""
     return allow_scalar_outputs(detect_fake_mode(inputs))
 
 
@@ -35,7 +33,7 @@ def no_unrolled_reductions() -> Scope:
 
 
 def tiling(selector: type[Any]) -> Scope:
-    """Inductor looks its choice of vectors up by name, so a subclass cannot replace it."""
+    """Inductor names `TilingSelect` directly, so no subclass of ours can replace it."""
     return patched(cpp, TilingSelect=selector)
 
 
@@ -62,8 +60,7 @@ def cpu_scheduling(scheduling: Callable[..., Any]) -> Scope:
 def kernel_calls(
     ops: Collection[OpOverload], others: Mapping[OpOverload, Callable[..., Any]]
 ) -> Iterator[None]:
-    """Lower `ops` to calls of their kernels, on arguments with the strides that eager has, and
-    `others` by the given functions."""
+    """Lower `ops` to kernel calls with eager's strides, and `others` by the given functions."""
     tables: list[Any] = [lowering.lowerings, lowering._maybe_layout_constraints, lowering.fallbacks]
     saved = [type(table)(table) for table in tables]
     try:
@@ -78,33 +75,8 @@ def kernel_calls(
             table.update(contents)
 
 
-def fusing(recomputable: Collection[OpOverload], fusible: Collection[OpOverload]) -> Scope:
-    """Tell the partitioner which ops it may run again in the backward, and which are no barrier."""
-    stock = partitioners.get_default_op_list
-
-    def extended() -> Any:
-        kinds = stock()
-        kinds.recomputable_ops.update(op.overloadpacket for op in recomputable)
-        kinds.fusible_ops.update(op.overloadpacket for op in (*recomputable, *fusible))
-        return kinds
-
-    return patched(partitioners, get_default_op_list=extended)
-
-
-def after_partitioning(rewrite: Callable[[GraphModule, GraphModule], None]) -> Scope:
-    """`rewrite` gets the forward and the backward."""
-    stock = compile_fx.min_cut_rematerialization_partition
-
-    def partition(*args: Any, **kwargs: Any) -> Any:
-        graphs = stock(*args, **kwargs)
-        rewrite(*graphs)
-        return graphs
-
-    return patched(compile_fx, min_cut_rematerialization_partition=partition)
-
-
 def quick_strides() -> Scope:
-    """Inductor finds even that of a linear index by `sympy.simplify`, in a sixth of its time."""
+    """Read the stride off a linear index. Inductor calls `sympy.simplify`, which is slow."""
     stock = cpp.stride_at_vec_range
 
     @functools.cache

@@ -11,14 +11,11 @@ from decomps.inductor.codegen import patches
 from decomps.inductor.codegen.loops import LoopNest
 from decomps.inductor.codegen.node_kinds import (
     accumulates,
-    fills_for_scatter,
     is_batch_parallel,
-    is_contiguous_in,
     is_ours,
     is_sequential,
     is_unfusible,
     size_hint,
-    sums_whole_rows,
 )
 
 _FEW_BYTES = 1 << 16
@@ -26,7 +23,7 @@ _SLACK = 1.1
 
 
 class Scheduling(cpp.CppScheduling):
-    """Runs two kinds of loop on one thread.
+    """Runs scatters and run-time checks on one thread, and keeps peak memory low.
 
     On several threads, Inductor accumulates a scatter with a compare-and-swap for every element;
     on one, it adds whole vectors. And a check that fails in a parallel region ends the process.
@@ -39,23 +36,13 @@ class Scheduling(cpp.CppScheduling):
     def _is_serial(self, node: Any) -> bool:
         if is_batch_parallel(node):
             return False
-        is_scatter = self.serial_scatters and (accumulates(node) or fills_for_scatter(node))
+        is_scatter = self.serial_scatters and accumulates(node)
         return is_scatter or is_sequential(node) or node._body.has_op("device_assert_async")
 
     def _keeps_apart(self, *nodes: Any) -> bool:
-        """A scatter would hold the other loop to its one thread. And a loop that reads across
-        rows would cost one of ours, which sums along them, its vectors. Two sums of whole rows
-        would both be stored before the input of either is freed."""
+        """A scatter or a segment reduction has loops and threads that suit no other node."""
         parts = [part for node in nodes for part in node.get_nodes()]
-        if any(part.is_template() for part in parts):
-            return False
-        sums = [p for p in parts if p.is_reduction() and p._body.indirect_vars and is_ours(p)]
-        if any(map(is_unfusible, parts)):
-            return True
-        last = len(sums[0]._body.var_ranges) - 1 if sums else 0
-        if len(sums) > 1 and sums_whole_rows(sums[0]):
-            return True
-        return last > 0 and len({is_contiguous_in(p._body, last) for p in parts}) > 1
+        return not any(part.is_template() for part in parts) and any(map(is_unfusible, parts))
 
     def can_fuse_horizontal(self, node1: Any, node2: Any) -> bool:
         return not self._keeps_apart(node1, node2) and super().can_fuse_horizontal(node1, node2)
@@ -64,9 +51,9 @@ class Scheduling(cpp.CppScheduling):
         return not self._keeps_apart(node1, node2) and super().can_fuse_vertical(node1, node2)
 
     def ready_to_flush(self) -> bool:
-        """A C++ function gets all its buffers at once, and each costs a call from Python.
+        """End the C++ function where buffers that could be freed would raise the peak memory.
 
-        So it ends where the buffers that it could free would else raise the peak.
+        All buffers of one function are allocated before it is called, and freed after it returns.
         """
         if super().ready_to_flush() or not any(map(is_ours, self.kernel_group.scheduled_nodes)):
             return super().ready_to_flush()

@@ -7,9 +7,9 @@ import sympy
 from torch._inductor.lowering import register_lowering
 from torch._inductor.virtualized import ops
 
-from decomps.inductor.codegen.inline_math import log_add_exp
 from decomps.inductor.codegen.ir_nodes import BatchParallelScatter, BatchRecurrence, scatter_into
 from decomps.inductor.codegen.lowerings.common import define, lower_realized
+from decomps.inductor.codegen.lowerings.log_add_exp import log_add_exp
 
 _BLANKS, _LABELS = sympy.S.Zero, sympy.S.One
 recurrence = define(

@@ -5,7 +5,7 @@ lowerings keep them in registers. They check no bounds, since the image has a bo
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -20,6 +20,8 @@ from decomps.inductor.codegen.ir_nodes import (
     scatter_into,
 )
 from decomps.inductor.codegen.lowerings.common import define, sum_of_terms
+
+_MOST_UNROLLED = 8
 
 # `pixels` is (batch, groups, *sizes with the border, lanes), and `grad` is (batch, groups, *points,
 # lanes). `corner` is each point's first pixel in its flattened image, and there is one tensor of
@@ -40,6 +42,25 @@ position_gradient = define(
     f"position_gradient(Tensor pixels, Tensor grad, {_POINTS}, int axis) -> Tensor",
     lambda _, grad, *__: grad.shape[:-1],
 )
+
+
+def _over_channels(
+    target: Any, ranges: Sequence[Any], stores: Callable[..., Any], *options: Any, **named: Any
+) -> Any:
+    """`scatter_into`, with the last loop unrolled if it is short.
+
+    Inductor would run such a loop as one masked vector, whose stores are slow. Given the stores
+    side by side, the C++ compiler joins them into short vectors instead.
+    """
+    *outer, width = ranges
+    if not (sympy.sympify(width).is_number and 1 < width <= _MOST_UNROLLED):
+        return scatter_into(target, ranges, stores, *options, **named)
+
+    def unrolled(at: Sequence[Any]) -> list[tuple[Any, Any]]:
+        by_channel = [stores([*at, sympy.Integer(channel)]) for channel in range(width)]
+        return [store for pixel in zip(*by_channel, strict=True) for store in pixel]
+
+    return scatter_into(target, outer, unrolled, *options, **named)
 
 
 def _corners(pixels: Any, corner: Any, at: Sequence[Any]) -> list[list[Any]]:
@@ -72,7 +93,7 @@ def _lower_zero_pad(image: Any, shape: list[Any], margin: int, after: Any = None
     def copy(at: Sequence[Any]) -> list[tuple[Any, Any]]:
         return [([*at[:2], *(place + margin for place in at[2:-1]), at[-1]], load(at))]
 
-    return scatter_into(new_target(image, shape, 0), image.get_size(), copy, replace=True)
+    return _over_channels(new_target(image, shape, 0), image.get_size(), copy, replace=True)
 
 
 @register_lowering(interpolate, type_promotion_kind=None)
@@ -85,7 +106,7 @@ def _lower_interpolate(pixels: Any, corner: Any, fractions: list[Any]) -> Any:
         return [(at, _interpolated(values, _weights(fractions, at[:-1])))]
 
     ranges = [*sizes[:2], *corner.get_size()[1:], sizes[-1]]
-    return scatter_into(new_target(pixels, ranges), ranges, value, FixedNestScatter, replace=True)
+    return _over_channels(new_target(pixels, ranges), ranges, value, FixedNestScatter, replace=True)
 
 
 @register_lowering(image_gradient, type_promotion_kind=None)
@@ -99,7 +120,7 @@ def _lower_image_gradient(grad: Any, shape: list[Any], corner: Any, fractions: l
         places = ([*pixel, at[-1]] for pixel in _corners(target, corner, at[:-1]))
         return list(zip(places, shares, strict=True))
 
-    return scatter_into(target, grad.get_size(), additions, BatchParallelScatter)
+    return _over_channels(target, grad.get_size(), additions, BatchParallelScatter)
 
 
 @register_lowering(position_gradient, type_promotion_kind=None)
