@@ -1,1 +1,1 @@
-"""Measuring the Inductor backend: the steps, the timing, the policy and the benchmark."""
+"""Measuring the Inductor backend: its policy, and a benchmark on other workloads."""

@@ -91,7 +91,7 @@ def _line(row: dict[str, Any]) -> str:
 
 @click.command()
 @click.option("--only", default="", help="Steps that match this regular expression.")
-@click.option("--scale", "scales", multiple=True, default=(1, 10), type=click.IntRange(min=1))
+@click.option("--scale", "scales", multiple=True, default=(1,), type=click.IntRange(min=1))
 @click.option("--device", default="cpu", type=click.Choice(["cpu", "cuda"]))
 @click.option("--dtype", default="float32", type=click.Choice(["float32", "bfloat16"]))
 @click.option("--dynamic", is_flag=True, help="Compile with symbolic sizes.")
