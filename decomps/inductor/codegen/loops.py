@@ -37,6 +37,7 @@ def _needs_our_tiling(node: Any) -> bool:
 class LoopNest(cpp.CppKernelProxy):
     kernel_cls, vec_kernel_cls, tile2d_kernel_cls = ScalarKernel, VectorKernel, TileKernel
     loop_nest: Any
+    kernels: Any
     _is_batch_parallel = False
     _segments = 0
     """Their number, if the innermost loop has been narrowed to one segment."""
