@@ -22,6 +22,7 @@ _REQUIRED: dict[str, dict[str, int | None]] = {
         "CppKernel.size_hint": 1,
         "CppKernel.need_use_acc_helper": None,
         "CppKernel.indirect_assert": 5,
+        "CppVecKernel._get_vec_load_line": 5,
         "CppOverrides.where": None,
         "LoopLevel.offset": None,
         "ParallelDepth": 2,

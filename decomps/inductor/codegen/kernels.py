@@ -28,7 +28,10 @@ class ScalarKernel(cpp.CppKernel):
 
 
 class VectorKernel(cpp.CppVecKernel, ScalarKernel):
-    """The same corrections, for a loop over vectors."""
+    def _get_vec_load_line(self, var: str, index: Any, dtype: Any, load_mask: Any = None) -> Any:
+        """Under a scalar mask the load is in a branch already, and need not be masked."""
+        is_per_lane = load_mask is not None and load_mask.is_vec
+        return super()._get_vec_load_line(var, index, dtype, load_mask if is_per_lane else None)
 
 
 class TileKernel(cpp.CppTile2DKernel, VectorKernel):
