@@ -54,8 +54,8 @@ def _write(method: Method, file: Path) -> None:
         ],
         "outputs": [node.name for node in results[len(results) - len(method.outputs) :]],
     }
-    weights = {name: to_array(tensor) for name, tensor in stored.items() if tensor is not None}
-    np.savez(file, **weights | {interpreter.GRAPH: json.dumps(graph)})
+    arrays: dict[str, Any] = {name: to_array(t) for name, t in stored.items() if t is not None}
+    np.savez(file, **arrays | {interpreter.GRAPH: json.dumps(graph)})
 
 
 class NumpyRuntime(Runtime):
