@@ -11,13 +11,14 @@ from decomps.ir.editor import GraphEditor
 from decomps.ir.nodes import is_loop
 from decomps.lowering.pipelines import lower
 from decomps.passes.legalize import assertions, dtypes, retracing, unrolling
-from decomps.passes.legalize.assertions import unchecked
+from decomps.passes.legalize.assertions import checks, unchecked
 from decomps.passes.memory import bounds
 from decomps.passes.pipeline import Pass, PassLike, Pipeline
 from decomps.passes.simplify import cleanup
 
 __all__ = [
     "bound_sizes",
+    "checks",
     "drop_checks",
     "replace_dtypes",
     "simplify",
@@ -60,7 +61,7 @@ def replace_dtypes(program: ExportedProgram, allowed: Dtypes) -> ExportedProgram
 
 def drop_checks(program: ExportedProgram) -> ExportedProgram:
     """Without run-time checks. `unchecked` lists them."""
-    return _apply(program, assertions.erase_checks)
+    return _apply(program, assertions.drop_checks)
 
 
 def bound_sizes(program: ExportedProgram, max_size: int) -> ExportedProgram:

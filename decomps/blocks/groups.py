@@ -37,7 +37,7 @@ def _tiles(ends: Tensor, rows: Size) -> _Tiles:
         count = (rows + groups * (height - 1)) // height
     else:  # at least 2, as torch would guard on a size that may be 1
         height, count, target = rows // groups + 2, 2 * groups, current_options().target
-        if target is None or target.has_sym_min:
+        if target is None or "sym_min" in target.size_ops:
             count = torch.sym_min(rows, count)  # decoding has fewer rows than experts
     first = offsets_of(floor_div(lengths_of(offsets) + (height - 1), height))
     group = segment_of_rows(first, count)

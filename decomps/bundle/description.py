@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import is_contiguous_or_false
 
 from decomps.bundle.methods import Method, Port
 from decomps.core.traits import dtype_name
@@ -25,10 +26,18 @@ def _entry(port: Port, value: Any) -> dict[str, Any]:
     return entry | {"dtype": dtype_name(value.dtype), "shape": shape}
 
 
+def _has_channels_last(value: Tensor) -> bool:
+    is_image = value.ndim == 4 and not is_contiguous_or_false(value)
+    return is_image and value.is_contiguous(memory_format=torch.channels_last)
+
+
 def describe(method: Method, file: str, returns_updates: bool) -> Description:
     inputs = list(map(_entry, method.inputs, method.input_values()))
     for position in method.updates.values():
         inputs[position]["updated"] = True
+    for entry, value in zip(inputs, method.input_values(), strict=True):
+        if isinstance(value, Tensor) and _has_channels_last(value):
+            entry["channels_last"] = True
     outputs = map(_entry, method.outputs, method.output_values())
     sizes = {
         str(symbol): {

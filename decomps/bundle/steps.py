@@ -77,6 +77,7 @@ def step_method(step: TrainingStep) -> Method:
     for port, value in zip(ports, [*method.input_values(), *method.output_values()], strict=True):
         if not isinstance(value, Tensor):
             raise TrainingError(f"{port.name} is a dynamic number, but a file has only tensors")
+    signatures.record_updates(method.program, method.updates)
     return method
 
 

@@ -52,11 +52,14 @@ class LoweringCheck:
     max_size: int | None
     timeout: float
     stage: Stage = contextlib.nullcontext
+    checks: bool = True
     report: Report = dataclasses.field(default_factory=Report)
 
     def lower(self, program: ExportedProgram) -> PipelineResult:
         with self.stage("Lowering"):
-            result = pipeline_with(self.options, self.table, self.max_size).run(program)
+            result = pipeline_with(self.options, self.table, self.max_size, self.checks).run(
+                program
+            )
         report, lowered = self.report, result.program
         report.notes += [f"{text}." for text, kind in result.losses.items() if kind != Loss.CHECKS]
         report.unchecked = list(dict.fromkeys([*report.unchecked, *assertions.unchecked(lowered)]))

@@ -17,6 +17,11 @@ from decomps.core.files import staging
 from metas.registry import CompatibilityWarning
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+checks_option = click.option(
+    "--checks/--no-checks",
+    default=True,
+    help="Without its run-time checks, a program may give any result for a bad input.",
+)
 table_option = click.option(
     "--table",
     metavar="MODULE:NAME",

@@ -17,6 +17,7 @@ from decomps.cli import loading
 from decomps.cli.console import (
     Misuse,
     NotWritten,
+    checks_option,
     json_option,
     print_json,
     print_section,
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 )
 @click.option("--passes", "lists_passes", is_flag=True, help="List the passes, with their times.")
 @target_options
+@checks_option
 @json_option
 def lower(
     source: Path,
@@ -67,6 +69,7 @@ def lower(
     target: str | None,
     max_size: int | None,
     timeout: float,
+    checks: bool,
     as_json: bool,
 ) -> None:
     """Lower an exported program, verify it on its example inputs, and write it.
@@ -94,7 +97,7 @@ def lower(
         except ValueError as error:
             raise Misuse(error) from error
         progress: Any = contextlib.nullcontext if backend is None else stage
-        job = _Job(LoweringCheck(options, table_with(options), max_size, timeout, progress))
+        job = _Job(LoweringCheck(options, table_with(options), max_size, timeout, progress, checks))
         try:
             with replacing(output) as scratch:
                 job.write(program, inputs, scratch, runtime)

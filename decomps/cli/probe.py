@@ -63,10 +63,12 @@ def probe(name: str, output: Path | None, only: str, tests: str, as_json: bool) 
     for op, own in chosen.items():
         with quietly():
             outcomes = measurement.measure(kernels, op, own)
-        ops[str(op)] = support = measurement.summarise(outcomes)
+            support = measurement.summarise(outcomes)
+            support, on_hard_values = measurement.measure_hard_values(runtime, op, own, support)
+        ops[str(op)] = support
         failures = [
             {"dtype": each.dtype, "traits": sorted(each.traits), "problem": each.problem}
-            for each in outcomes
+            for each in (*outcomes, *on_hard_values)
             if each.problem
         ]
         rows.append({"op": str(op), "support": support, "failures": failures})

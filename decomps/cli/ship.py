@@ -12,6 +12,7 @@ from decomps.cli import loading
 from decomps.cli.console import (
     Misuse,
     NotWritten,
+    checks_option,
     json_option,
     print_json,
     quietly,
@@ -33,6 +34,7 @@ from decomps.lowering.targets import runtime_names
     type=click.IntRange(min=1),
     help="How many steps to compare with eager's. Default: those of two updates.",
 )
+@checks_option
 @json_option
 def ship(
     factory: str,
@@ -41,6 +43,7 @@ def ship(
     max_size: int | None,
     timeout: float,
     steps: int | None,
+    checks: bool,
     as_json: bool,
 ) -> None:
     """Write a training step for a runtime, after some steps there have agreed with eager's.
@@ -62,7 +65,9 @@ def ship(
                 with stage("Tracing"):
                     step = loading.training_step(factory)
                 batches = batches_for(step, None, None, steps or 2 * step._step_function.accumulate)
-                lowering = LoweringCheck(options, table_with(options), max_size, timeout, stage)
+                lowering = LoweringCheck(
+                    options, table_with(options), max_size, timeout, stage, checks
+                )
                 if not (report := TrainingCheck(step, lowering, runtime).run(batches, scratch)).ok:
                     raise NotWritten
         except (decomps.TrainingError, decomps.InputError) as error:

@@ -18,6 +18,8 @@ class Context(NamedTuple):
     """Those of the innermost entry that is running."""
     entries: "tuple[Entry, ...]" = ()
     """The entries that are running, outermost first."""
+    repairing: tuple[Any, ...] = ()
+    """The ops whose repairs are running."""
     recorders: "tuple[Diagnostics, ...]" = ()
     """Each of these is told of every decline and every loss."""
     replacements: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})

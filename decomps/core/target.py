@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch._ops import OpOverload
@@ -112,8 +112,16 @@ class Target:
     """Whether a program that was traced for a GPU must be moved to the CPU."""
     prefers_matmul = False
     """Whether a matrix product beats a convolution with a huge kernel and a tiny result."""
-    has_sym_min = False
-    """Whether the converter takes `sym_min` of dynamic sizes."""
+    size_ops: Collection[str] = ()
+    """Those of `mod`, `sym_max` and `sym_min` that the converter takes on dynamic sizes."""
+    branches = True
+    """Whether it has `torch.cond`."""
+    fails_by: Literal["index", "assertion", "nan"] = "nan"
+    """Without `checks`, how a failed check shows: as the error of `index_select` for an index out
+    of range; as that of `_assert_scalar`; or, if it has neither, as NaN in every floating output.
+    """
+    repairs: Mapping[OpOverload, Callable[..., Any]] = MappingProxyType({})
+    """For an op whose kernel is wrong for some values: `repair(op, *args, **kwargs)`."""
 
     def __init__(
         self,

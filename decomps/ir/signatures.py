@@ -1,7 +1,7 @@
 """Programs that take and give tensors in a flat list, as a runtime's file does."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -13,12 +13,15 @@ from torch.export.graph_signature import (
     OutputSpec,
     TensorArgument,
 )
+from torch.fx import Node
 from torch.utils._pytree import tree_structure
 
 from decomps.core.tensors import tensors_in
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
 from decomps.ir.strides import separate_outputs
+
+_UPDATES = "decomps_updates_v1"
 
 
 def flat_tensors(program: ExportedProgram, args: Any, kwargs: Any) -> list[Tensor]:
@@ -97,3 +100,23 @@ def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
     separate_outputs(editor)
     flatten_calls(editor)
     return editor.finish()
+
+
+def record_updates(program: ExportedProgram, updates: Mapping[int, int]) -> None:
+    """Note in a training step which output replaces which input, both counted among the user's."""
+    meta = program.graph_module.meta
+    meta["custom"] = {**meta.get("custom", {}), _UPDATES: [list(each) for each in updates.items()]}
+
+
+def is_training_step(editor: GraphEditor) -> bool:
+    return _UPDATES in editor.module.meta.get("custom", {})
+
+
+def updates_of(editor: GraphEditor) -> dict[int, Node]:
+    """By the position of each output that replaces a buffer, an input or state: the old value."""
+    inputs, specs = editor.inputs(), editor.signature.output_specs
+    by_name = {spec.target or node.name: node for node, spec in inputs}
+    written = {i: by_name[spec.target] for i, spec in enumerate(specs) if spec.target in by_name}
+    given = [node for node, spec in inputs if spec.kind == InputKind.USER_INPUT]
+    recorded = editor.module.meta.get("custom", {}).get(_UPDATES, [])
+    return written | {len(written) + output: given[input] for output, input in recorded}

@@ -130,6 +130,13 @@ def _without_empty_operands(op: OpOverload, named: Named) -> Any:
     return NotImplemented
 
 
+def _with_source_cast(op: OpOverload, named: Named) -> Any:
+    is_copy = op in (aten.slice_scatter.default, aten.select_scatter.default)
+    if is_copy and named["src"].dtype != named["self"].dtype:
+        return call_with(op, {**named, "src": named["src"].to(named["self"].dtype)})
+    return NotImplemented
+
+
 def _canonical_indices(op: OpOverload, named: Named, target: Target) -> Any:
     """Indices are int64, and a scatter's source has the shape of its index."""
     index, source = named.get("index"), named.get("src")
@@ -228,6 +235,7 @@ def canonicalize(op: OpOverload, named: Named, target: Target) -> Any:
     """The form of the call that every target gets, so that none need handle the others."""
     steps = [_without_empty_operands, _canonical_dims, _canonical_windows]
     if aten._to_copy.default in target.ops:
+        steps += [_with_source_cast]
         steps += [
             functools.partial(s, target=target) for s in (_with_one_dtype, _canonical_indices)
         ]

@@ -65,7 +65,7 @@ class Legalizer(Entry):
                 return result if op.is_view else self._laid_out(result, named)
         has_work = not any(is_empty(t) for _, t in tensors_of(named))
         if self._runs(named) and (has_work or op.is_view):
-            return NotImplemented
+            return self._repaired(args, kwargs)
         if (result := self.function(*args, **kwargs)) is not NotImplemented:
             return result
         return self._in_float32(named) if has_work else NotImplemented
@@ -73,6 +73,18 @@ class Legalizer(Entry):
     def _runs(self, named: Named) -> bool:
         assert self.options.target is not None
         return self.options.expects(self.op) and not refusal(self.options.target, self.op, named)
+
+    def _repaired(self, args: Any, kwargs: Any) -> Any:
+        """A repair's own call of the op is left to the kernel."""
+        assert self.options.target is not None
+        repair, repairing = self.options.target.repairs.get(self.op), context.current().repairing
+        if repair is None or self.op in repairing:
+            return NotImplemented
+        with context.using(repairing=(*repairing, self.op)):
+            result = repair(self.op, *args, **kwargs)
+        if result is NotImplemented:
+            return result
+        return self._laid_out(result, bind(self.op, args, kwargs))
 
     def _laid_out(self, result: Any, named: Named) -> Any:
         return match_layout(result, canonicalization.expected(self.op, named), [])

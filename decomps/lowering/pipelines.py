@@ -14,12 +14,16 @@ from decomps.lowering.tables import table_with
 from decomps.lowering.targets import TargetLike, find_target
 from decomps.passes.legalize import (
     assertions,
+    branches,
     complex_pairs,
     devices,
     dtypes,
+    failures,
     float8,
+    input_checks,
     legality,
     retracing,
+    sizes,
     sparse_pairs,
     unrolling,
 )
@@ -38,16 +42,24 @@ def lower(
     unroll: int | None = None,
     target: TargetLike | None = None,
     max_size: int | None = None,
+    checks: bool = True,
 ) -> ExportedProgram:
     """A new program in Core ATen, or in the ops of `target`, which loads and runs with plain torch.
 
     The arguments are those of `decomps.table`. `max_size` bounds every size that has no bound.
+    With `checks=False`, the run-time checks are taken out, and a bad input may give any result.
     Without a target, a `LeftoverWarning` names any op that had to stay. With one, that is a
     `LoweringError`, and a `TargetWarning` tells what the program gave up.
     """
     require_program(exported_program)
     passes = pipeline(
-        keep, lower, supported=supported, unroll=unroll, target=target, max_size=max_size
+        keep,
+        lower,
+        supported=supported,
+        unroll=unroll,
+        target=target,
+        max_size=max_size,
+        checks=checks,
     )
     result = passes.run(exported_program)
     result.warn(stacklevel=2)
@@ -62,18 +74,25 @@ def pipeline(
     unroll: int | None = None,
     target: TargetLike | None = None,
     max_size: int | None = None,
+    checks: bool = True,
 ) -> Pipeline:
     """The passes that `decomps.lower` runs with these arguments."""
     backend = None if target is None else find_target(target)
     options = selection.parse_options(keep, lower, supported, unroll, backend)
-    return pipeline_with(options, table_with(options), max_size)
+    return pipeline_with(options, table_with(options), max_size, checks)
 
 
-def pipeline_with(options: Options, table: Table, max_size: int | None = None) -> Pipeline:
-    passes = [*_before_decomposing(options, max_size), Pass.of(legality.decompose, table=table)]
+def pipeline_with(
+    options: Options, table: Table, max_size: int | None = None, checks: bool = True
+) -> Pipeline:
+    passes = [*_before_decomposing(options, max_size)]
+    passes += [input_checks.check_operands] * (checks and options.target is not None)
+    passes += [Pass.of(legality.decompose, table=table)]
     if (target := options.target) is None:
+        passes += [assertions.drop_checks] * (not checks)
         return Pipeline([*passes, *_to_core_aten(options, max_size)])
-    chosen = target.choose_passes(Pipeline([*passes, *_to_target(target, options, max_size)]))
+    passes += _to_target(target, options, max_size, checks)
+    chosen = target.choose_passes(Pipeline(passes))
     if not isinstance(chosen, Pipeline):
         raise TypeError(f"the passes of {target.name} must be a Pipeline, got {chosen!r}")
     return chosen
@@ -107,11 +126,18 @@ def _to_core_aten(options: Options, max_size: int | None) -> Iterator[PassLike]:
     yield Pass.of(legality.list_leftovers, options=options)
 
 
-def _to_target(target: Target, options: Options, max_size: int | None) -> Iterator[PassLike]:
+def _to_target(
+    target: Target, options: Options, max_size: int | None, checks: bool
+) -> Iterator[PassLike]:
     if options.unroll is not None:
         yield Pass.of(unrolling.unroll_loops, limit=options.unroll)
-    if not target.checks:
+    if not target.branches:
+        yield branches.merge_branches
+    if not checks:
         yield Pass.of(assertions.drop_checks, target=target)
+    elif not target.plans_memory:
+        yield input_checks.check_sizes
+    yield Pass.of(sizes.legalize_sizes, target=target)
     yield GraphEditor.eliminate_dead_code
     yield Pass.of(float8.emulate_float8, options=options)
     yield Pass.of(legality.legalize_ops, options=options)
@@ -120,8 +146,10 @@ def _to_target(target: Target, options: Options, max_size: int | None) -> Iterat
     yield Pass.of(dtypes.legalize_dtypes, "replace_dtypes", options=options)
     if max_size is not None:
         yield Pass.of(bounds.bound_sizes, "bound_new_sizes", max_size=max_size)
-    if not target.checks:
-        yield Pass.of(assertions.erase_checks, "drop_new_checks", hints=target.ops)
+    if not checks:
+        yield Pass.of(assertions.drop_checks, "drop_new_checks", target=target)
+    elif not target.checks:
+        yield Pass.of(failures.keep_checks, target=target)
     yield Pass.of(retracing.lift_constants, "lift_new_constants")
     yield cleanup.simplify
     yield Pass.of(legality.check_legality, options=options)

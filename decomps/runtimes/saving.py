@@ -15,7 +15,11 @@ from decomps.training.step import TrainingStep
 
 
 def save_step(
-    step: TrainingStep, folder: str | os.PathLike[str], target: TargetLike, max_size: int | None
+    step: TrainingStep,
+    folder: str | os.PathLike[str],
+    target: TargetLike,
+    max_size: int | None,
+    checks: bool,
 ) -> None:
     try:
         runtime = find_runtime(target)
@@ -24,7 +28,7 @@ def save_step(
         raise TrainingError(f"{error}. {advice}") from None
     with staging(Path(folder), last=f"{STEP}.json") as scratch:
         method = step_method(step)
-        lowered = pipeline(target=runtime, max_size=max_size).run(method.program)
+        lowered = pipeline(target=runtime, max_size=max_size, checks=checks).run(method.program)
         lowered.warn(stacklevel=3)
         methods = {STEP: dataclasses.replace(method, program=lowered.program)}
         write_bundle(runtime, methods, step._checked(step.state), list(lowered.losses), scratch)

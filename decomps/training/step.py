@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from decomps.core.graphs import op_nodes
 from decomps.core.inputs import as_arguments
 from decomps.core.randomness import draws, is_random
+from decomps.ir.signatures import record_updates
 from decomps.lowering import tables
 from decomps.lowering.targets import TargetLike
 from decomps.training.errors import TrainingError
@@ -55,15 +56,20 @@ class TrainingStep:
                     )
 
     def save(
-        self, folder: str | os.PathLike[str], target: TargetLike, max_size: int | None = None
+        self,
+        folder: str | os.PathLike[str],
+        target: TargetLike,
+        max_size: int | None = None,
+        *,
+        checks: bool = True,
     ) -> None:
         """Write the runtime's file, `state.safetensors` and `step.json` into `folder`.
 
-        `max_size` is that of `decomps.lower`. A failure leaves the folder as it was.
+        `max_size` and `checks` are those of `decomps.lower`. A failure leaves the folder as it was.
         """
         from decomps.runtimes.saving import save_step  # runtimes stand on this package
 
-        save_step(self, folder, target, max_size)
+        save_step(self, folder, target, max_size, checks)
 
     def _checked(self, state: Mapping[str, Any]) -> State:
         return checked_state(state, self._layout)
@@ -106,6 +112,7 @@ def training_step(
     for op, node in op_nodes(program.graph_module):
         if is_random(op) and draws(op, node.args, node.kwargs):
             raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")
+    record_updates(program, {1 + i: i for i in range(len(state))})  # the loss comes first
     return TrainingStep(program, state, step_function)
 
 

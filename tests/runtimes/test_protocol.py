@@ -40,7 +40,8 @@ def test_a_runtime_imports_only_public_names(folder):
     own = f"decomps.runtimes.{folder.name}."
     used = {name for name in imported_names(folder) if name.startswith(("decomps.", "metas"))}
     assert "decomps.runtimes.Runtime" in used
-    assert {name for name in used if not name.startswith(own)} - public <= {"decomps.runtimes.pt2e"}
+    shared = own, "decomps.runtimes.pt2e", "decomps.runtimes.repairs"
+    assert {name for name in used if not name.startswith(shared)} <= public
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint64, torch.bfloat16, torch.float8_e5m2])

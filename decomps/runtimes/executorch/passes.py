@@ -8,22 +8,33 @@ from torch._prims_common import is_contiguous_or_false
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.ir import GraphEditor, base_of, contiguous_copy, restride, same_sizes
+from decomps.ir import GraphEditor, base_of, contiguous_copy, is_training_step, restride, same_sizes
 
 aten = torch.ops.aten
 _LINEAR_PARTS = ("linear", "addmm", "mm", "bmm", "permute", "view", "expand")
 
 
 def make_inputs_contiguous(editor: GraphEditor) -> None:
-    """Declares the inputs contiguous, as ExecuTorch takes the example's strides for every call."""
+    """Declares the inputs contiguous, as ExecuTorch takes the example's strides for every call.
+
+    An image with its channels last stays so, as without lowering, and is copied in the graph.
+    """
     rewired: set[Node] = set()
-    for node, _ in editor.inputs():
-        if isinstance(value := node.meta.get("val"), Tensor) and not is_contiguous_or_false(value):
+    first = next(node for node in editor.graph.nodes if node.op != "placeholder")
+    written = {spec.target for spec in editor.signature.output_specs}
+    for node, spec in editor.inputs():
+        if not isinstance(value := node.meta.get("val"), Tensor) or is_contiguous_or_false(value):
+            continue
+        rewired.update(users := set(node.users))
+        is_image = value.ndim == 4 and value.is_contiguous(memory_format=torch.channels_last)
+        is_given = spec.kind == InputKind.USER_INPUT and node.name not in written
+        if is_image and is_given and not is_training_step(editor):
+            node.replace_all_uses_with(contiguous_copy(editor, first, node), users.__contains__)
+        else:
             with editor.fake_mode:
                 node.meta["val"] = value.contiguous()
-            rewired.update(node.users)
     if rewired:
-        editor.convert_inputs(Tensor.contiguous)
+        editor.convert_inputs(Tensor.contiguous, users_too=False)
         restride(editor, rewired)
 
 

@@ -22,11 +22,16 @@ from decomps.runtimes import (
     to_tensor,
 )
 from decomps.runtimes.executorch import passes, quantisation
+from decomps.runtimes.executorch.repairs import REPAIRS
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
-# Given a dynamic part, the converter fixes the size at that of the example.
-_CONDITIONS = {"aten.split_with_sizes.default": "split_sizes has symbolic"}
+_CONDITIONS = {
+    # Given a dynamic part, the converter fixes the size at that of the example.
+    "aten.split_with_sizes.default": "split_sizes has symbolic",
+    # If the indices are unused, XNNPACK takes the call, and then refuses it.
+    "aten.max.dim": "self 4-D",
+}
 
 
 class ExecuTorch(Runtime):
@@ -35,6 +40,9 @@ class ExecuTorch(Runtime):
     install_hint = "torch-decomps[executorch]"
     preload = ("executorch.backends.xnnpack.partition.xnnpack_partitioner", f"{__name__}:_warm_up")
     returns_updates = False
+    fails_by = "index"
+    size_ops = ("mod",)
+    repairs = REPAIRS
 
     def __init__(self, xnnpack: bool = True) -> None:
         file, extra = Path(__file__).with_name("ops.json"), quantisation.OPS
@@ -119,9 +127,12 @@ def _loaded(program: Any, name: str, description: Description, state: State) -> 
     method = program.load_method(name if name in program.method_names else _LONE_METHOD)
     stored = [port["name"] for port in description["inputs"] if port["role"] == "state"]
     count = len(description["outputs"])
+    images = [i for i, port in enumerate(description["inputs"]) if port.get("channels_last")]
 
     def run(*inputs: Array, _owner: Any = program) -> list[Array]:
         tensors = [to_tensor(each) for each in (*map(state.get, stored), *inputs)]
+        for i in images:
+            tensors[i] = tensors[i].contiguous(memory_format=torch.channels_last)
         outputs = method.execute(tensors)  # buffers and inputs that it wrote may come first
         # The next run overwrites the outputs.
         return [to_array(torch.as_tensor(t).clone()) for t in outputs[len(outputs) - count :]]

@@ -11,6 +11,7 @@ from decomps import Pipeline
 from decomps.ir import GraphEditor
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
 from decomps.runtimes.iree import passes
+from decomps.runtimes.iree.repairs import REPAIRS
 
 
 def _is_plain_convolution(*arguments: Any) -> bool:
@@ -30,6 +31,9 @@ class Iree(Runtime):
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     install_hint = "torch-decomps[iree]"
     preload = (__name__, "iree.compiler", "iree.runtime", "iree.turbine.aot")
+    fails_by = "assertion"
+    branches = False
+    repairs = REPAIRS
 
     def __init__(self) -> None:
         super().__init__(

@@ -23,6 +23,14 @@ def _may_defer_reading(node: Node) -> bool:
     return node.op_type in _VIEWS or (node.op_type in _ELEMENTWISE and has_constant)
 
 
+def _is_run_time_check(node: Node) -> bool:
+    """Lowering makes each an index into a constant of one element."""
+    if node.op_type != "Gather" or node.inputs[0] is None:
+        return False
+    table = ir.convenience.get_const_tensor(node.inputs[0])
+    return table is not None and table.shape == [1]
+
+
 class _Ordering:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
@@ -33,6 +41,9 @@ class _Ordering:
             if attribute.type == ir.AttributeType.GRAPH
             for inner in attribute.as_graph().all_nodes()
         }
+        checks = filter(_is_run_time_check, graph.all_nodes())
+        self._checks = list(dict.fromkeys(self._holder.get(node, node) for node in checks))
+        self._zeros: dict[Value, Value] = {}
         self._bits = {node: 1 << position for position, node in enumerate(graph)}
         self._ancestors = dict(self._bits)
         for node in graph:
@@ -67,9 +78,11 @@ class _Ordering:
     def _shape_after(self, value: Value, awaited: Iterable[Value]) -> Value:
         shape = self._add("Shape", value)
         for each in awaited:
-            first = self._add("Slice", self._add("Reshape", each, [-1]), [0], [1])
-            zero = self._add("Mul", self._add("Cast", first, to=ir.DataType.INT64), 0)
-            shape = self._add("Add", shape, self._add("ReduceSum", zero, keepdims=0))
+            if each not in self._zeros:
+                first = self._add("Slice", self._add("Reshape", each, [-1]), [0], [1])
+                zero = self._add("Mul", self._add("Cast", first, to=ir.DataType.INT64), 0)
+                self._zeros[each] = self._add("ReduceSum", zero, keepdims=0)
+            shape = self._add("Add", shape, self._zeros[each])
         return shape
 
     def _copy_output(self, position: int, op: str, awaited: Iterable[Value]) -> None:
@@ -89,6 +102,7 @@ class _Ordering:
         writer = (value := self.graph.outputs[position]).producer()
         assert writer is not None
         readers = [node for node in self._reached([source], stops=True) if node is not writer]
+        readers += self._checks  # a failed one must find the state as it was
         awaited = [node for node in readers if not self._surely_precedes(node, writer)]
         values = [max(node.outputs, key=lambda each: len(each.uses())) for node in awaited]
         is_circular = not set(awaited).isdisjoint(self._reached([value], stops=False))

@@ -13,7 +13,9 @@ from torch.export.graph_signature import OutputKind
 from decomps import Pipeline
 from decomps.ir import GraphEditor, report_loss
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
-from decomps.runtimes.onnxruntime import quantisation
+from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
+from decomps.runtimes.onnxruntime.activations import use_exact_sigmoids
+from decomps.runtimes.onnxruntime.repairs import REPAIRS
 from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
 from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
 
@@ -60,7 +62,9 @@ class OnnxRuntime(Runtime):
     packages = ("onnxruntime", "onnx", "onnxscript")
     install_hint = "torch-decomps[onnxruntime]"
     preload = ("onnxruntime", "onnxscript.optimizer", f"{__name__}:_warm_up")
-    has_sym_min = True
+    fails_by = "index"
+    size_ops = ("mod", "sym_max", "sym_min")
+    repairs = REPAIRS
 
     def __init__(self) -> None:
         file = Path(__file__).with_name("ops.json")
@@ -69,10 +73,16 @@ class OnnxRuntime(Runtime):
         )
 
     def choose_passes(self, pipeline: Pipeline) -> Pipeline:
-        last = protect_small_constants, protect_reshaped_products, report_lost_updates
-        return Pipeline(
-            [*pipeline.after("decompose", quantisation.decompose_requantisation), *last]
-        )
+        last = [
+            rewrite_guards.add_to_all_rows,
+            rewrite_guards.separate_fusions,
+            protect_small_constants,
+            protect_reshaped_products,
+            report_lost_updates,
+        ]
+        quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
+        pipeline = pipeline.after("decompose", *quantised).before("simplify", use_exact_sigmoids)
+        return Pipeline([*pipeline, *last])
 
     def has_op(self, op: OpOverload) -> bool | None:
         return _translations().is_registered(op) if self.is_installed() else None

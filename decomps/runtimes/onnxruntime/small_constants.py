@@ -51,9 +51,8 @@ def _rewrite(editor: GraphEditor, node: Node, name: str, x: Node, number: Any) -
     return editor.insert(node, aten.sub.Tensor, number, _negated(editor, node, x))
 
 
-def protect_small_constants(editor: GraphEditor) -> None:
-    """Rewrites `x + 1e-8` and `x * 1.000001`, which the ONNX optimiser would take for `x`."""
-    # To the optimiser, parameters and buffers are constants too.
+def constants_of(editor: GraphEditor) -> Constants:
+    """To the optimiser, parameters and buffers are constants too."""
     known = Constants(editor)
     states = ((n, editor.state(s)) for n, s in editor.inputs() if s.kind != InputKind.USER_INPUT)
     known.update(
@@ -61,6 +60,13 @@ def protect_small_constants(editor: GraphEditor) -> None:
     )
     for node in editor.nodes():
         known.visit(node)
+    return known
+
+
+def protect_small_constants(editor: GraphEditor) -> None:
+    """Rewrites `x + 1e-8` and `x * 1.000001`, which the ONNX optimiser would take for `x`."""
+    known = constants_of(editor)
+    for node in editor.nodes():
         name = getattr(node.target, "_opname", "")
         if name not in _NEUTRAL or node.kwargs or not node.meta["val"].is_floating_point():
             continue

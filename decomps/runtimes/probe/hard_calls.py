@@ -74,8 +74,9 @@ def _pointwise() -> Iterator[Call]:
     yield _call(aten.clamp.default, _values(3, 4), 1.0, 4.0)
     yield _call(aten.clamp.default, randint(9, (3, 4)), None, 4)
     yield _call(aten.clamp.default, randint(9, (3, 4)), 2)
-    for source in DTYPES:
-        for dtype in set(DTYPES) - {source}:
+    # Other ops run in int32 instead of int16, so only the casts are needed.
+    for source in (*DTYPES, torch.int16):
+        for dtype in {*DTYPES, torch.int16} - {source}:
             values = torch.tensor(
                 [0, 1, 2.7, 100, 0.4]
                 + [-1.7, -100]
@@ -126,6 +127,10 @@ def _indexing() -> Iterator[Call]:
         yield _call(op, torch.tensor([[-math.inf] * 2, [math.inf] * 2, [-math.inf, 1]]), [1])
     for op in (aten.sum.dim_IntList, aten.mean.dim):
         yield _call(op, _values(5, 6), [1])
+    yield _call(aten.prod.dim_int, _values(5, 3), 1)
+    yield _call(aten.prod.dim_int, torch.tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]), 1)
+    yield _call(aten.prod.default, _values(2, 3))
+    yield _call(aten.prod.default, torch.tensor([3**19, 7**10, 3]))
     yield _call(aten.nonzero.default, _ties(3, 5))
 
 

@@ -1,10 +1,11 @@
 """Running an op's calls on a runtime, and summing up which of them give eager's results."""
 
 import collections
+import contextlib
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,14 +15,20 @@ from torch.utils._pytree import tree_map_only
 
 from decomps.core.graphs import export_function
 from decomps.core.randomness import is_random
+from decomps.core.target import Target, refusal
 from decomps.core.tensors import tensors_in
 from decomps.core.traits import NOT_DATA, call_with, dtype_name, dtype_of, is_empty, traits
 from decomps.lowering import target_files
+from decomps.lowering.pipelines import pipeline
 from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
+from decomps.runtimes.probe import hard_values
 from decomps.runtimes.probe.calls import Named, in_dtype, variety
 from decomps.runtimes.probe.hard_calls import DTYPES
 from decomps.runtimes.protocol import Runtime
+from metas.schemas import unbind
 
+Row = dict[str, Any]
+"""What a target's file says of one op."""
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _OVERFLOWING = ("pow", "prod", "mm", "bmm", "matmul", "linear", "addmm", "mul", "_to_copy")
 
@@ -36,17 +43,12 @@ class Outcome(NamedTuple):
     """False for so few values that a wrong kernel may well get them right."""
 
 
-def _portable(tensor: Tensor) -> Tensor:
-    """Not every runtime can be fed bfloat16."""
-    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-
-
 class _Wrong(str):
     """The problem that a call runs, but gives another result than eager."""
 
 
-def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
-    if (got.shape, got.dtype) != (want.shape, _portable(want).dtype):
+def _difference(op: OpOverload, got: Tensor, want: Tensor, exact: Tensor) -> str | None:
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
         return _Wrong(f"wrong: {got.dtype} {list(got.shape)} for {want.dtype} {list(want.shape)}")
     if is_random(op) and op._opname != "scaled_dot_product_attention":
         moments = [torch.stack(torch.std_mean(t.double())) for t in (got, want)]
@@ -59,10 +61,10 @@ def _difference(op: OpOverload, got: Tensor, want: Tensor) -> str | None:
     # Small results of pointwise ops must be right in their own digits too, as of log1p.
     is_relative = op._opname in ("log1p", "expm1", "sinh", "asinh", "atanh") and want.itemsize > 2
     sizes = want.double().abs().nan_to_num(0, 0, 0)
-    floor = 1e-30 if is_relative else tolerance * max(float(sizes.median()), 0.1)
-    is_close = (
-        got.double().isclose(want.double(), tolerance, floor, True) if tolerance else got == want
-    )
+    floor = 1e-30 if is_relative else tolerance * min(max(float(sizes.median()), 0.1), 10)
+    is_close = got == want
+    for right in (want, exact.to(want.dtype)) if tolerance else ():
+        is_close |= got.double().isclose(right.double(), tolerance, floor, equal_nan=True)
     if is_close.all():
         return None
     return _Wrong(f"wrong: {got[~is_close][0]} for {want[~is_close][0]}")
@@ -73,37 +75,45 @@ def _filled(results: Any) -> list[Tensor]:
     return [tensor for tensor in tensors_in(results) if not is_empty(tensor)]
 
 
+def _exact(op: OpOverload, named: Named) -> list[Tensor]:
+    """The results in float64. Where eager has a fault of its own, these are right too."""
+    try:
+        wide = tree_map_only(Tensor, lambda t: t.double() if t.is_floating_point() else t, named)
+        return _filled(call_with(op, wide))
+    except RuntimeError:
+        return _filled(call_with(op, named))
+
+
 def _attempt(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
-    """One program that makes all the calls."""
+    """One program that makes all the calls, each through the op's repair if it has one."""
     calls = tree_map_only(Tensor, torch.clone, list(calls))
-    tensors = tensors_in(calls)
+
+    def repaired(named: Named) -> Any:
+        repair, (args, kwargs) = runtime.repairs.get(op), unbind(op, named)
+        result = repair(op, *args, **kwargs) if repair else NotImplemented
+        return call_with(op, named) if result is NotImplemented else result
 
     def run_all(anchor: Tensor, *inputs: Tensor) -> list[Tensor]:
-        given = iter(
-            t.to(like.dtype) if t.dtype != like.dtype else t
-            for t, like in zip(inputs, tensors, strict=True)
-        )
-        results = [
-            call_with(op, each) for each in tree_map_only(Tensor, lambda _: next(given), calls)
-        ]
-        return [
-            anchor + anchor,
-            *(r.float() if r.dtype == torch.bfloat16 else r for r in _filled(results)),
-        ]
+        given = iter(inputs)
+        own = tree_map_only(Tensor, lambda _: next(given), calls)
+        return [anchor + anchor, *_filled(list(map(repaired, own)))]
 
-    inputs = [torch.ones(1), *map(_portable, tensors)]
+    inputs = [torch.ones(1), *tensors_in(calls)]
     program = export_function(run_all, *inputs)
+    if op in runtime.repairs:  # the other ops of a repair must be legal too
+        program = pipeline(keep=op, target=runtime, checks=False).run(program).program
     for node in program.graph.find_nodes(
         op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
     ):
         program.graph.erase_node(node)
     program.graph_module.recompile()
     got = iter(runtime.run(program)(*inputs)[1:])
-    found = (
-        [_difference(op, next(got), want) for want in _filled(call_with(op, each))]
-        for each in calls
-    )
-    return [next(filter(None, problems), None) for problems in found]
+    problems = []
+    for call in calls:
+        wanted = zip(_filled(call_with(op, call)), _exact(op, call), strict=True)
+        found = [_difference(op, next(got), *pair) for pair in wanted]
+        problems.append(next(filter(None, found), None))
+    return problems
 
 
 def _problems(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[str | None]:
@@ -134,11 +144,15 @@ def _large(named: Named) -> Named:
     return named | {first: tree_map_only(Tensor, scale, named[first])} if first else named
 
 
+def _mode(named: Named) -> frozenset[str]:
+    return frozenset(f"{name}={value}" for name, value in named.items() if isinstance(value, str))
+
+
 def _in_other_dtypes(runtime: Runtime, op: OpOverload, calls: Sequence[Named]) -> list[Named]:
     """For each mode of the op, as `reduce` names one, the first call that each dtype allows."""
     modes = collections.defaultdict(list)
     for call in calls:
-        modes[tuple(value for value in call.values() if isinstance(value, str))].append(call)
+        modes[_mode(call)].append(call)
     found = []
     for dtype, group in itertools.product(DTYPES, modes.values()):
         first = next(filter(None, (in_dtype(op, each, dtype) for each in group)), None)
@@ -201,7 +215,7 @@ def _explanations(failure: Outcome, passing: Sequence[Outcome]) -> list[tuple[st
     return [g for g in found if not is_wrong or len(g) == 1 or (len(g) == 2 and failure.dtype in g)]
 
 
-def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
+def summarise(outcomes: Sequence[Outcome]) -> Row | None:
     """The dtypes that work, and the traits that tell each failing call from those that work.
 
     If nothing tells one apart, its dtype counts as missing; with float32, every floating one.
@@ -211,7 +225,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
     missing = {dtype for dtype, found in failures if not found or (dtype,) in found}
     missing |= {each.dtype for each in passing if "float" in each.dtype and "float32" in missing}
     working = {each.dtype for each in passing} - missing
-    dtypes = [name for name in map(dtype_name, DTYPES) if name in working]
+    dtypes = [name for name in map(dtype_name, (*DTYPES, torch.int16)) if name in working]
     left = [found for dtype, found in failures if dtype in dtypes]
     # A trait that no working call has is not to be trusted, even if another explains the failure.
     exceptions = sorted({group[0] for found in left for group in found if len(group) == 1})
@@ -224,6 +238,53 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any] | None:
         )
         exceptions.append(", ".join(best))
         left = [found for found in left if best not in found]
+    return _row(dtypes, exceptions)
+
+
+def _hard_calls(
+    op: OpOverload, calls: Sequence[Named], support: Row
+) -> Iterator[tuple[str, Named]]:
+    """For each floating dtype and each mode, the variants of one call that works."""
+    target = Target({op: support})
+    for dtype in (each for each in DTYPES if each.is_floating_point):
+        own = (in_dtype(op, each, dtype) for each in calls)
+        working = [each for each in own if each and not refusal(target, op, each)]
+        working.sort(key=lambda each: variety(each) < 6)
+        for call in {_mode(each): each for each in reversed(working)}.values():
+            for word, variant in hard_values.variants(op, call):
+                with contextlib.suppress(RuntimeError):
+                    call_with(op, variant)
+                    yield word, variant
+
+
+def measure_hard_values(
+    runtime: Runtime, op: OpOverload, calls: Sequence[Named], support: Row | None
+) -> tuple[Row | None, list[Outcome]]:
+    """`support` without the dtypes or modes that fail on hard values, and those failures.
+
+    With the runtime's delegates, only a wrong result counts: its passes avoid their errors.
+    """
+    if support is None or not (named := list(_hard_calls(op, calls, support))):
+        return support, []
+    hard, kernels = [call for _, call in named], runtime.without_delegates()
+    problems = _problems(kernels, op, hard)
+    if kernels is not runtime:
+        pairs = zip(problems, _problems(runtime, op, hard), strict=True)
+        problems = [own or (other if isinstance(other, _Wrong) else None) for own, other in pairs]
+    outcomes = [
+        Outcome(_mode(call), dtype_name(dtype_of(call)), problem and f"on {word}: {problem}")  # type: ignore[arg-type]
+        for (word, call), problem in zip(named, problems, strict=True)
+    ]
+    failures = [each for each in outcomes if each.problem]
+    failing = {(each.dtype, each.traits) for each in failures}
+    sound = {each.dtype for each in outcomes if (each.dtype, each.traits) not in failing}
+    missing = {dtype for dtype, _ in failing} - sound
+    exceptions = {", ".join([d, *sorted(mode)]) for d, mode in failing if d not in missing}
+    dtypes = [name for name in support["dtypes"].split() if name not in missing]
+    return _row(dtypes, {*support.get("except", ()), *exceptions}), failures
+
+
+def _row(dtypes: Sequence[str], exceptions: Collection[str]) -> Row | None:
     if not dtypes:
         return None
     return {"dtypes": " ".join(dtypes)} | ({"except": sorted(exceptions)} if exceptions else {})

@@ -1,7 +1,7 @@
 """Pooling and unpooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from decomps.blocks import windows
 from decomps.blocks.data_dependent import require_in_range
 from decomps.blocks.delegating import UNCHECKED, call_torch_decomposition
-from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar
+from decomps.blocks.indexing import arange, floor_div, reduce_into, scalar, trailing
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, FULL_FLOATS, HALVES, REALS, Size, per_axis
@@ -93,26 +93,30 @@ def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Tensor, axes: in
     return reduce_into(places, -1, indices, grad_output.flatten(-axes)).reshape(self.shape)
 
 
-def _mean_filters(
+def _pooling_windows(
     self: Tensor,
     counts: Sequence[Size],
     kernel_size: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
     count_include_pad: bool,
-    divisor_override: int | None,
-) -> list[Filter]:
-    """Each window over its divisor, which never counts what lies beyond the padding."""
-    axes, filters = len(counts), []
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each axis, the windows and their lengths, which count nothing beyond the padding."""
+    axes = len(counts)
     options = (per_axis(values, axes) for values in (kernel_size, stride or kernel_size, padding))
     for size, count, kernel, step, pad in zip(self.shape[-axes:], counts, *options, strict=True):
         starts = arange(count, self) * step - pad
         ends = (starts + kernel).clamp(max=size + pad)
         counted = ends - starts if count_include_pad else ends.clamp(max=size) - starts.clamp(min=0)
-        share = (
-            (torch.ones_like(counted) if divisor_override else counted).to(self.dtype).reciprocal()
-        )
-        filters.append(Filter(windows.spans(starts, ends, kernel, size), share[:, None]))
+        yield windows.spans(starts, ends, kernel, size), counted
+
+
+def _mean_filters(self: Tensor, *options: Any) -> list[Filter]:
+    """Each window over its length. The options are those of `_pooling_windows`, and a divisor."""
+    filters = []
+    for index, counted in _pooling_windows(self, *options[:-1]):
+        share = (torch.ones_like(counted) if options[-1] else counted).to(self.dtype).reciprocal()
+        filters.append(Filter(index, share[:, None]))
     return filters
 
 
@@ -128,8 +132,13 @@ def _pooled_sizes(self: Tensor, axes: int, ceil_mode: bool, *geometry: Sequence[
     return counts
 
 
-@decomposition("aten.avg_pool2d.default", dtypes=FLOATS, fixed={"axes": 2})
-@decomposition("aten.avg_pool3d.default", dtypes=FULL_FLOATS, cuda_dtypes=HALVES, fixed={"axes": 3})
+@decomposition("aten.avg_pool2d.default", dtypes=(*FLOATS, torch.int64), fixed={"axes": 2})
+@decomposition(
+    "aten.avg_pool3d.default",
+    dtypes=(*FULL_FLOATS, torch.int64),
+    cuda_dtypes=HALVES,
+    fixed={"axes": 3},
+)
 def avg_pool(
     self: Tensor,
     kernel_size: Sequence[int],
@@ -144,6 +153,11 @@ def avg_pool(
     """The sum over each window, over its divisor."""
     geometry = (kernel_size, stride, padding)
     counts = _pooled_sizes(self, axes, ceil_mode, *geometry, [1])
+    if not self.is_floating_point():
+        spans = list(_pooling_windows(self, counts, *geometry, count_include_pad))
+        sums = windows.apply(self, [Filter(index, torch.ones_like(index)) for index, _ in spans])
+        areas = math.prod(trailing(counted, axes - i) for i, (_, counted) in enumerate(spans))
+        return sums.div(divisor_override or areas, rounding_mode="trunc")
     filters = _mean_filters(self, counts, *geometry, count_include_pad, divisor_override)
     pooled = windows.apply(self, filters)
     return pooled / divisor_override if divisor_override else pooled

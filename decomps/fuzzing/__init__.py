@@ -1,0 +1,1 @@
+"""Differential testing: random programs of several ops on a target, beside eager."""

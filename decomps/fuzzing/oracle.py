@@ -1,0 +1,145 @@
+"""What a program must give, element by element.
+
+A backend may round otherwise than eager. So the program runs again with noise in the last bits of
+each op that rounds, and the spread of those runs widens the tolerance. An element that jumps, as
+after `floor` or `argmax`, is thus not judged.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from decomps.core.tensors import tensors_in
+from decomps.fuzzing.program import Program, Values
+from decomps.verify.comparison import coarsest, identical
+
+aten = torch.ops.aten
+_EXACT = """abs neg sign floor ceil round trunc relu clamp clamp_min clamp_max hardtanh maximum
+    minimum fmax nan_to_num where masked_fill eq ne lt le gt ge isnan isinf logical_not logical_or
+    any all amax amin max min argmax argmin sort topk median kthvalue cummax cummin count_nonzero
+    max_pool2d_with_indices adaptive_max_pool2d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d clone _unsafe_view cat stack flip roll repeat tril triu constant_pad_nd
+    reflection_pad1d replication_pad2d slice_scatter select_scatter gather index index_select take
+    embedding scatter index_fill index_copy arange scalar_tensor _local_scalar_dense"""
+_OPS_THAT_DO_NOT_ROUND = frozenset(_EXACT.split())
+_SPREADS = 8
+"""A result may be off by this many times the spread of the noisy runs."""
+
+
+class Undefined(Exception):
+    """Eager's result is one of many that are allowed, as for NaN cast to an integer."""
+
+
+def _require_defined(op: Any, args: Sequence[Any], result: Any) -> None:
+    if op is not aten._to_copy.default or not args[0].is_floating_point():
+        return
+    if not result.is_floating_point() and result.dtype != torch.bool:
+        limits, values = torch.iinfo(result.dtype), args[0].double()
+        if not ((values > limits.min - 1) & (values < limits.max + 1)).all():
+            raise Undefined
+
+
+class _Noise(TorchDispatchMode):
+    """Moves the operands and results of each op that rounds. `sign` mirrors all the moves.
+
+    With a `sign` of 0, each op computes in float64 instead, and flushes what is subnormal.
+    """
+
+    def __init__(self, seed: int, sign: int) -> None:
+        super().__init__()
+        self.generator, self.sign = torch.Generator().manual_seed(seed), sign
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        step = torch.finfo(tensor.dtype).eps * {2: 1, 4: 4, 8: 1024}[tensor.itemsize]
+        directions = torch.randint(2, tensor.shape, generator=self.generator) * 2.0 - 1
+        return (tensor.double() * (1 + self.sign * step * directions.double())).to(tensor.dtype)
+
+    def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs := kwargs or {}))
+        _require_defined(op, args, result)
+        is_exact = op._opname in _OPS_THAT_DO_NOT_ROUND or op.is_view or op._schema.is_mutable
+        if op is aten._to_copy.default:
+            is_exact = result.itemsize >= args[0].itemsize and args[0].is_floating_point()
+        if is_exact or not any(each.is_floating_point() for each in tensors_in(result)):
+            return result
+        if self.sign:
+            other = op(*tree_map_only(Tensor, self._moved, args), **kwargs)
+            other = tree_map_only(Tensor, self._moved, other)
+        else:
+            other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
+        for own, new in zip(tensors_in(result), tensors_in(other), strict=True):
+            if own.shape == new.shape and own.is_floating_point():
+                own.copy_(new)
+                own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | bool(self.sign) | own.isnan())
+        return result
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    value: Tensor
+    tolerance: Tensor
+    """For each element; infinite where anything is allowed."""
+
+    def difference(self, got: Tensor) -> str | None:
+        want = self.value
+        if (got.shape, got.dtype) != (want.shape, want.dtype):
+            return (
+                f"{got.dtype} {list(got.shape)}, where eager gives {want.dtype} {list(want.shape)}"
+            )
+        is_right = identical(got, want) | self.tolerance.isinf()
+        if want.is_floating_point():
+            is_right |= (got.double() - want.double()).abs() <= self.tolerance
+        if is_right.all():
+            return None
+        at = tuple((~is_right).nonzero()[0].tolist())
+        return (
+            f"{int((~is_right).sum())} of {want.numel()} values differ; at {at}: "
+            f"{got[at].item()!r}, where eager gives {want[at].item()!r}"
+        )
+
+
+def _expected(want: Tensor, others: Sequence[Tensor], precision: torch.dtype) -> Expected:
+    is_stable = torch.stack([identical(each, want) for each in others]).all(0)
+    if not want.is_floating_point():
+        return Expected(want, torch.where(is_stable, 0, math.inf))
+    errors = (torch.stack(list(others)).double() - want.double()).abs()
+    spread = errors.nan_to_num(math.inf, math.inf).amax(0).masked_fill(is_stable, 0)
+    # Runtimes approximate `exp` and its kin in their own ways: half the digits must be right.
+    digits = torch.finfo(precision).eps ** 0.5
+    size = want.double().abs().nan_to_num(0, 0)
+    return Expected(want, _SPREADS * spread + digits * (size + 0.05))
+
+
+def eager(program: Program, call: Values) -> Values | None:
+    """Every value of the program, or None if eager refuses the call."""
+    try:
+        return program.evaluate(call)
+    except (IndexError, RuntimeError):
+        return None
+
+
+def expectations(program: Program, call: Values) -> list[Expected] | None:
+    """For each output. None if eager refuses the call, and `Undefined` if it cannot be judged."""
+    if (values := eager(program, call)) is None:
+        return None
+    runs = []
+    for seed, sign in ((0, 0), (0, 1), (0, -1), (1, 1), (1, -1), (2, 1), (2, -1)):
+        try:
+            with _Noise(seed, sign):
+                runs.append(program.evaluate(call))
+        except (IndexError, RuntimeError) as error:
+            raise Undefined from error
+    precision = coarsest(tensors_in(values))
+    return [_expected(values[n], [run[n] for run in runs], precision) for n in program.outputs]

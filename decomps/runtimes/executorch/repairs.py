@@ -1,0 +1,50 @@
+"""Repairs for the kernels of ExecuTorch and of XNNPACK."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from decomps.runtimes import repairs
+from decomps.runtimes.repairs import for_ops, nan_or_zero
+
+_DELEGATED = (torch.float32, torch.float16)
+
+
+def _keep_nan_of_first(op: OpOverload, x: Tensor, *others: Tensor) -> Any:
+    return op(x, *others) - nan_or_zero(x) if x.dtype in _DELEGATED else NotImplemented
+
+
+def _sqrt(op: OpOverload, x: Tensor) -> Any:
+    """XNNPACK gives NaN for infinity."""
+    if x.dtype not in _DELEGATED:
+        return NotImplemented
+    finite = x.clamp(max=torch.finfo(x.dtype).max)
+    return op(finite) - (finite - x)
+
+
+def _without_the_delegate(op: OpOverload, x: Tensor) -> Any:
+    """XNNPACK has no float64. Its sine and cosine lose their digits for large angles."""
+    return op(x.double()).to(x.dtype) if x.dtype in _DELEGATED else NotImplemented
+
+
+def _softmax(op: OpOverload, x: Tensor, dim: int, *args: Any, **kwargs: Any) -> Any:
+    """XNNPACK may hold an image with its channels last, and then takes those for the last axis."""
+    if x.dtype not in _DELEGATED or (x.ndim, dim) != (4, 3):
+        return NotImplemented
+    return op(x.flatten(0, 1), 2, *args, **kwargs).unflatten(0, x.shape[:2])
+
+
+_NORMS = """layer_norm.default native_layer_norm.default group_norm.default
+    native_group_norm.default _native_batch_norm_legit.no_stats"""
+REPAIRS = {
+    **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
+    **for_ops("sqrt.default", _sqrt),
+    **for_ops("sin.default cos.default", _without_the_delegate),
+    **for_ops("_softmax.default softmax.int", _softmax),
+    **for_ops("sign.default", repairs.sign),
+    **for_ops("max_pool2d.default", repairs.max_pool),
+    **for_ops("max_pool2d_with_indices.default", repairs.max_pool_with_indices),
+    **for_ops(_NORMS, repairs.centred_norm),
+}

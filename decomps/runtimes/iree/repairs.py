@@ -1,0 +1,74 @@
+"""Repairs for the kernels that IREE generates."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from decomps.runtimes import repairs
+from decomps.runtimes.repairs import for_ops
+
+# Parts of 2 pi, of 8 bits each but for the last, so their products with a count of turns are exact.
+_TURN = (201 / 32, 253 / 2**17, 170 / 2**25, math.tau - 201 / 32 - 253 / 2**17 - 170 / 2**25)
+
+
+def _keep_nan(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    operands = [each for each in (x, *args, *kwargs.values()) if isinstance(each, Tensor)]
+    has_nan = functools.reduce(torch.logical_or, (each.isnan() for each in operands))
+    return torch.where(has_nan, torch.nan, op(x, *args, **kwargs))
+
+
+def _topk(op: OpOverload, x: Tensor, k: int, dim: int = -1, *args: Any) -> Any:
+    """In torch, NaN is larger than infinity."""
+    if not x.is_floating_point():
+        return NotImplemented
+    largest = torch.finfo(x.dtype).max
+    keys = torch.where(x.isnan(), math.inf, x.clamp(-largest, largest))
+    indices = op(keys, k, dim, *args)[1]
+    return x.gather(dim, indices), indices
+
+
+def _periodic(op: OpOverload, x: Tensor) -> Any:
+    """The kernels are right only within a few turns of 0, and the sine not very near to 0."""
+    if not x.is_floating_point():
+        return NotImplemented
+    angle = x.float()
+    for _ in range(2):
+        turns = (angle / math.tau).round()
+        for part in _TURN:
+            angle = angle - turns * part
+    result = op(angle.clamp(-4.0, 4.0))
+    if op is torch.ops.aten.sin.default:
+        square = angle * angle
+        series = angle * (1 + square * (-1 / 6 + square * (1 / 120 - square / 5040)))
+        result = torch.where(square < 0.1, series, result)
+    return result.to(x.dtype)
+
+
+def _fmod(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
+    """The kernel multiplies a rounded quotient back, while `remainder` is exact."""
+    if not x.is_floating_point():
+        return NotImplemented
+    rest = x.abs().remainder(other.abs())
+    return torch.where(x < 0, -rest, rest)
+
+
+_LIMITS = "maximum.default minimum.default clamp.default clamp.Tensor hardtanh.default"
+_INDEXING = """gather.default index_select.default embedding.default index.Tensor scatter.src
+    scatter.value scatter_add.default scatter_reduce.two"""
+REPAIRS = {
+    **for_ops(_LIMITS, _keep_nan),
+    **for_ops("topk.default", _topk),
+    **for_ops("sin.default cos.default", _periodic),
+    **for_ops("fmod.Tensor", _fmod),
+    **for_ops(_INDEXING, repairs.clamped_indices),
+    **for_ops(
+        "max_pool2d_with_indices.default max_pool3d_with_indices.default",
+        repairs.max_pool_with_indices,
+    ),
+}
