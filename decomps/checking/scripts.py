@@ -52,8 +52,8 @@ def script(fault: Fault, entry: Callable[..., Any]) -> str:
     for draw in (True, False):
         body = (
             "noise = torch.Generator().manual_seed(0)\n"
-            f"args = {_literal(list(fault.call.args), draw)}\n"
-            f"kwargs = {_literal(fault.call.kwargs, draw)}\n"
+            f"args = {literal(list(fault.call.args), draw)}\n"
+            f"kwargs = {literal(fault.call.kwargs, draw)}\n"
         )
         if not draw or _reproduces(fault, entry):
             break
@@ -79,21 +79,21 @@ def _reproduces(fault: Fault, entry: Callable[..., Any]) -> bool:
         return False
 
 
-def _literal(value: Any, draw: bool) -> str:
+def literal(value: Any, draw: bool) -> str:
     if isinstance(value, Tensor):
         shape, place = list(value.shape), f"{str(value.device)!r}, {value.dtype}"
         if draw and _is_drawn(value):
             return f"torch.randn({shape}, generator=noise).to({place})"
-        values = _literal(value.flatten().tolist(), draw)
+        values = literal(value.flatten().tolist(), draw)
         text = f"torch.tensor({values}, dtype={value.dtype}).reshape({shape}).to({place})"
         if value.is_contiguous() or 0 in value.stride():
             return text
         options = f"dtype={value.dtype}, device={str(value.device)!r}"
         return f"torch.empty_strided({shape}, {list(value.stride())}, {options}).copy_({text})"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(_literal(part, draw) for part in value)}]"
+        return f"[{', '.join(literal(part, draw) for part in value)}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{k!r}: {_literal(v, draw)}' for k, v in value.items())}}}"
+        return f"{{{', '.join(f'{k!r}: {literal(v, draw)}' for k, v in value.items())}}}"
     if isinstance(value, complex) and not math.isfinite(abs(value)):
         return f"complex({value.real!r}, {value.imag!r})"
     return repr(str(value)) if isinstance(value, torch.device) else repr(value)

@@ -3,7 +3,7 @@
 import click
 
 import decomps
-from decomps.cli import audit, check, explain, lower, probe, ship, tune
+from decomps.cli import audit, check, explain, fuzz, lower, probe, ship, tune
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,7 +15,7 @@ def cli() -> None:
     """
 
 
-for _command in (check.check, lower.lower, ship.ship, probe.probe, tune.tune):
+for _command in (check.check, lower.lower, ship.ship, probe.probe, fuzz.fuzz, tune.tune):
     cli.add_command(_command)
 for _command in (explain.explain, explain.ops, audit.audit):
     cli.add_command(_command)

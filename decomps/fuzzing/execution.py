@@ -102,7 +102,11 @@ def outcomes(target: Target, programs: Sequence[Program], timeout: float) -> lis
     preload = (*target.preload, "metas.compat.listings:list_onnx_translations_once")
     try:
         job = _attempt_all, target, programs
-        return run_isolated(*job, timeout=timeout, preload=(*preload, f"{__name__}:warm_up"))
+        return run_isolated(
+            *job,
+            timeout=timeout + 2 * (len(programs) - 1),
+            preload=(*preload, f"{__name__}:warm_up"),
+        )
     except RuntimeFailure as failure:
         if len(programs) == 1:
             return [Outcome("failed", str(failure), len(programs[0].calls) - 1)]

@@ -88,12 +88,14 @@ class _Statement:
 
 
 class _Builder:
-    def __init__(self, rng: random.Random, dtypes: Sequence[torch.dtype], only: str) -> None:
+    def __init__(
+        self, rng: random.Random, dtypes: Sequence[torch.dtype], families: Sequence[str]
+    ) -> None:
         self.rng, self.dtypes = rng, dtypes
         shape = rng.choices(_SIZES, k=rng.choice((1, 2, 2, 3, 3, 4, 4, 4)))
         while torch.Size(shape).numel() > 600:
             shape[shape.index(max(shape))] //= 2
-        self.families = [name for name in FAMILIES if re.search(only, name)]
+        self.families = families
         on_long_rows = [name for name in self.families if name in ON_LONG_ROWS]
         if rng.random() < 0.08 and on_long_rows:
             shape, self.families = [rng.choice((1, 3)), _LONG_ROW], on_long_rows
@@ -157,10 +159,10 @@ class _Builder:
             index[self.rng.randrange(len(index))] = far
 
 
-def generate(seed: int, dtypes: Sequence[torch.dtype] = DTYPES, only: str = "") -> Program:
-    """A program of up to 8 statements, from the families whose names match `only`."""
+def generate(seed: int, dtypes: Sequence[torch.dtype], families: Sequence[str]) -> Program:
+    """A program of up to 8 statements."""
     rng = random.Random(seed)
-    builder, length = _Builder(rng, dtypes, only), rng.randint(2, 8)
+    builder, length = _Builder(rng, dtypes, families), rng.randint(2, 8)
     for _ in range(_MOST_TRIES):
         if len(builder.statements) < length:
             builder.try_to_extend()

@@ -28,6 +28,8 @@ _EXACT = """abs neg sign floor ceil round trunc relu clamp clamp_min clamp_max h
     reflection_pad1d replication_pad2d slice_scatter select_scatter gather index index_select take
     embedding scatter index_fill index_copy arange scalar_tensor _local_scalar_dense"""
 _OPS_THAT_DO_NOT_ROUND = frozenset(_EXACT.split())
+SMALLEST_SCALE = 0.05
+"""An output below this is judged by its absolute error."""
 _SPREADS = 8
 """A result may be off by this many times the spread of the noisy runs."""
 
@@ -41,7 +43,7 @@ def _require_defined(op: Any, args: Sequence[Any], result: Any) -> None:
         return
     if not result.is_floating_point() and result.dtype != torch.bool:
         limits, values = torch.iinfo(result.dtype), args[0].double()
-        if not ((values > limits.min - 1) & (values < limits.max + 1)).all():
+        if not ((values > limits.min - 1.0) & (values < limits.max + 1.0)).all():
             raise Undefined
 
 
@@ -68,7 +70,11 @@ class _Noise(TorchDispatchMode):
         is_exact = op._opname in _OPS_THAT_DO_NOT_ROUND or op.is_view or op._schema.is_mutable
         if op is aten._to_copy.default:
             is_exact = result.itemsize >= args[0].itemsize and args[0].is_floating_point()
-        if is_exact or not any(each.is_floating_point() for each in tensors_in(result)):
+        floats = [each for each in tensors_in(result) if each.is_floating_point()]
+        if self.sign and not (op.is_view or op._schema.is_mutable):
+            for each in floats:  # the sign of a zero is not kept
+                each.masked_fill_(each == 0, 0.0 * self.sign)
+        if is_exact or not floats:
             return result
         if self.sign:
             other = op(*tree_map_only(Tensor, self._moved, args), **kwargs)
@@ -77,7 +83,7 @@ class _Noise(TorchDispatchMode):
             other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
         for own, new in zip(tensors_in(result), tensors_in(other), strict=True):
             if own.shape == new.shape and own.is_floating_point():
-                own.copy_(new)
+                own.copy_(torch.where((new == 0) & (own == 0), own, new))
                 own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | bool(self.sign) | own.isnan())
         return result
 
@@ -110,16 +116,19 @@ class Expected:
         )
 
 
-def _expected(want: Tensor, others: Sequence[Tensor], precision: torch.dtype) -> Expected:
+def _expected(want: Tensor, others: Sequence[Tensor], digits: float) -> Expected:
     is_stable = torch.stack([identical(each, want) for each in others]).all(0)
     if not want.is_floating_point():
         return Expected(want, torch.where(is_stable, 0, math.inf))
     errors = (torch.stack(list(others)).double() - want.double()).abs()
     spread = errors.nan_to_num(math.inf, math.inf).amax(0).masked_fill(is_stable, 0)
-    # Runtimes approximate `exp` and its kin in their own ways: half the digits must be right.
-    digits = torch.finfo(precision).eps ** 0.5
     size = want.double().abs().nan_to_num(0, 0)
-    return Expected(want, _SPREADS * spread + digits * (size + 0.05))
+    return Expected(want, _SPREADS * spread + digits * (size + SMALLEST_SCALE))
+
+
+def relative_tolerance(values: Values) -> float:
+    """Runtimes approximate `exp` and its kin in their own ways: half the digits must be right."""
+    return float(torch.finfo(coarsest(values.values())).eps ** 0.5)
 
 
 def eager(program: Program, call: Values) -> Values | None:
@@ -141,5 +150,5 @@ def expectations(program: Program, call: Values) -> list[Expected] | None:
                 runs.append(program.evaluate(call))
         except (IndexError, RuntimeError) as error:
             raise Undefined from error
-    precision = coarsest(tensors_in(values))
-    return [_expected(values[n], [run[n] for run in runs], precision) for n in program.outputs]
+    digits = relative_tolerance(values)
+    return [_expected(values[n], [run[n] for run in runs], digits) for n in program.outputs]

@@ -25,7 +25,7 @@ def _sum(self: Tensor, dim: Sequence[int] | None, keepdim: bool = False, **_opti
     dims = reduced_dims(self, dim)
     rows = self.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))
     total = never_empty(rows, -1, 0).cumsum(-1).select(-1, -1)
-    return total.reshape(reduced_shape(self, dims, keepdim))
+    return total.reshape(reduced_shape(self, dims, keepdim)).clone()
 
 
 def _fmod(self: Tensor, other: Tensor) -> Any:

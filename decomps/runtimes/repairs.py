@@ -11,11 +11,15 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from decomps.blocks.indexing import pad
 from decomps.core.traits import call_with, is_empty
 from metas import schemas
+from metas.checks import upper_bound
+from metas.ops.aten.reduction import reduced_dims
 from metas.schemas import bind
 
 aten = torch.ops.aten
+_LONG, _BLOCK = 1 << 16, 1 << 10
 Repair = Callable[..., Any]
 """It returns NotImplemented for a call that needs none."""
 
@@ -70,6 +74,57 @@ def centred_norm(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if isinstance(result, Tensor):
         return result
     return result[0], result[1] + mean.reshape(result[1].shape), result[2]
+
+
+def _is_long(sizes: Iterable[Any]) -> bool:
+    """A dynamic size counts with its upper bound, or else with its example."""
+    known = (n if isinstance(n, int) else upper_bound(n) or n.node.hint or 1 for n in sizes)
+    return math.prod(known) > _LONG
+
+
+def _in_blocks(x: Tensor, dim: int) -> Tensor:
+    """`dim` becomes two, of which the second has the size of a block. Zeros fill the last one."""
+    count = (x.shape[dim] + _BLOCK - 1) // _BLOCK
+    return pad(x, dim, 0, count * _BLOCK - x.shape[dim]).unflatten(dim, (count, _BLOCK))
+
+
+def _long_sum(op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
+    dims = reduced_dims(x, dim)
+    if x.dtype != torch.float32 or not x.ndim or not _is_long(x.shape[d] for d in dims):
+        return NotImplemented
+    total = x
+    for d in sorted(dims, reverse=True):
+        total = _in_blocks(total, d).sum(d + 1) if _is_long([x.shape[d]]) else total
+        total = total.sum(d, keepdim)
+    return total / math.prod(x.shape[d] for d in dims) if op._opname == "mean" else total
+
+
+def _long_variance(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    named = bind(op, (x, *args), kwargs)
+    dims, correction = reduced_dims(x, named["dim"]), named.get("correction", named.get("unbiased"))
+    if x.dtype != torch.float32 or not x.ndim or not _is_long(x.shape[d] for d in dims):
+        return NotImplemented
+    squares = (x - x.mean(dims, keepdim=True)).square().sum(dims, named["keepdim"])
+    return squares / (
+        math.prod(x.shape[d] for d in dims) - (1 if correction is None else correction)
+    )
+
+
+def _long_cumsum(op: OpOverload, x: Tensor, dim: int, **_: Any) -> Any:
+    if x.dtype != torch.float32 or not x.ndim or not _is_long([x.shape[dim]]):
+        return NotImplemented
+    within = op(_in_blocks(x, dim), dim + 1)
+    totals = pad(op(within.narrow(dim + 1, _BLOCK - 1, 1), dim), dim, 1, 0)
+    sums = within + totals.narrow(dim, 0, within.shape[dim])
+    return sums.flatten(dim, dim + 1).narrow(dim, 0, x.shape[dim])
+
+
+LONG_SUMS = {
+    **for_ops("sum.dim_IntList mean.dim mean.default", _long_sum),
+    **for_ops("var.correction var.dim", _long_variance),
+    **for_ops("cumsum.default", _long_cumsum),
+}
+"""For kernels that add one float32 after another, until each is lost in the rounding of the sum."""
 
 
 def _clamped(index: Tensor | None, size: Any, least: Any) -> Tensor | None:

@@ -1,6 +1,8 @@
 """Running lowered programs on the real runtimes, each in a process of its own."""
 
 import pytest
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 
 import decomps
 from decomps.core.diagnostics import recording
@@ -25,3 +27,10 @@ def results_on(runtime, lowered, *calls):
         results = run_isolated(work, target, timeout=500, preload=target.preload)
     assert diagnostics.notes == []
     return results
+
+
+def assert_runs(runtime, program, function, *calls, **options):
+    results = results_on(runtime, decomps.lower(program, target=runtime, **options), *calls)
+    for inputs, got in zip(calls, results, strict=True):
+        want = [each.detach() for each in tree_leaves(function(*(t.clone() for t in inputs)))]
+        assert_close(got, want, rtol=1e-4, atol=1e-5, equal_nan=True)

@@ -11,20 +11,12 @@ import torch.nn.functional as F
 from torch import nn, randn
 from torch.export import Dim
 from torch.testing import assert_close
-from torch.utils._pytree import tree_leaves
 
 import decomps
 from tests.helpers import exported, needs
-from tests.runtimes.running import every_runtime, results_on
+from tests.runtimes.running import assert_runs, every_runtime
 
 pytestmark = pytest.mark.slow
-
-
-def assert_runs(runtime, program, function, *calls, **options):
-    results = results_on(runtime, decomps.lower(program, target=runtime, **options), *calls)
-    for inputs, got in zip(calls, results, strict=True):
-        want = [each.detach() for each in tree_leaves(function(*(t.clone() for t in inputs)))]
-        assert_close(got, want, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
 def scatters(x, index):

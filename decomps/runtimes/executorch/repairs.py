@@ -39,6 +39,7 @@ def _softmax(op: OpOverload, x: Tensor, dim: int, *args: Any, **kwargs: Any) -> 
 _NORMS = """layer_norm.default native_layer_norm.default group_norm.default
     native_group_norm.default _native_batch_norm_legit.no_stats"""
 REPAIRS = {
+    **repairs.LONG_SUMS,
     **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
     **for_ops("sqrt.default", _sqrt),
     **for_ops("sin.default cos.default", _without_the_delegate),

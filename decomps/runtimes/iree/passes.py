@@ -3,6 +3,8 @@
 from typing import Any, cast
 
 import torch
+from torch import Tensor
+from torch.fx import Node
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from decomps.ir import GraphEditor, named_arguments, same_sizes
@@ -12,6 +14,7 @@ _CONVOLUTIONS = [
     getattr(aten, name).default for name in ("convolution", "conv1d", "conv2d", "conv3d")
 ]
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
+_GATHERS = ("gather", "index", "index_select", "embedding")
 _STORED_AS = {torch.bool: torch.int8, torch.uint8: torch.int16}
 
 
@@ -48,6 +51,26 @@ def scatter_into_copies(editor: GraphEditor) -> None:
                 size if isinstance(size, int) else editor.insert(node, aten.sym_size.int, base, dim)
             )
             editor.replace(node, editor.insert(node, aten.slice.Tensor, written, dim, 0, size))
+
+
+def gather_strided_slices(editor: GraphEditor) -> None:
+    """Takes a strided slice by its indices: fused with a gather, it would not compile."""
+
+    def by_indices(x: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
+        first = torch.arange(x.shape[dim])[start:end][:1]
+        count = aten.slice(x, dim, start, end, step).shape[dim]
+        return x.index_select(dim, first + torch.arange(count) * step)
+
+    gathered = set[Node]()
+    for node in reversed(editor.nodes()):
+        op: Any = node.target
+        is_fusible = getattr(op, "is_view", False) or torch.Tag.pointwise in getattr(op, "tags", ())
+        if getattr(op, "_opname", "") in _GATHERS or (node in gathered and is_fusible):
+            gathered.update(node.all_input_nodes)
+        if op is aten.slice.Tensor and node in gathered:
+            named = named_arguments(node)
+            if named["step"] != 1:
+                editor.replace(node, editor.trace(node, by_indices, *named.values()))
 
 
 def use_isnan(editor: GraphEditor) -> None:

@@ -58,11 +58,19 @@ def _fmod(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
     return torch.where(x < 0, -rest, rest)
 
 
+def _outer_product(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
+    """The compiler can fail on a product over one element."""
+    is_outer = min(x.ndim, other.ndim) > 1 and isinstance(x.shape[-1], int) and x.shape[-1] == 1
+    return x * other if is_outer else NotImplemented
+
+
 _LIMITS = "maximum.default minimum.default clamp.default clamp.Tensor hardtanh.default"
 _INDEXING = """gather.default index_select.default embedding.default index.Tensor scatter.src
     scatter.value scatter_add.default scatter_reduce.two"""
 REPAIRS = {
+    **repairs.LONG_SUMS,
     **for_ops(_LIMITS, _keep_nan),
+    **for_ops("mm.default bmm.default matmul.default", _outer_product),
     **for_ops("topk.default", _topk),
     **for_ops("sin.default cos.default", _periodic),
     **for_ops("fmod.Tensor", _fmod),

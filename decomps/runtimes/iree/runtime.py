@@ -54,7 +54,7 @@ class Iree(Runtime):
             passes.widen_stored_bytes,
             passes.add_tensor_meta,
         ]
-        return Pipeline([*pipeline, *last])
+        return Pipeline([*pipeline.before("legalize_sizes", passes.gather_strided_slices), *last])
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
         """Updates stay outputs: the compiler may overwrite an input before it has been read."""

@@ -28,8 +28,8 @@ _EXACT: dict[Any, Callable[[Tensor], Tensor]] = {
 }
 
 
-def use_exact_sigmoids(editor: GraphEditor) -> None:
-    """Spells out each sigmoid whose small values could matter, as they do to a logarithm."""
+def use_exact_activations(editor: GraphEditor) -> None:
+    """Spells out each activation whose small values could matter, as they do to a logarithm."""
     absorbing, passing_on, is_absorbed = _ABSORBING.split(), _PASSING_ON.split(), set[Node]()
 
     def absorbs(user: Node) -> bool:
@@ -41,3 +41,5 @@ def use_exact_sigmoids(editor: GraphEditor) -> None:
             is_absorbed.add(node)
         elif node.target in _EXACT:
             editor.retrace(node, _EXACT[node.target])
+        elif node.target is aten.elu.default:
+            editor.decompose(node)

@@ -15,12 +15,14 @@ _VIEWS = {
     *("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Tile"),
     *("Cast", "Slice", "Pad", "Split", "SplitToSequence", "SequenceAt", "SequenceConstruct"),
 }
+_FUSED_INTO_EACH_CONSUMER = {"Not", "DequantizeLinear"}
 
 
 def _may_defer_reading(node: Node) -> bool:
     """Whether the runtime may alias or fuse the node, so that its consumers read its input."""
     has_constant = any(each is not None and each.const_value is not None for each in node.inputs)
-    return node.op_type in _VIEWS or (node.op_type in _ELEMENTWISE and has_constant)
+    is_merged = node.op_type in _VIEWS or node.op_type in _FUSED_INTO_EACH_CONSUMER
+    return is_merged or (node.op_type in _ELEMENTWISE and has_constant)
 
 
 def _is_run_time_check(node: Node) -> bool:
@@ -88,7 +90,12 @@ class _Ordering:
     def _copy_output(self, position: int, op: str, awaited: Iterable[Value]) -> None:
         old = self.graph.outputs[position]
         options = {"allowzero": 1} if op == "Reshape" else {}
-        new = self._add(op, old, self._shape_after(old, awaited), **options)
+        shape = self._shape_after(old, awaited)
+        if op == "Expand" and old.dtype == ir.DataType.BFLOAT16:  # it has no such kernel
+            wide = self._add(op, self._add("Cast", old, to=ir.DataType.FLOAT), shape)
+            new = self._add("Cast", wide, to=old.dtype)
+        else:
+            new = self._add(op, old, shape, **options)
         new.shape, new.type = old.shape, old.type
         self.graph.outputs[position] = new
 

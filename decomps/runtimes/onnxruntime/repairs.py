@@ -36,6 +36,7 @@ def _clamp(op: OpOverload, x: Tensor, min: Any = None, max: Any = None) -> Any:
 
 
 REPAIRS = {
+    **repairs.LONG_SUMS,
     **for_ops("amax.default amin.default", _extreme),
     **for_ops("scatter_reduce.two", _scattered_extreme),
     **for_ops("clamp.default", _clamp),

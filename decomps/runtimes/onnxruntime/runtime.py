@@ -14,7 +14,7 @@ from decomps import Pipeline
 from decomps.ir import GraphEditor, report_loss
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
-from decomps.runtimes.onnxruntime.activations import use_exact_sigmoids
+from decomps.runtimes.onnxruntime.activations import use_exact_activations
 from decomps.runtimes.onnxruntime.repairs import REPAIRS
 from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
 from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
@@ -36,6 +36,14 @@ _EXTRA_OPS = {
     **quantisation.OPS,
 }
 _CONDITIONS: dict[str, Any] = {
+    # Unless the optimiser folds them away, these become `Expand`, which has no such kernel.
+    **dict.fromkeys(
+        [
+            *("aten.expand.default", "aten.full.default", "aten.full_like.default"),
+            *("aten.fill.Scalar", "aten.scatter.value", "aten.index_put.default"),
+        ],
+        "bfloat16",
+    ),
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
     # The exporter transposes twice and scatters, which is far slower than joining slices.
@@ -81,7 +89,7 @@ class OnnxRuntime(Runtime):
             report_lost_updates,
         ]
         quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
-        pipeline = pipeline.after("decompose", *quantised).before("simplify", use_exact_sigmoids)
+        pipeline = pipeline.after("decompose", *quantised).before("simplify", use_exact_activations)
         return Pipeline([*pipeline, *last])
 
     def has_op(self, op: OpOverload) -> bool | None:

@@ -13,6 +13,7 @@ from decomps.runtimes.probe.calls import Named
 
 _MAGNITUDES = (math.inf, 0.0, 1e-12, 1e-6, 0.5, 1.0, 2.0, 15.0, 30.0, 80.0, 1000.0, 1e4, 1e9, 1e18)
 _SUMS = ("sum", "mean", "cumsum", "var", "prod", "softmax", "log_softmax")
+_PRODUCTS = ("mm", "bmm", "addmm", "matmul", "linear")
 _LONG = 40_000
 
 
@@ -58,11 +59,22 @@ def _long_rows(op: OpOverload, named: Named) -> Iterator[Named]:
         yield named | {"self": tensor, "dim": dim if isinstance(named["dim"], int) else [dim]}
 
 
+def _long_product(op: OpOverload, named: Named) -> Named:
+    *bias, left, right = ["input", "weight"] if op._opname == "linear" else _operands(named)
+    rows = torch.rand(1, 2, _LONG // 8, generator=torch.Generator().manual_seed(0))
+    rows = (rows if op._opname == "bmm" else rows[0]).to(named[left].dtype)
+    columns = rows.clone() if op._opname == "linear" else rows.mT.contiguous()
+    shifts = {name: rows.new_ones(2) for name in (*bias, "bias") if name in named}
+    return named | shifts | {left: rows, right: columns}
+
+
 def variants(op: OpOverload, named: Named) -> Iterator[tuple[str, Named]]:
     """Each with a word for its values."""
     yield "ordinary values", named
     if op.is_view or not (operands := _operands(named)):
         return
+    if not (named.get("dtype") or torch.float32).is_floating_point:
+        return  # NaN has no integer
     if torch.Tag.pointwise in op.tags:
         yield "edge values", _pointwise(op, named, operands)
         return
@@ -78,3 +90,5 @@ def variants(op: OpOverload, named: Named) -> Iterator[tuple[str, Named]]:
         yield "an offset", named | {first: (noise + offset).to(named[first].dtype)}
     if name in _SUMS:
         yield from (("long rows", each) for each in _long_rows(op, named))
+    if name in _PRODUCTS:
+        yield "long rows", _long_product(op, named)

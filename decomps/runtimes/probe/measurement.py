@@ -60,6 +60,7 @@ def _difference(op: OpOverload, got: Tensor, want: Tensor, exact: Tensor) -> str
     tolerance = _TOLERANCES.get(want.dtype, 0)
     # Small results of pointwise ops must be right in their own digits too, as of log1p.
     is_relative = op._opname in ("log1p", "expm1", "sinh", "asinh", "atanh") and want.itemsize > 2
+    is_relative |= op._opname.lstrip("_") == "softmax" and want.numel() > 10_000
     sizes = want.double().abs().nan_to_num(0, 0, 0)
     floor = 1e-30 if is_relative else tolerance * min(max(float(sizes.median()), 0.1), 10)
     is_close = got == want

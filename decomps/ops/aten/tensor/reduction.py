@@ -13,7 +13,7 @@ from decomps.blocks.matrices import real_part
 from decomps.blocks.precision import as_float, for_accumulation
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
+from metas.checks import HALVES, INEXACT, NON_COMPLEX, REALS, Size, opmath_dtype, require
 from metas.ops.aten.reduction import reduced_dims
 
 
@@ -146,6 +146,8 @@ def extreme_and_index(
     """The extreme, and the first place that holds it. A NaN wins."""
     if self.ndim == 0:
         return self, self.new_zeros((), dtype=torch.int64)
+    if self.dtype in HALVES:  # a backend may round one use of a value, and not the other
+        self = self.float()
     size, peak = self.shape[dim], pick(self, dim, True)
     holds = self == peak
     if self.is_floating_point():  # a backend's `amax` may pass over a NaN

@@ -1,0 +1,134 @@
+"""Programs and values on which a converter's rewrite, or a kernel, gave a wrong result."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import inf, nan, randn, tensor
+from torch.export import Dim
+
+import decomps
+from tests.helpers import exported, needs
+from tests.runtimes.running import assert_runs, every_runtime
+
+pytestmark = pytest.mark.slow
+BOUNDS = tensor([[[0.5]]]), tensor(-0.25)
+KERNEL = torch.linspace(-1, 1, 24).view(4, 3, 2, 1)
+
+
+def merged_limits(x):
+    return (
+        x.clamp(max=-1).relu(),
+        (x.clamp(2, 3) * 1).clamp(-1, 0),
+        x.clamp(min=0).clamp(max=1) + x.clamp(min=-1).clamp(max=0),
+        x.maximum(BOUNDS[1]).minimum(BOUNDS[0]),
+    )
+
+
+def added_to_all_rows(x):
+    return [x.index_add(dim, torch.arange(x.shape[dim]), x.cos()) for dim in (0, 1)]
+
+
+def small_activations(x):
+    return x.sigmoid().log(), (-F.silu(x)).log(), F.elu(x.reciprocal() / 1e6).sign()
+
+
+def after_a_convolution(x):
+    y = F.conv2d(x, KERNEL)
+    padded = F.pad(-x.abs(), (1, 1, 1, 1))
+    return y.softmax(-1), y.max(1).values, F.max_pool2d(padded, 2), F.gelu(y, approximate="tanh")
+
+
+def not_finite(x):
+    flipped, index = x.flip(1), tensor([[0, 0, 1, 1]]).expand(4, 4)
+    return (
+        (x.amax(1), x.amin(0), x.maximum(flipped), x.minimum(flipped), x.topk(2).values),
+        (x.clamp(0, 2), x.clamp(min=0), x.clamp(max=5), F.hardtanh(x), x.sign()),
+        (x.exp(), x.sqrt(), x.rsqrt(), F.softplus(x), x % 3, x.fmod(flipped), x.acosh()),
+        (F.max_pool2d(x[None, None], 2), F.max_pool2d(x[None], 3, 1, 1, return_indices=True)),
+        x.scatter_reduce(1, index, flipped, "amax"),
+    )
+
+
+def far_from_zero(x):
+    return (
+        F.layer_norm(x, x.shape[-1:]) / 10,
+        F.group_norm(x, 2) / 10,
+        F.batch_norm(x, None, None, training=True) / 10,
+        (x * 10).sin(),
+    )
+
+
+def long_rows(x):
+    half = x[:20_000].half()
+    tenths = (x * 0 + 0.1).repeat(40)
+    in_halves = half.sum(), half.cumsum(0)[-1], half.mean(), half.log_softmax(0)[0]
+    return [(each.float() / 64).round() for each in in_halves], tenths.sum(), tenths.cumsum(0)[-1]
+
+
+def exact_integers(n):
+    windows = F.avg_pool2d((n % 100 - 50)[None, None], 2, 1, 1, count_include_pad=False)
+    return n.prod(1), windows, n.short() + 1, n[:1, :1] @ n[1:, 2:]
+
+
+def sliced(x, index):
+    picked = x[:, ::2].gather(1, index % 3)
+    return picked, x.slice_scatter(index[:, :1].int(), -1, 0, 1)
+
+
+def branches(x):
+    def pick(test):
+        return torch.cond(test, lambda t: t.sum(0) * 2, lambda t: t.amax(0), (x,))
+
+    return pick(x.sum() > 0), pick(x.sum() <= 0)
+
+
+def in_bfloat16(x):
+    return x.relu().expand(2, 3, 4), torch.full_like(x, 2) * x
+
+
+CASES = {
+    merged_limits: lambda: (3 * randn(3, 4),),
+    added_to_all_rows: lambda: (randn(3, 2),),
+    small_activations: lambda: (tensor([-12.0, -15, -20, -30, -80]),),
+    after_a_convolution: lambda: (randn(2, 3, 5, 6).contiguous(memory_format=torch.channels_last),),
+    not_finite: lambda: (
+        tensor([[1, nan, 3, 2], [nan, 1, -1, 0], [inf, 1.5, 2, nan], [4, -inf, inf, -1e5]]),
+    ),
+    far_from_zero: lambda: (randn(3, 4, 8) + 100,),
+    long_rows: lambda: (torch.linspace(0.1, 0.9, 100_000),),
+    exact_integers: lambda: (tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]),),
+    sliced: lambda: (randn(3, 6), torch.randint(9, (3, 6))),
+    branches: lambda: (randn(3, 4),),
+    in_bfloat16: lambda: (randn(3, 4).bfloat16(),),
+}
+
+
+@every_runtime
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_gives_eager_s_results(runtime, function):
+    inputs = CASES[function]()
+    assert_runs(runtime, exported(function, *inputs), function, inputs)
+
+
+def on_sizes(x):
+    n = x.shape[0]
+    whole = -(-n // 3), -n % 4, n % -4, n // -2, abs(5 - n), torch.sym_max(n - 5, 1), n**2
+    rounded = math.ceil(n / 3), math.floor(-n / 2)
+    return [x * each for each in (*whole, *rounded, n / 4, n**-0.5)], x[-n // 2 :].clone()
+
+
+@every_runtime
+def test_arithmetic_on_sizes_is_python_s(runtime):
+    program = exported(on_sizes, randn(7, 2), dynamic=[{0: Dim.AUTO(max=16)}])
+    assert_runs(runtime, program, on_sizes, *([randn(n, 2)] for n in (7, 4, 9)))
+
+
+@needs("onnxruntime")
+def test_a_gate_keeps_the_fast_sigmoid():
+    def gated(x):
+        return (x * x.sigmoid()) @ x.T, F.silu(x) @ x.T
+
+    lowered = decomps.lower(exported(gated, randn(3, 4)), target="onnxruntime")
+    assert torch.ops.aten.exp.default not in {node.target for node in lowered.graph.nodes}
