@@ -40,3 +40,10 @@ def is_loop(node: Node) -> bool:
 def feeds_control_flow(node: Node) -> bool:
     """A loop needs the same strides in every step, and no two operands that share memory."""
     return isinstance(node.meta.get("val"), Tensor) and any(map(is_control_flow, node.users))
+
+
+def insert_assertion(before: Node, holds: Node, text: str) -> None:
+    """A run-time check of a condition on sizes. It is not traced, so it puts no guard on them."""
+    with before.graph.inserting_before(before):
+        check = before.graph.call_function(torch.ops.aten._assert_scalar.default, (holds, text))
+    check.meta["val"] = None

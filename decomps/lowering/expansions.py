@@ -19,8 +19,9 @@ aten = torch.ops.aten
 
 
 def _sum(self: Tensor, dim: Sequence[int] | None, keepdim: bool = False, **_options: Any) -> Any:
-    """The last of the running sums. Some kernels add integers up as floats."""
-    if self.dtype != torch.int64 or not backend_supports(aten.cumsum.default, self, 0):
+    """The last of the running sums. Some kernels add everything up in float32."""
+    is_wide = self.dtype in (torch.int64, torch.float64)
+    if not is_wide or not backend_supports(aten.cumsum.default, self, 0):
         return NotImplemented
     dims = reduced_dims(self, dim)
     rows = self.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims))

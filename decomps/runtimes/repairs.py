@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.blocks.indexing import pad
+from decomps.core import context
 from decomps.core.traits import call_with, is_empty
 from metas import schemas
 from metas.checks import upper_bound
@@ -26,6 +27,11 @@ Repair = Callable[..., Any]
 
 def for_ops(names: str, repair: Repair) -> dict[OpOverload, Repair]:
     return {op: repair for name in names.split() for op in schemas.overloads(name)}
+
+
+def is_repairing(op: OpOverload) -> bool:
+    """Whether the present call comes from the repair of `op`."""
+    return op in context.current().repairing
 
 
 def nan_or_zero(x: Tensor) -> Tensor:
@@ -46,7 +52,8 @@ def max_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if max(named["dilation"]) > 1:
         return torch.where(op(x.isnan().to(x.dtype), *args, **kwargs) > 0, torch.nan, pooled)
     window = [named[name] for name in ("kernel_size", "stride", "padding", "ceil_mode")]
-    return pooled - aten.avg_pool2d(nan_or_zero(x), *window, False)
+    marks = aten.avg_pool2d(nan_or_zero(x), *window, False)
+    return pooled - marks * 0.0  # a mean that is clamped may have turned NaN into an infinity
 
 
 def max_pool_with_indices(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:

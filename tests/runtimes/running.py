@@ -22,6 +22,11 @@ def results_on(runtime, lowered, *calls):
         run = target.run(lowered)
         return [run(*(each.clone() for each in inputs)) for inputs in calls]
 
+    return isolated(runtime, work)
+
+
+def isolated(runtime, work):
+    """`work(target)`, which must not fall back to this process."""
     target = decomps.find_target(runtime)
     with recording() as diagnostics:
         results = run_isolated(work, target, timeout=500, preload=target.preload)

@@ -11,9 +11,8 @@ from torch.testing import assert_close
 
 import decomps
 from decomps.runtimes.folders import load_bundle
-from decomps.runtimes.isolation.client import run_isolated
 from tests.helpers import exported
-from tests.runtimes.running import every_runtime
+from tests.runtimes.running import every_runtime, isolated
 
 TABLE = torch.arange(10.0).view(5, 2)
 
@@ -50,8 +49,7 @@ def outcomes_on(runtime, lowered, calls):
                 outcomes.append(str(error))
         return outcomes
 
-    target = decomps.find_target(runtime)
-    return run_isolated(work, target, timeout=300, preload=target.preload)
+    return isolated(runtime, work)
 
 
 @pytest.mark.slow
@@ -73,7 +71,7 @@ def test_a_size_beyond_its_bound_and_a_failed_factorisation_raise(runtime):
         return x.cummax(0).values, torch.linalg.cholesky(matrix)
 
     good = randn(4), torch.eye(2) + 1
-    program = exported(function, *good, dynamic=[{0: Dim("n", max=8)}, None])
+    program = exported(function, *good, dynamic=({0: Dim("n", max=8)}, None))
     calls = (randn(9), good[1]), (good[0], -good[1]), good
     *failures, last = outcomes_on(runtime, decomps.lower(program, target=runtime), calls)
     assert [type(each) for each in failures] == [str, str]
@@ -116,9 +114,7 @@ def test_a_failed_step_leaves_the_state_as_it_was(runtime, tmp_path):
         return changed
 
     classifier_step().save(tmp_path, runtime)
-    target = decomps.find_target(runtime)
-    outcomes = run_isolated(work, target, timeout=300, preload=target.preload)
-    assert outcomes == [(True, False)] * 3 + [(False, True)]
+    assert isolated(runtime, work) == [(True, False)] * 3 + [(False, True)]
 
 
 def test_the_index_in_an_error_names_the_check():

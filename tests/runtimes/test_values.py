@@ -14,6 +14,7 @@ from tests.runtimes.running import assert_runs, every_runtime
 
 pytestmark = pytest.mark.slow
 BOUNDS = tensor([[[0.5]]]), tensor(-0.25)
+STATISTICS = [torch.linspace(1, each, 4) for each in (2, 3, 4, 5)]
 KERNEL = torch.linspace(-1, 1, 24).view(4, 3, 2, 1)
 
 
@@ -48,6 +49,8 @@ def not_finite(x):
         (x.exp(), x.sqrt(), x.rsqrt(), F.softplus(x), x % 3, x.fmod(flipped), x.acosh()),
         (F.max_pool2d(x[None, None], 2), F.max_pool2d(x[None], 3, 1, 1, return_indices=True)),
         x.scatter_reduce(1, index, flipped, "amax"),
+        F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
+        F.batch_norm(x[:, :, None, None], *STATISTICS),
     )
 
 
@@ -121,7 +124,7 @@ def on_sizes(x):
 
 @every_runtime
 def test_arithmetic_on_sizes_is_python_s(runtime):
-    program = exported(on_sizes, randn(7, 2), dynamic=[{0: Dim.AUTO(max=16)}])
+    program = exported(on_sizes, randn(7, 2), dynamic=({0: Dim.AUTO(max=16)},))
     assert_runs(runtime, program, on_sizes, *([randn(n, 2)] for n in (7, 4, 9)))
 
 

@@ -15,6 +15,7 @@ from decomps.blocks.data_dependent import read_size
 from decomps.core.target import Target
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import insert_assertion
 from decomps.ir.signatures import updates_of
 from decomps.passes.legalize import assertions
 
@@ -72,9 +73,7 @@ def _fail_by_assertion(editor: GraphEditor, code: Node, texts: dict[int, str]) -
     following = code.next
     number = editor.trace(following, read_size, code)
     for failed, text in texts.items():
-        holds = editor.insert(following, operator.ne, number, failed)
-        with code.graph.inserting_before(following):
-            code.graph.call_function(aten._assert_scalar.default, (holds, text)).meta["val"] = None
+        insert_assertion(following, editor.insert(following, operator.ne, number, failed), text)
 
 
 def _fail_by_nan(editor: GraphEditor, code: Node) -> None:
@@ -121,7 +120,9 @@ def keep_checks(editor: GraphEditor, target: Target) -> None:
         if target.fails_by == "index":
             _fail_by_index(editor, module, code)
         elif target.fails_by == "assertion":
-            _fail_by_assertion(editor, code, {i: texts[i - 1] for i in checks.values()})
+            _fail_by_assertion(
+                editor, code, {i: assertions.message_of(n) for n, i in checks.items()}
+            )
         else:
             _fail_by_nan(editor, code)
         for node in own:

@@ -1,5 +1,6 @@
 """Stating the checks that eager makes inside its kernels, and that a runtime's kernels may lack."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.fx import Node
 
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
-from decomps.ir.nodes import named_arguments
+from decomps.ir.nodes import insert_assertion, named_arguments
 from metas.checks import raise_if_any
 
 aten = torch.ops.aten
@@ -110,11 +111,6 @@ def check_sizes(editor: GraphEditor) -> None:
 
     Export and lowering rely on those, as when a loop is unrolled up to the upper one.
     """
-
-    def require(tensor: Tensor, dim: int, least: int, most: int | None, text: str) -> None:
-        size = torch.scalar_tensor(tensor.shape[dim], dtype=torch.int64)
-        raise_if_any(size < least if most is None else (size < least) | (size > most), text)
-
     first = next(node for node in editor.graph.nodes if node.op != "placeholder")
     unchecked = dict(editor.ranges)
     for node, spec in editor.inputs():
@@ -122,10 +118,14 @@ def check_sizes(editor: GraphEditor) -> None:
         for dim, size in enumerate(node.meta["val"].shape if is_given else ()):
             if isinstance(size, int) or (span := unchecked.pop(size.node.expr, None)) is None:
                 continue
-            # Export traces as if every size were at least 2, but allows 0 and 1.
-            least = int(span.lower) if span.lower > 2 else 0
-            most = int(span.upper) if span.upper.is_Integer else None
-            if least or most is not None:
-                bounds = f"at least {least}" if most is None else f"from {least} to {most}"
-                text = f"the size of dimension {dim} of {node.name} must be {bounds}"
-                editor.trace(first, require, node, dim, least, most, text)
+            read, subject = (aten.sym_size.int, node, dim), f"size {dim} of {node.name} must be"
+            if span.lower > 2:  # export traces as if every size were at least 2, but allows less
+                holds = editor.insert(
+                    first, operator.ge, editor.insert(first, *read), int(span.lower)
+                )
+                insert_assertion(first, holds, f"{subject} at least {span.lower}")
+            if span.upper.is_Integer:
+                holds = editor.insert(
+                    first, operator.le, editor.insert(first, *read), int(span.upper)
+                )
+                insert_assertion(first, holds, f"{subject} at most {span.upper}")

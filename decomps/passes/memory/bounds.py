@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from decomps.ir.editor import GraphEditor
-from decomps.ir.nodes import tensors_of
+from decomps.ir.nodes import insert_assertion, tensors_of
 from decomps.ir.signatures import flatten_calls
 from metas.checks import upper_bound
 
@@ -67,8 +67,7 @@ def bound_sizes(editor: GraphEditor, max_size: int) -> None:
         read = node if dim is None else editor.insert(following, aten.sym_size.int, node, dim)
         fits = editor.insert(following, operator.le, read, max_size)
         text = f"a size that depends on data exceeds max_size ({max_size})"
-        with node.graph.inserting_before(following):
-            node.graph.call_function(aten._assert_scalar.default, (fits, text)).meta["val"] = None
+        insert_assertion(following, fits, text)
         constrain(size)
     for node, _ in editor.inputs():
         for size in (n for t in tensors_of(node) for n in t.shape if not isinstance(n, int)):

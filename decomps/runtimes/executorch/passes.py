@@ -60,6 +60,20 @@ def equalise_ranks(editor: GraphEditor) -> None:
                 node.replace_input_with(operand, widened)
 
 
+def decompose_lone_batch_norms(editor: GraphEditor) -> None:
+    """Decomposes each batch norm that XNNPACK cannot fold into the layer before it.
+
+    It would run as a convolution with a diagonal kernel, which spreads NaN to every channel.
+    """
+    stored = {node for node, spec in editor.inputs() if spec.kind != InputKind.USER_INPUT}
+    norm = aten._native_batch_norm_legit_no_training.default
+    for node in [each for each in editor.nodes() if each.target is norm]:
+        layer: Any = node.args[0]
+        is_layer = getattr(layer.target, "_opname", "").startswith(("conv", "linear"))
+        if not (is_layer and len(layer.users) == 1 and layer.args[1] in stored):
+            editor.decompose(node)
+
+
 def split_addmm(editor: GraphEditor) -> None:
     """Splits an `addmm` that XNNPACK will not take, since only `mm` has a tuned kernel.
 
@@ -80,17 +94,6 @@ def repeat_for_clone(editor: GraphEditor) -> None:
         if node.target is aten.clone.default:
             node.target, node.kwargs = aten.repeat.default, {}
             node.args = (node.args[0], [1] * node.meta["val"].ndim)
-
-
-def copy_after_attention(editor: GraphEditor) -> None:
-    """Copies attention's result, to which the converter gives other strides than a `view` needs."""
-    attention, rewired = aten.scaled_dot_product_attention.default, set[Node]()
-    for node in editor.graph.find_nodes(op="call_function", target=attention):
-        users, copy = list(node.users), contiguous_copy(editor, node.next, node)
-        for user in users:
-            user.replace_input_with(node, copy)
-        rewired.update(users)
-    restride(editor, rewired)
 
 
 def forget_linear_origins(editor: GraphEditor) -> None:

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.runtimes import repairs
-from decomps.runtimes.repairs import for_ops, nan_or_zero
+from decomps.runtimes.repairs import for_ops, is_repairing, nan_or_zero
 
+aten = torch.ops.aten
 _DELEGATED = (torch.float32, torch.float16)
 
 
@@ -36,11 +37,29 @@ def _softmax(op: OpOverload, x: Tensor, dim: int, *args: Any, **kwargs: Any) -> 
     return op(x.flatten(0, 1), 2, *args, **kwargs).unflatten(0, x.shape[:2])
 
 
+def _avg_pool(op: OpOverload, x: Tensor, *args: Any) -> Any:
+    """XNNPACK takes the calls that count no padding, and gives an infinity for NaN."""
+    *window, ceil_mode, counts_padding, divisor = (
+        *args,
+        *((), 0, False, True, None)[len(args) - 1 :],
+    )
+    if (
+        x.dtype not in _DELEGATED
+        or counts_padding
+        or ceil_mode
+        or divisor
+        or is_repairing(aten.max_pool2d.default)
+    ):
+        return NotImplemented
+    return op(x, *window) / op(x.new_ones(1, 1, *x.shape[-2:]), *window)
+
+
 _NORMS = """layer_norm.default native_layer_norm.default group_norm.default
     native_group_norm.default _native_batch_norm_legit.no_stats"""
 REPAIRS = {
     **repairs.LONG_SUMS,
     **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
+    **for_ops("avg_pool2d.default", _avg_pool),
     **for_ops("sqrt.default", _sqrt),
     **for_ops("sin.default cos.default", _without_the_delegate),
     **for_ops("_softmax.default softmax.int", _softmax),

@@ -58,13 +58,13 @@ class ExecuTorch(Runtime):
     def choose_passes(self, pipeline: Pipeline) -> Pipeline:
         last = [
             passes.make_inputs_contiguous,
-            passes.copy_after_attention,
             passes.split_addmm,
             passes.equalise_ranks,
             passes.forget_linear_origins,
             passes.repeat_for_clone,
         ]
-        return Pipeline([*pipeline.after("decompose", quantisation.decompose_unfused), *last])
+        first = quantisation.decompose_unfused, passes.decompose_lone_batch_norms
+        return Pipeline([*pipeline.after("decompose", *first), *last])
 
     def has_op(self, op: OpOverload) -> bool | None:
         # The converter turns many ATen ops into others before it needs a kernel.

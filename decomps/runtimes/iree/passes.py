@@ -15,7 +15,7 @@ _CONVOLUTIONS = [
 ]
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 _GATHERS = ("gather", "index", "index_select", "embedding")
-_STORED_AS = {torch.bool: torch.int8, torch.uint8: torch.int16}
+_STORED_AS = {torch.bool: torch.int8, torch.uint8: torch.int16, torch.bfloat16: torch.float32}
 
 
 def flatten_before_view(editor: GraphEditor) -> None:
@@ -123,8 +123,8 @@ def always_sort_topk(editor: GraphEditor) -> None:
             )
 
 
-def widen_stored_bytes(editor: GraphEditor) -> None:
-    """Stores bool and uint8 constants in a signed dtype: turbine refuses them, or misreads them."""
+def widen_constants(editor: GraphEditor) -> None:
+    """Stores bool, uint8 and bfloat16 constants in a wider dtype: turbine misreads them."""
     written = {spec.target for spec in editor.signature.output_specs}
     first = next(node for node in editor.graph.nodes if node.op != "placeholder")
     for node, spec in editor.inputs():

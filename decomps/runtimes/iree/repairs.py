@@ -58,6 +58,18 @@ def _fmod(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
     return torch.where(x < 0, -rest, rest)
 
 
+def _elu(_op: OpOverload, x: Tensor, alpha: float = 1, scale: float = 1, rate: float = 1) -> Tensor:
+    """The kernel's exp(x) - 1 has no digits left near 0."""
+    return torch.where(x > 0, x * scale, (x * rate).expm1() * (alpha * scale))
+
+
+def _pad(op: OpOverload, x: Tensor, padding: Any, value: Any = 0) -> Any:
+    """The compiler fails on a value that it has to round to 16 bits."""
+    if x.dtype not in (torch.float16, torch.bfloat16) or not isinstance(value, float):
+        return NotImplemented
+    return op(x.float(), padding, value).to(x.dtype)
+
+
 def _outer_product(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
     """The compiler can fail on a product over one element."""
     is_outer = min(x.ndim, other.ndim) > 1 and isinstance(x.shape[-1], int) and x.shape[-1] == 1
@@ -71,6 +83,8 @@ REPAIRS = {
     **repairs.LONG_SUMS,
     **for_ops(_LIMITS, _keep_nan),
     **for_ops("mm.default bmm.default matmul.default", _outer_product),
+    **for_ops("elu.default", _elu),
+    **for_ops("constant_pad_nd.default", _pad),
     **for_ops("topk.default", _topk),
     **for_ops("sin.default cos.default", _periodic),
     **for_ops("fmod.Tensor", _fmod),

@@ -23,6 +23,8 @@ def _is_plain_convolution(*arguments: Any) -> bool:
 _CONDITIONS: dict[str, Any] = {
     "aten.convolution.default": _is_plain_convolution,
     "aten.split_with_sizes.default": "split_sizes has symbolic",
+    # The compiler puts a tensor of dynamic size on the stack, and finds no room.
+    "aten.scatter_reduce.two": "include_self=False, self symbolic",
 }
 
 
@@ -51,7 +53,7 @@ class Iree(Runtime):
             passes.crop_to_single_window,
             passes.scatter_into_copies,
             passes.flatten_before_view,
-            passes.widen_stored_bytes,
+            passes.widen_constants,
             passes.add_tensor_meta,
         ]
         return Pipeline([*pipeline.before("legalize_sizes", passes.gather_strided_slices), *last])

@@ -157,6 +157,7 @@ def _layers() -> Iterator[Call]:
     yield _call(aten.max_pool2d.default, image, [3, 3], [2, 2], [1, 1])
     yield _call(aten.max_pool2d_with_indices.default, image, [3, 3], [2, 2], [1, 1])
     yield _call(aten.max_pool2d_with_indices.default, _ties(2, 3, 6, 6), [2, 2], [2, 2])
+    yield _call(aten.avg_pool2d.default, image, [3, 3], [2, 2], [1, 1], False, False)
     yield _call(aten.adaptive_avg_pool2d.default, image, [1, 1])
     for eps in (1e-5, 1e-12):
         small = x * math.sqrt(eps)
