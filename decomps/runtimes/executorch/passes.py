@@ -96,6 +96,15 @@ def repeat_for_clone(editor: GraphEditor) -> None:
             node.args = (node.args[0], [1] * node.meta["val"].ndim)
 
 
+def copy_results_of_branches(editor: GraphEditor) -> None:
+    """Copies what a `cond` gives: it lies in memory that the next one uses too."""
+    for node in [each for each in editor.nodes() if each.target is torch.ops.higher_order.cond]:
+        for result in [each for each in node.users if isinstance(each.meta.get("val"), Tensor)]:
+            users, ones = set(result.users), [1] * result.meta["val"].ndim
+            copy = editor.insert(result.next, aten.repeat.default, result, ones)
+            result.replace_all_uses_with(copy, users.__contains__)
+
+
 def forget_linear_origins(editor: GraphEditor) -> None:
     """Erases the origin of nodes that came from a linear layer but are not part of its product.
 

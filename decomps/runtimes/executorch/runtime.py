@@ -58,6 +58,7 @@ class ExecuTorch(Runtime):
     def choose_passes(self, pipeline: Pipeline) -> Pipeline:
         last = [
             passes.make_inputs_contiguous,
+            passes.copy_results_of_branches,
             passes.split_addmm,
             passes.equalise_ranks,
             passes.forget_linear_origins,
