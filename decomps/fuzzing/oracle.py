@@ -57,10 +57,10 @@ class _Noise(TorchDispatchMode):
         super().__init__()
         self.generator, self.sign = torch.Generator().manual_seed(seed), sign
 
-    def _moved(self, tensor: Tensor) -> Tensor:
+    def _moved(self, tensor: Tensor, steps: int = 1) -> Tensor:
         if not tensor.is_floating_point():
             return tensor
-        step = torch.finfo(tensor.dtype).eps * {2: 1, 4: 4, 8: 1024}[tensor.itemsize]
+        step = steps * torch.finfo(tensor.dtype).eps * {2: 1, 4: 4, 8: 1024}[tensor.itemsize]
         directions = torch.randint(2, tensor.shape, generator=self.generator) * 2.0 - 1
         return (tensor.double() * (1 + self.sign * step * directions.double())).to(tensor.dtype)
 
@@ -78,7 +78,7 @@ class _Noise(TorchDispatchMode):
             return result
         if self.sign:
             other = op(*tree_map_only(Tensor, self._moved, args), **kwargs)
-            other = tree_map_only(Tensor, self._moved, other)
+            other = tree_map_only(Tensor, lambda t: self._moved(t, 2), other)  # 1 could cancel
         else:
             other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
         for own, new in zip(tensors_in(result), tensors_in(other), strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch.export import ExportedProgram
 
 from decomps.core import selection
@@ -150,6 +151,8 @@ def _to_target(
         yield Pass.of(assertions.drop_checks, "drop_new_checks", target=target)
     elif not target.checks:
         yield Pass.of(failures.keep_checks, target=target)
+        if torch.int64 not in target.dtypes:
+            yield Pass.of(dtypes.legalize_dtypes, "replace_new_dtypes", options=options)
     yield Pass.of(retracing.lift_constants, "lift_new_constants")
     yield cleanup.simplify
     yield Pass.of(legality.check_legality, options=options)

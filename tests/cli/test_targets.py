@@ -57,8 +57,11 @@ def test_lower_writes_a_file_that_the_runtime_runs(name, source):
 
 def test_lower_and_check_take_a_target_s_file(source, tmp_path):
     (file := tmp_path / "npu.json").write_text(json.dumps({"version": 1, "extends": "minimal"}))
-    status, result = run_json("lower", source, "--target", file, "-o", tmp_path / "out.pt2")
+    command = "lower", source, "--target", file, "-o", tmp_path / "out.pt2"
+    status, result = run_json(*command, "--no-checks")
     assert (status, bool(result["unchecked"])) == (0, True)
+    status, result = run_json(*command)
+    assert (status, result["unchecked"]) == (0, [])
     assert list(result["passes"]) == list(decomps.pipeline(target=file).names)
     lowered = torch.export.load(tmp_path / "out.pt2")
     assert ops_in(lowered.graph_module) <= set(decomps.find_target("minimal").ops)

@@ -183,7 +183,8 @@ def test_checks_stay_or_are_listed(tmp_path):
     with pytest.raises(RuntimeError, match="indices out of range"):
         checked.module()(torch.tensor([[0, 5]]))
     with pytest.warns(decomps.TargetWarning, match="indices out of range"):
-        torch.export.save(decomps.lower(program, target="minimal"), tmp_path / "model.pt2")
+        lowered = decomps.lower(program, target="minimal", checks=False)
+    torch.export.save(lowered, tmp_path / "model.pt2")
     listed = decomps.rewrite.unchecked(torch.export.load(tmp_path / "model.pt2"))
     assert any("indices out of range" in each for each in listed)
     assert decomps.rewrite.unchecked(checked) == decomps.rewrite.unchecked(program) == []

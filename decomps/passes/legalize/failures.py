@@ -30,7 +30,7 @@ def _error_code(editor: GraphEditor, before: Node, checks: dict[Node, int]) -> N
     def last_failed(conditions: list[Tensor]) -> Tensor:
         pairs = zip(conditions, checks.values(), strict=True)
         codes = [holds.logical_not().reshape(1).int() * code for holds, code in pairs]
-        return (torch.cat(codes).amax(0, keepdim=True) if len(codes) > 1 else codes[0]).long()
+        return torch.cat(codes).amax(0, keepdim=True) if len(codes) > 1 else codes[0]
 
     conditions = [assertions.condition_of(editor, node) for node in checks]
     return editor.trace(before, last_failed, conditions)
@@ -60,7 +60,7 @@ def _fail_by_index(editor: GraphEditor, module: GraphModule, code: Node) -> None
     """The code is an index into [1]. An output is multiplied by that 1, so it is no dead code."""
 
     def gated(value: Tensor, code: Tensor) -> Tensor:
-        one = torch.ones(1).index_select(0, code).reshape(())
+        one = torch.ones(1).index_select(0, code.long()).reshape(())
         if value.is_complex():
             return torch.view_as_complex(torch.view_as_real(value) * one)
         return value & (one > 0) if value.dtype == torch.bool else value * one.to(value.dtype)
@@ -71,7 +71,7 @@ def _fail_by_index(editor: GraphEditor, module: GraphModule, code: Node) -> None
 
 def _fail_by_assertion(editor: GraphEditor, code: Node, texts: dict[int, str]) -> None:
     following = code.next
-    number = editor.trace(following, read_size, code)
+    number = editor.trace(following, lambda t: read_size(t.long()), code)
     for failed, text in texts.items():
         insert_assertion(following, editor.insert(following, operator.ne, number, failed), text)
 

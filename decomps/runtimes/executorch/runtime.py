@@ -26,11 +26,13 @@ from decomps.runtimes.executorch.repairs import REPAIRS
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
-_CONDITIONS = {
+_CONDITIONS: dict[str, Any] = {
     # Given a dynamic part, the converter fixes the size at that of the example.
     "aten.split_with_sizes.default": "split_sizes has symbolic",
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
+    # XNNPACK takes any call with a stored weight, but converts only those on images.
+    "aten.prelu.default": lambda x, weight: x.ndim == 4,
 }
 
 
