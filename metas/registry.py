@@ -316,6 +316,10 @@ def uninstall() -> None:
             _hooks.popitem()[1]()
 
 
+def is_installed() -> bool:
+    return _installed
+
+
 def status() -> list[Status]:
     """All that this package registers, and all that it or `decomps` had to skip, sorted by op."""
     rows = [

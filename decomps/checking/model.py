@@ -58,7 +58,7 @@ def check(
         )
         table = tables.table_with(options)
     elif isinstance(table, Mapping):
-        options = selection.options_of(table)
+        options, table = selection.options_of(table), selection.with_late_entries(table)
     else:
         raise TypeError(f"table must map ops to functions, got {type(table).__name__}")
     lowering, backend = (

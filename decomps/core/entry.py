@@ -18,6 +18,16 @@ Function = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """Shared by the entries of one table, so it lives as long as the table or any copy of it."""
+
+    namespaces: frozenset[str]
+    """Those of the ops that had entries when the table was made."""
+    size: int
+    """The number of entries that share it."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Entry(tracing.OwnEntry):
     """An entry is called like its op, and returns NotImplemented to decline."""
 
@@ -26,6 +36,7 @@ class Entry(tracing.OwnEntry):
     replaces: str | None = None
     is_builtin: bool = True
     options: Options = dataclasses.field(default_factory=Options)
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         # Torch asks a table's entries for their names, as it would ask functions.

@@ -1,6 +1,8 @@
 """Choosing a table's entries from the registry."""
 
+import collections
 import dataclasses
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -9,7 +11,7 @@ from torch._ops import OpOverload
 
 from decomps.core import registry
 from decomps.core.diagnostics import Declined
-from decomps.core.entry import Entry, Function
+from decomps.core.entry import Entry, Function, Origin
 from decomps.core.options import Options, is_complex_view, is_core
 from decomps.core.target import Target
 from metas import schemas
@@ -18,6 +20,7 @@ from metas.schemas import Ops
 Table: TypeAlias = dict[Any, Function]
 KEPT = "kept"
 """The `reason` of a leftover that the user asked to keep."""
+live_origins = weakref.WeakSet[Origin]()
 
 
 def _resolve(ops: Ops) -> frozenset[OpOverload]:
@@ -54,16 +57,48 @@ def parse_options(
     return dataclasses.replace(options, lower=frozenset(lowered))
 
 
+def new_origin(size: int) -> Origin:
+    origin = Origin(frozenset(op.namespace for op in registry.entries()), size)
+    live_origins.add(origin)
+    return origin
+
+
 def table_for(options: Options) -> Table:
     """Torch's Core ATen table, with our entries added and laid over it."""
-    table: Table = dict(core_aten_decompositions().items())
+    stock: Table = dict(core_aten_decompositions().items())
     goes_below_core = options.supported is not None or options.target is not None
-    for op, entry in registry.entries().items():
-        if op in table or not is_core(op) or op in options.lower or goes_below_core:
-            table[op] = dataclasses.replace(entry, options=options)
-    for op in options.kept:
-        table.pop(op, None)
-    return table
+    own = {
+        op: entry
+        for op, entry in registry.entries().items()
+        if op in stock or not is_core(op) or op in options.lower or goes_below_core
+    }
+    origin = new_origin(len(own))
+    own = {op: dataclasses.replace(e, options=options, origin=origin) for op, e in own.items()}
+    kept = options.kept
+    return {op: entry for op, entry in (stock | own).items() if op not in kept}
+
+
+def origins_of(table: Mapping[Any, Any]) -> list[Origin]:
+    """One for each of our entries in `table`."""
+    return [e.origin for e in table.values() if isinstance(e, Entry) and e.origin is not None]
+
+
+def with_late_entries(table: Mapping[Any, Any]) -> Table:
+    """A copy of `table`, with the entries of the op libraries that were imported since.
+
+    A few entries that were picked out of a table are the user's own choice, and get no others.
+    """
+    counts = collections.Counter(origins_of(table))
+    if 2 * counts.total() <= min((origin.size for origin in counts), default=0):
+        return dict(table)
+    known = {namespace for origin in counts for namespace in origin.namespaces}
+    late = {op: e for op, e in registry.entries().items() if op.namespace not in known}
+    options = options_of(table) if late else Options()
+    return {
+        op: dataclasses.replace(entry, options=options)
+        for op, entry in late.items()
+        if entry.is_builtin and op not in options.kept
+    } | dict(table)
 
 
 def options_of(table: Mapping[Any, Any]) -> Options:

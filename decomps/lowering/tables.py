@@ -1,7 +1,11 @@
 """Tables for aot_autograd and make_fx, and our entries in torch's global table."""
 
+import dataclasses
 import functools
+import gc
 import threading
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from torch.fx import GraphModule
@@ -19,6 +23,9 @@ from metas.schemas import Ops
 
 _lock = threading.RLock()
 _undos: dict[str, Undo] = {}
+_patches: dict[str, Undo] = {}
+_finalizers: list[weakref.finalize] = []
+"""After `uninstall`: one for each table that is still in use."""
 
 
 def table(
@@ -68,20 +75,43 @@ def _after_scalar_pass(graph: GraphModule) -> None:
         scalar_ops.use_core_ops(graph)
 
 
+def _find_late_entry(table: Mapping[Any, Any], op: Any) -> Function | None:
+    if not metas.registry.is_installed() and selection.origins_of(table):
+        raise RuntimeError(
+            "a table of decomps needs the derivatives and composites that metas.uninstall() "
+            "has taken out; call metas.install() first"
+        )
+    is_candidate = op not in table and any(
+        library.provider and library.namespace == getattr(op, "namespace", None)
+        for library in metas.registry.libraries
+    )
+    return selection.with_late_entries(table).get(op) if is_candidate else None
+
+
 def apply_patches() -> None:
     with _lock:
-        for patch in aot.patches(_after_scalar_pass):
+        while _finalizers:
+            _finalizers.pop().detach()
+        for patch in aot.patches(_after_scalar_pass, _find_late_entry):
             try:
-                if patch.name not in _undos:
-                    _undos[patch.name] = patch.apply()
+                if patch.name not in _patches:
+                    _patches[patch.name] = patch.apply()
             except (ImportError, AttributeError) as error:
                 name = f"{patch.owner}.{patch.name}"
                 metas.registry.skip(name, "patch", f"{error}, so {patch.reason}")
 
 
+def _remove_patches_if_unused() -> None:
+    with _lock:
+        if not any(finalizer.alive for finalizer in _finalizers):
+            chain_undos(*_patches.values())()
+            _patches.clear()
+
+
 def install() -> None:
     """Put our entries into torch's global table, where `get_decompositions` finds them."""
-    entries = registry.entries()
+    origin = selection.new_origin(len(registry.entries()))
+    entries = {op: dataclasses.replace(e, origin=origin) for op, e in registry.entries().items()}
     with _lock:
         _undos.pop("global table", lambda: None)()
         _undos["global table"] = registration.add_global_decompositions(entries)
@@ -92,10 +122,19 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Put torch's global table back as it was, and take out the patches that `table` applies."""
+    """Put torch's global table back as it was, and take out the patches that `table` applies.
+
+    A table would be wrong without those patches, so they stay until the last table is gone.
+    """
     with _lock:
         chain_undos(*_undos.values())()
         _undos.clear()
+        if selection.live_origins:
+            gc.collect()  # a finished trace leaves its table in reference cycles
+        _finalizers.extend(
+            weakref.finalize(origin, _remove_patches_if_unused) for origin in selection.live_origins
+        )
+        _remove_patches_if_unused()
 
 
 def _refresh_global_table() -> None:

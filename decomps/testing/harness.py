@@ -106,7 +106,8 @@ class Harness:
     def check(self, op: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Outcome:
         """Raise AssertionError unless the lowered call behaves as eager does; tell how it did."""
         call = Call(_resolve(op, args, kwargs), args, kwargs)
-        table = _table_for(call.op) if self.table is None else self.table
+        given = self.table
+        table = _table_for(call.op) if given is None else selection.with_late_entries(given)
         eager = functools.cache(lambda requires_grad: _eager_step(call, requires_grad, table))
         plain = (False,) * len(call.tensors)
         try:

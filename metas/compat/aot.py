@@ -1,17 +1,17 @@
-"""Patches to aot_autograd, which export uses too. They act only on traces with a decomps table."""
+"""Patches to aot_autograd and make_fx, which export uses too. They act only on a decomps table."""
 
 import contextlib
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from metas.compat.patching import Undo, assign
-from metas.compat.tracing import OwnEntry, active_table, using_table
+from metas.compat.tracing import OwnEntry, active_table, table_of, using_table
 
 LINALG_ERROR = " [LinAlgError]"
 """Ends the message of a run-time check for which eager raises that subclass of RuntimeError."""
@@ -63,7 +63,18 @@ def _raise_linalg_error(check: Any, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-def patches(after_scalar_pass: Callable[[GraphModule], None]) -> list[Patch]:
+def patches(
+    after_scalar_pass: Callable[[GraphModule], None],
+    find_entry: Callable[[Mapping[Any, Any], Any], Callable[..., Any] | None],
+) -> list[Patch]:
+    """`find_entry(table, op)` sees every traced op, and may give an entry that `table` lacks."""
+
+    def decompose(stock: Any, mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
+        if (entry := find_entry(table_of(mode), op)) is None:
+            return stock(mode, op, args, kwargs)
+        with mode:
+            return entry(*args, **kwargs)
+
     def tensorify_then(tensorify: Any, graph: GraphModule, *args: Any, **kwargs: Any) -> None:
         tensorify(graph, *args, **kwargs)
         after_scalar_pass(graph)
@@ -74,6 +85,12 @@ def patches(after_scalar_pass: Callable[[GraphModule], None]) -> list[Patch]:
             "create_aot_state",
             _record_table,
             "the later stages of a trace are not told its table",
+        ),
+        Patch(
+            "torch.fx.experimental.proxy_tensor",
+            "maybe_handle_decomp",
+            decompose,
+            "a table lacks the ops of a library that is imported later",
         ),
         Patch(
             "torch._higher_order_ops.effects",

@@ -32,9 +32,12 @@ def active_table() -> Mapping[Any, Any]:
     """The table of the aot_autograd, export or make_fx trace in progress; else an empty one."""
     if (table := _table.get()) is not None:
         return table
-    mode: Any = torch._C._get_dispatch_mode(_MODES.PROXY)
-    if mode is None:
-        return {}
+    mode = torch._C._get_dispatch_mode(_MODES.PROXY)
+    return {} if mode is None else table_of(mode)
+
+
+def table_of(mode: Any) -> Mapping[Any, Any]:
+    """The table of make_fx's dispatch mode."""
     older = getattr(torch.fx.experimental.proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})
     return getattr(mode, "decomposition_table", older)
 

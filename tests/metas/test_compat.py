@@ -17,7 +17,7 @@ from metas import registry
 from metas.compat import aot, importing, patching
 from tests.helpers import compiled, leftovers, run_python, stock_torch
 
-PATCHES = aot.patches(lambda graph: None)
+PATCHES = aot.patches(lambda graph: None, lambda table, op: None)
 
 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
@@ -27,13 +27,14 @@ def test_a_patch_finds_its_function_and_gives_it_back(patch):
     original = getattr(module, patch.name).__wrapped__
     undo()
     assert getattr(module, patch.name) is original
-    first = {"create_aot_state": "stack", "_get_effect": "op"}.get(patch.name, "module")
+    firsts = {"create_aot_state": "stack", "_get_effect": "op", "maybe_handle_decomp": "proxy_mode"}
+    first = firsts.get(patch.name, "module")
     assert patch.name == "_op" or next(iter(inspect.signature(original).parameters)) == first
 
 
 def test_a_patch_whose_function_has_moved_warns(monkeypatch):
     moved = aot.Patch("torch._ops", "long_gone", print, "it is needed")
-    monkeypatch.setattr(aot, "patches", lambda _: [moved])
+    monkeypatch.setattr(aot, "patches", lambda *_: [moved])
     monkeypatch.setattr(registry, "_skipped", [])
     with pytest.warns(registry.CompatibilityWarning, match="torch._ops.long_gone: patch skipped"):
         decomps.table()
