@@ -1,6 +1,7 @@
 """Inductor's own table of decompositions, with the policy laid over it."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
+from decomps.blocks.data_dependent import require_in_range
 from decomps.core import context, registry, selection
 from decomps.core.options import Options
 from decomps.inductor import policy
@@ -25,6 +27,16 @@ from metas.schemas import Ops
 
 aten = torch.ops.aten
 Function = Callable[..., Any]
+
+_LOOSELY_CHECKED = (
+    aten.index_add.default,
+    aten.index_copy.default,
+    aten.index_select.default,
+    aten.max_unpool2d.default,
+    aten.max_unpool3d.default,
+    aten.scatter.value,
+)
+"""Inductor wraps their negative indices, or ignores bad ones, where the kernels raise."""
 
 
 def _first_result(entries: list[Function | None], args: Any, kwargs: Any) -> Any:
@@ -87,6 +99,18 @@ def _ours_with_ceil_mode(op: OpOverload, default: Function | None) -> Function:
     return decompose
 
 
+def _with_index_check(op: OpOverload, default: Function | None) -> Function:
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        call = schemas.bind(op, args, kwargs)
+        if "output_size" in call:
+            require_in_range("indices", call["indices"], math.prod(call["output_size"]))
+        else:
+            require_in_range("index", call["index"], (call["self"].shape or [1])[call["dim"]])
+        return _first_result([default], args, kwargs)
+
+    return decompose
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     table: dict[Any, Function]
@@ -127,6 +151,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
         table[op] = _ours_with_ceil_mode(op, table.get(op))
     if (op := aten.index_put.default) not in chosen:
         table[op] = _AlwaysOurs(op, table.get(op), None)
+    for op in _LOOSELY_CHECKED:
+        table[op] = _with_index_check(op, table.get(op))
     table.update(own)
     for op in options.keep:
         table.pop(op, None)

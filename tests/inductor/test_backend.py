@@ -47,10 +47,10 @@ def test_it_is_found_without_an_import_and_reports_bad_input():
             with pytest.raises((RuntimeError, IndexError), match="index|indices|lengths"):
                 run(weight, *bad)
 
-        def messages(weight, ids, lengths):  # these indices are checked in a loop of their own
+        def messages(weight, ids, lengths):
             return torch.segment_reduce(weight[ids].relu(), "sum", lengths=lengths)
 
-        def gathered(weight, ids, lengths):  # and these within the reduction
+        def gathered(weight, ids, lengths):
             rows = weight.gather(0, ids[:, None].expand(-1, 64))
             return torch.segment_reduce(rows, "sum", lengths=lengths)
 

@@ -59,7 +59,7 @@ def test_segments_that_leave_rows_out():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_fused_gather_is_checked_outside_the_parallel_loop(dynamic):
+def test_a_fused_gather_is_checked_in_the_parallel_loop(dynamic):
     def step(x, rows, columns, lengths):
         return torch.segment_reduce(x[rows][:, columns].sin(), "sum", lengths=lengths)
 
@@ -72,7 +72,6 @@ def test_a_fused_gather_is_checked_outside_the_parallel_loop(dynamic):
         "#pragma omp for"
         in code[: NARROWED.search(code).start()].rpartition("#pragma omp parallel")[2]
     )
-    assert "index out of bounds: " not in code
     for bad in [(rows + 1, columns), (rows - 1, columns), (rows, columns + 140)]:
         with pytest.raises(RuntimeError, match="index out of bounds"):
             run(x, *bad, lengths)

@@ -18,7 +18,6 @@ _REQUIRED: dict[str, dict[str, int | None]] = {
         "CppKernelProxy.codegen_nodes": 2,
         "CppKernelProxy.codegen_loops": 3,
         "CppKernelProxy.decide_parallel_depth": 3,
-        "CppKernel.check_bounds": 5,
         "CppKernel.size_hint": 1,
         "CppKernel.need_use_acc_helper": None,
         "CppKernel.indirect_assert": 5,

@@ -10,8 +10,8 @@ from torch.fx import GraphModule
 
 from decomps.core.graphs import op_nodes
 from decomps.inductor import caching, policy, table
-from decomps.inductor.codegen import node_kinds, patches
-from decomps.inductor.codegen.lowerings import checked_index, matmul
+from decomps.inductor.codegen import first_call, node_kinds, patches
+from decomps.inductor.codegen.lowerings import matmul
 from decomps.inductor.codegen.scheduling import Scheduling
 from decomps.inductor.unpadding.rewriting import skip_padded_rows
 from metas.compat.patching import patched
@@ -23,7 +23,7 @@ def _compile_inner(
     """The backward is compiled later than the forward, so each graph applies the patches anew."""
     present = {op for op, _ in op_nodes(graph)}
     kernels = present & (plan.options.keep | (plan.chosen - lowering.lowerings.keys()))
-    overrides = matmul.lowerings(plan.options.keep) | checked_index.lowerings(graph)
+    overrides = matmul.lowerings(plan.options.keep)
     with (
         caching.keyed_on(tag),
         patches.sizes_from_data(inputs),
@@ -42,10 +42,11 @@ def compile_graph(
     tag = caching.tag(plan)
     skip_padded_rows(graph, {*plan.options.keep, *table.users_entries()})
     with caching.keyed_on(tag):
-        return compile_fx(  # type: ignore[return-value]
+        compiled: Any = compile_fx(
             graph,
             example_inputs,
             inner_compile=functools.partial(_compile_inner, plan, tag),
             config_patches=config,
             decompositions=caching.KeyedTable(plan.table, tag),
         )
+    return first_call.with_conjugations(compiled)

@@ -8,12 +8,6 @@ from decomps.inductor.codegen.node_kinds import is_segment_reduction
 
 
 class ScalarKernel(cpp.CppKernel):
-    checks_bounds = False
-
-    def check_bounds(self, expr: Any, size: Any, lower: bool, upper: bool) -> None:
-        self.checks_bounds |= bool(lower or upper)
-        super().check_bounds(expr, size, lower, upper)
-
     def indirect_assert(self, var: Any, lower: Any, upper: Any, mask: Any = None) -> Any:
         """Inductor skips the check where the bitwise complement of `mask` is not zero.
 
@@ -28,6 +22,12 @@ class ScalarKernel(cpp.CppKernel):
 
 
 class VectorKernel(cpp.CppVecKernel, ScalarKernel):
+    def indirect_assert(self, var: Any, lower: Any, upper: Any, mask: Any = None) -> Any:
+        """Inductor checks a scalar index only if all lanes use it. One lane is enough."""
+        if mask is not None and mask.is_vec and not var.is_vec:
+            mask = f"!{mask}.all_zero()"
+        return super().indirect_assert(var, lower, upper, mask)
+
     def _get_vec_load_line(self, var: str, index: Any, dtype: Any, load_mask: Any = None) -> Any:
         """Under a scalar mask the load is in a branch already, and need not be masked."""
         is_per_lane = load_mask is not None and load_mask.is_vec

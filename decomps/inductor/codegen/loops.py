@@ -8,7 +8,7 @@ from torch._inductor.codegen import cpp
 from torch._inductor.cpu_vec_isa import invalid_vec_isa
 from torch._inductor.virtualized import V
 
-from decomps.inductor.codegen import patches
+from decomps.inductor.codegen import exceptions, patches
 from decomps.inductor.codegen.kernels import ScalarKernel, TileKernel, VectorKernel
 from decomps.inductor.codegen.node_kinds import (
     computes_indices,
@@ -37,15 +37,13 @@ def _needs_our_tiling(node: Any) -> bool:
 class LoopNest(cpp.CppKernelProxy):
     kernel_cls, vec_kernel_cls, tile2d_kernel_cls = ScalarKernel, VectorKernel, TileKernel
     loop_nest: Any
-    kernels: Any
     _is_batch_parallel = False
     _segments = 0
     """Their number, if the innermost loop has been narrowed to one segment."""
 
     def _must_be_serial(self) -> bool:
-        """Threads cannot share a lone segment, and a failed check among them ends the process."""
-        has_check = any(kernel.checks_bounds for kernel in self.kernels)
-        return bool(self._segments) and (has_check or not self.reduction_depth)
+        """Threads cannot share a lone segment."""
+        return bool(self._segments) and not self.reduction_depth
 
     def decide_parallel_depth(self, max_parallel_depth: Any, threads: int) -> Any:
         if self._is_batch_parallel:
@@ -87,4 +85,6 @@ class LoopNest(cpp.CppKernelProxy):
     def codegen_loops(self, code: Any, worksharing: Any) -> None:
         if self._must_be_serial():
             worksharing.close()
+        start = len(code._lines)
         super().codegen_loops(code, worksharing)
+        exceptions.rethrow_after_region(code, start, worksharing)

@@ -23,10 +23,10 @@ _SLACK = 1.1
 
 
 class Scheduling(cpp.CppScheduling):
-    """Runs scatters and run-time checks on one thread, and keeps peak memory low.
+    """Runs scatters on one thread, and keeps peak memory low.
 
     On several threads, Inductor accumulates a scatter with a compare-and-swap for every element;
-    on one, it adds whole vectors. And a check that fails in a parallel region ends the process.
+    on one, it adds whole vectors.
     """
 
     kernel_proxy_cls = LoopNest
@@ -37,7 +37,7 @@ class Scheduling(cpp.CppScheduling):
         if is_batch_parallel(node):
             return False
         is_scatter = self.serial_scatters and accumulates(node)
-        return is_scatter or is_sequential(node) or node._body.has_op("device_assert_async")
+        return is_scatter or is_sequential(node)
 
     def _keeps_apart(self, *nodes: Any) -> bool:
         """A scatter or a segment reduction has loops and threads that suit no other node."""

@@ -34,7 +34,7 @@ _WIDE_OPS = {
 
 
 def _can_widen(body: Any) -> bool:
-    for block in (body.root_block, *body.subblocks.data_dependent()):
+    for block in (body.root_block, *body.subblocks.values()):
         for node in block.graph.nodes:
             is_structure = node.target.startswith(("masked_subblock", "set_indirect"))
             if not (is_structure or node.target in _WIDE_OPS):
