@@ -30,10 +30,12 @@ def family(name: str) -> str:
     return next((f for f, pattern in _FAMILIES.items() if re.search(pattern, name)), "general")
 
 
-def judge(name: str, table: Mapping[Any, Any], count: int, seed: int) -> tuple[str, list[str]]:
+def judge(
+    name: str, table: Mapping[Any, Any], count: int, seed: int, dtype: torch.dtype | None = None
+) -> tuple[str, list[str]]:
     """The worst verdict on `count` samples of an entry, and its details."""
-    if (drawn := opinfo.samples(name)) is None:
-        return "skipped", ["no dense CPU kernel for float32 or int64"]
+    if (drawn := opinfo.samples(name, dtype)) is None:
+        return "skipped", [f"no dense CPU kernel for {dtype or 'float32 or int64'}"]
     info, (samples, backward) = opinfo.ENTRIES[name], drawn
     chosen = random.Random(f"{seed} {name}").sample(samples, min(count, len(samples)))
     calls = (Call(info.op, (s.input, *s.args), s.kwargs) for s in chosen)

@@ -28,16 +28,17 @@ from decomps.cli.console import (
 from decomps.cli.explain import matcher
 
 Row = dict[str, Any]
+_DTYPES = "float16 bfloat16 float32 float64 complex64 complex128 uint8 int8 int16 int32 int64 bool"
 
 
-def _serve(connection: Connection, table_spec: str | None, samples: int, seed: int) -> None:
+def _serve(connection: Connection, table_spec: str | None, *sampling: Any) -> None:
     from decomps.checking import opinfo
 
     with quietly():
         table = loading.table(table_spec)
         connection.send("ready")
         while (name := connection.recv()) is not None:
-            connection.send(opinfo.judge(name, table, samples, seed))
+            connection.send(opinfo.judge(name, table, *sampling))
 
 
 class _Worker:
@@ -122,6 +123,11 @@ def _page(title: str, rows: list[Row]) -> str:
 @click.option(
     "--samples", default=3, show_default=True, type=click.IntRange(1), help="Samples an entry."
 )
+@click.option(
+    "--dtype",
+    type=click.Choice(_DTYPES.split()),
+    help="Of the samples. By default float32, or int64 for an entry without it.",
+)
 @click.option("--seed", default=0, show_default=True, help="Picks the samples.")
 @click.option(
     "--timeout",
@@ -138,6 +144,7 @@ def audit(
     table: str | None,
     only: str,
     samples: int,
+    dtype: str | None,
     seed: int,
     timeout: float,
     page: Path | None,
@@ -161,18 +168,21 @@ def audit(
     if not names:
         raise Misuse(f"no OpInfo entry matches {only!r}")
 
-    rows = list(_judged(names, _Worker(table, samples, seed), timeout))
+    rows = list(
+        _judged(names, _Worker(table, samples, seed, dtype and getattr(torch, dtype)), timeout)
+    )
     findings = [row for row in rows if row["verdict"] not in ("lowered", "skipped")]
     name = table or "decomps.table()"
     if as_json:
-        print_json({"table": name, "torch": str(torch.__version__), "entries": rows})
+        print_json(
+            {"table": name, "torch": str(torch.__version__), "dtype": dtype, "entries": rows}
+        )
     else:
         if findings:
             print_section(_section("Findings", findings))
         click.echo(_summary(rows))
     if page is not None:
         with replacing(page) as scratch:
-            scratch.write_text(
-                _page(f"Audit of {name} on torch {torch.__version__}", rows), "utf-8"
-            )
+            title = f"Audit of {name} on torch {torch.__version__}"
+            scratch.write_text(_page(f"{title}, in {dtype}" if dtype else title, rows), "utf-8")
     sys.exit(1 if findings else 0)

@@ -246,3 +246,12 @@ def test_lower_writes_a_program_with_a_loop(tmp_path):
     torch.testing.assert_close(
         torch.export.load(output).module()(*inputs), torch.linalg.solve(*inputs)
     )
+
+
+@pytest.mark.slow
+def test_audit_takes_a_dtype():
+    options = ["--only", "^(logaddexp|floor)$", "--samples", 1, "--dtype", "complex64"]
+    status, content = run_json("audit", *options)
+    verdicts = {row["name"]: row["verdict"] for row in content["entries"]}
+    assert (status, content["dtype"]) == (0, "complex64")
+    assert verdicts == {"logaddexp": "lowered", "floor": "skipped"}
