@@ -61,6 +61,12 @@ def as_fraction(words: Tensor, bits: int) -> Tensor:
     return (words & -(2 ** (32 - bits))).float() * 2.0**-32 + 0.5
 
 
+def as_double_fraction(high: Tensor, middle: Tensor, low: Tensor) -> Tensor:
+    """53 bits, as a float64 in [0, 1). They come from three words, as only high bits are good."""
+    first, second, third = as_fraction(high, 24), as_fraction(middle, 16), as_fraction(low, 13)
+    return first.double() + (second.double() + third.double() * 2.0**-16) * 2.0**-24
+
+
 def falls_below(words: Tensor, probability: float) -> Tensor:
     if probability == 1:
         return torch.ones_like(words, dtype=torch.bool)

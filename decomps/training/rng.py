@@ -50,7 +50,9 @@ class KeyedRng(TorchDispatchMode):
             return torch.view_as_complex(
                 self._rand([*size, 2], dtype=dtype.to_real(), device=device)
             )
-        bits = min(24, 1 - round(math.log2(torch.finfo(dtype).eps)))
+        if dtype == torch.float64:
+            return generator.as_double_fraction(*(self._words(size, device) for _ in range(3)))
+        bits = 1 - round(math.log2(torch.finfo(dtype).eps))
         return generator.as_fraction(self._words(size, device), bits).to(dtype)
 
     def _bernoulli(self, like: Tensor, probability: float) -> Tensor:

@@ -7,6 +7,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import decomps
+from decomps.training.rng import keyed_rng
 from tests.training.twins import close, sgd
 
 
@@ -96,3 +97,12 @@ def test_a_checkpoint_draws_its_mask_again(is_reentrant):
     _, _, gradients, kept = step.program.module()(step.state, x)
     assert set(kept.tolist()) == {0, 2}
     close(gradients["weight"], kept)
+
+
+def test_draws_of_float64_have_53_good_bits():
+    with keyed_rng(torch.tensor([7, 0], dtype=torch.int32)):
+        draws = torch.rand(100, 200, dtype=torch.float64)
+    whole = (draws * 2**53).long()
+    assert torch.equal(whole.double(), draws * 2**53) and 0 <= whole.min() <= whole.max() < 2**53
+    shares = ((whole[..., None] >> torch.arange(53)) & 1).double().mean((0, 1))
+    assert (shares - 0.5).abs().max() < 5 * 0.5 / draws.numel() ** 0.5
