@@ -158,11 +158,11 @@ def _sum_by_products(
 ) -> Tensor:
     """Two matrix products for each row of bins.
 
-    A product would spread a value that is not finite over all results. So such values get
-    channels of their own, and give NaN wherever they have a weight.
+    A product would spread a value that is not finite over all results. So two more sets of
+    channels mark the infinities of each sign, and a NaN as both. No weight is negative.
     """
-    is_finite = source.isfinite()
-    values = torch.cat([torch.where(is_finite, source, 0), (~is_finite).to(source.dtype)], -1)
+    marks = [(~each).to(source.dtype) for each in (source < math.inf, source > -math.inf)]
+    values = torch.cat([torch.where(source.isfinite(), source, 0), *marks], -1)
     (batch, rows, columns, height, width, depth), channels = shape, values.shape[-1]
     boxes, bin_columns = xs.weight.shape[:2]
     is_own = (image[:, None] == arange(batch, image)).to(source.dtype)
@@ -180,7 +180,9 @@ def _sum_by_products(
         lines = (y @ planes[row % rows] for row, y in enumerate(along_y))
         parts = [along_x @ line.view(boxes, columns, width, channels) for line in lines]
         sums = torch.stack(parts, 1).flatten(2, 3)
-    return torch.where(sums[..., depth:] > 0, math.nan, sums[..., :depth])
+    finite, above, below = (sums.narrow(-1, part * depth, depth) for part in range(3))
+    total = torch.where(above > 0, math.inf, finite)
+    return torch.where(below > 0, total - math.inf, total)
 
 
 def _sum_over_bands(
