@@ -9,10 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from decomps.blocks.data_dependent import read_size
+from decomps.blocks.data_dependent import raise_if_any, read_size
 from decomps.blocks.indexing import arange, or_spare, select_rows, take_rows
 from decomps.blocks.segments import lengths_of, offsets_of, require_offsets, segment_of_rows
 from metas.checks import Size
+from metas.outputs import on_cpu
 
 
 def _levels(offsets: Sequence[Tensor], rows: Size) -> list[tuple[Tensor, Size]]:
@@ -20,6 +21,9 @@ def _levels(offsets: Sequence[Tensor], rows: Size) -> list[tuple[Tensor, Size]]:
     counts = [*(level.shape[0] - 1 for level in offsets[1:]), rows]
     for level, count in zip(offsets, counts, strict=True):
         require_offsets("offsets", level, count)
+    for level, count in zip(offsets[:-1], counts, strict=False):
+        if on_cpu(level):
+            raise_if_any(level[-1] != count, "offsets must end at the last row of the next level")
     return [(level.long(), count) for level, count in zip(offsets, counts, strict=True)]
 
 

@@ -97,3 +97,16 @@ def test_a_data_dependent_size_needs_no_graph_break_yet_allows_one():
 
     run, _ = compiled(step, fullgraph=False)
     assert_same_step(run, step, [torch.randn(2, 4, 3, requires_grad=True), T([0, 2, 5])])
+
+
+@pytest.mark.parametrize(
+    "offsets", [[[0, 2, 5, 7]], [[0, 1, 2, 2], [0, 2, 5, 9]]], ids=["values", "next level"]
+)
+def test_a_traced_graph_refuses_offsets_that_end_early(offsets):
+    multiply = torch.ops.fbgemm.jagged_dense_elementwise_mul_forward
+    levels = [torch.tensor(level) for level in offsets]
+    inputs = torch.ones(9, 4), levels, torch.ones(3, *[5] * len(levels), 4)
+    graph = make_fx(multiply, decomps.table(), tracing_mode="fake")(*inputs)
+    for run in (multiply, graph):
+        with pytest.raises(RuntimeError, match=r"must match|num_lengths_expected|must end"):
+            run(*inputs)
