@@ -32,16 +32,24 @@ class SparseLookups:
             table = leaf
         return look_up(indices, table, *rest, **kwargs | {"sparse": False})
 
-    def assign_gradients(self) -> None:
-        """After the backward pass: give each table its gradient, and its rows."""
+    def assign_gradients(self, tracks_rows: bool) -> set[Tensor]:
+        """After the backward pass: give each table its gradient, and perhaps its rows.
+
+        Returns the tables whose gradient would be sparse in eager.
+        """
+        sparse = set()
         for table, uses in self._uses.items():
-            if table.grad is not None:
+            if tracks_rows and table.grad is not None:
                 advice = "give it only the weights of embeddings with sparse=True"
                 raise TrainingError(f"SparseAdam does not support dense gradients: {advice}")
             if used := [use for use in uses if use[0].grad is not None]:
+                if table.grad is None:
+                    sparse.add(table)
                 table.backward(sum(leaf.grad for leaf, _, _ in used))  # type: ignore[misc]
-                counts = sum(_counts(table.shape[0], *use[1:]) for use in used)
-                setattr(table, _ROWS, counts[:, None] > 0)  # type: ignore[index]
+                if tracks_rows:
+                    counts = sum(_counts(table.shape[0], *use[1:]) for use in used)
+                    setattr(table, _ROWS, counts[:, None] > 0)  # type: ignore[index]
+        return sparse
 
 
 def _counts(rows: int, indices: Tensor, padding_idx: int | None) -> Tensor:

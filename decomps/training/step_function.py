@@ -59,15 +59,18 @@ class StepFunction:
         model, trained = self.objective.model, self.trained()
         persistent = model.state_dict(keep_vars=True).keys()
         tracks_rows = self.update is not None and isinstance(self.update.optimizer, SparseAdam)
+        tracks = tracks_rows or (self.update is not None and self.update.has_nesterov_momentum)
         with (
             keyed_rng(state[KEY]) as rng,
-            swapped_parameters(model, state, trained, tracker, tracks_rows) as (own, lookups),
+            swapped_parameters(model, state, trained, tracker, tracks) as (own, lookups),
         ):
             with torch.enable_grad():
                 loss, outputs = self.objective(args, kwargs)
                 end_phase("forward")
                 torch.autograd.backward(loss / self.accumulate if self.accumulate > 1 else loss)
-                lookups.assign_gradients()
+                sparse = lookups.assign_gradients(tracks_rows)
+                if self.update is not None:
+                    self.update.with_sparse_gradients = {n for n in trained if own[n] in sparse}
                 end_phase("backward")
             with torch.no_grad():
                 outputs = tree_map_only(Tensor, torch.clone, outputs)  # it may be a parameter

@@ -64,11 +64,11 @@ def swapped_parameters(
     values: Mapping[str, Tensor],
     trained: Mapping[str, Tensor],
     tracker: MutationTracker,
-    tracks_rows: bool,
+    tracks_lookups: bool,
 ) -> Iterator[tuple[dict[str, Tensor], SparseLookups]]:
     """The model has `values` for its tensors, and the gradients go to the ones yielded.
 
-    With `tracks_rows`, sparse gradients arrive only when the yielded lookups assign them.
+    With `tracks_lookups`, sparse gradients arrive only when the yielded lookups assign them.
     """
     originals = tensors_by_name(model)
     named = {name: _substitute(t, values[name], name in trained) for name, t in originals.items()}
@@ -78,7 +78,7 @@ def swapped_parameters(
         for module in model.modules():
             for home in (module._parameters, module._buffers):
                 home.update({k: substitutes[v] for k, v in home.items() if v in substitutes})  # type: ignore[misc]
-        lookups = SparseLookups(named[name] for name in trained if tracks_rows)
+        lookups = SparseLookups(named[name] for name in trained if tracks_lookups)
         with _SubstitutingMode(substitutes, lookups):
             yield named, lookups
         for name, before in attributes.items():

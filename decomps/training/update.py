@@ -53,6 +53,9 @@ class Update:
         """The parameters whose first step differs from the later ones, and is still to come."""
         self._sharing_count: set[str] = set()
         """The parameters that share one step count, so that bias corrections are computed once."""
+        self.has_nesterov_momentum = any(group.get("nesterov") for group in optimizer.param_groups)
+        self.with_sparse_gradients: set[str] = set()
+        """Found by the trace. Eager's Nesterov step needs a sparse momentum for these."""
 
     def slot_name(self, parameter: str, slot: str) -> str:
         is_shared = slot == "step" and parameter in self._sharing_count
@@ -191,6 +194,8 @@ class Update:
             value = state.get(self.slot_name(name, slot))
             if value is None or not isinstance(like, Tensor):
                 slots[slot] = like if value is None else type(like)(value.item())
+            elif group.get("nesterov") and name in self.with_sparse_gradients:
+                slots[slot] = value.to(parameter.device, like.dtype, copy=True).to_sparse(1)
             elif value.ndim and value.shape == parameter.shape:
                 # The fused kernels take for granted that the strides agree.
                 slots[slot] = torch.empty_like(parameter, dtype=like.dtype).copy_(value)

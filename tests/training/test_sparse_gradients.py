@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
 OPTIMIZERS = {
     "momentum": functools.partial(SGD, lr=0.1, momentum=0.9),
+    "nesterov": functools.partial(SGD, lr=0.1, momentum=0.9, nesterov=True),
     "adagrad": functools.partial(Adagrad, lr=0.1, lr_decay=0.1),
     "sparse adam": functools.partial(SparseAdam, lr=0.1),
     "sparse adam, maximising": functools.partial(SparseAdam, betas=(0.0, 0.9), maximize=True),
@@ -63,11 +64,23 @@ def test_steps_as_eager(name, head_start):
     close(dense_state(pairs[0][1]), dense_state(pairs[1][1]))
 
 
-def test_sparse_adam_refuses_a_table_that_also_gets_a_dense_gradient():
-    class Tied(Tables):
-        def forward(self, ids):
-            return super().forward(ids) + self.words.weight.sum()
+class Tied(Tables):
+    def forward(self, ids):
+        return super().forward(ids) + self.words.weight.sum()
 
+
+def test_nesterov_goes_on_in_eager_with_a_table_that_also_gets_a_dense_gradient():
+    twin = copy.deepcopy(model := Tied())
+    pairs = [(m, OPTIMIZERS["nesterov"](m.parameters())) for m in (model, twin)]
+    step = decomps.training_step(model, BATCHES[0], pairs[0][1])
+    step.load(step.program.module()(step.state, *BATCHES[0])[1])
+    eager_step(*pairs[1], BATCHES[0])
+    for pair in pairs:
+        eager_step(*pair, BATCHES[1])
+    close(model.state_dict(), twin.state_dict())
+
+
+def test_sparse_adam_refuses_a_table_that_also_gets_a_dense_gradient():
     model = Tied()
     with pytest.raises(decomps.TrainingError, match="does not support dense gradients"):
         decomps.training_step(model, BATCHES[0], SparseAdam(model.parameters()))
