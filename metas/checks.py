@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from metas.compat.devices import device_of
 
@@ -30,6 +31,12 @@ SPECIAL_DTYPES = (*FULL_FLOATS, *INTEGERS, torch.bool)
 NON_COMPLEX = (*REALS, torch.bool)
 
 _current_op: contextvars.ContextVar[object] = contextvars.ContextVar("op", default="decomps")
+
+
+def common_dtype(*operands: Any) -> torch.dtype:
+    """`torch.result_type`, for any number of tensors and numbers. None is left out."""
+    kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+    return elementwise_dtypes(*operands, type_promotion_kind=kind)[1]
 
 
 def opmath_dtype(dtype: torch.dtype) -> torch.dtype:

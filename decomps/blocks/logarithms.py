@@ -1,4 +1,6 @@
-"""What is left of log(1 + x) once its leading terms, which would cancel, are taken away."""
+"""Logarithms of sums, in forms that neither cancel nor overflow."""
+
+import math
 
 import torch
 from torch import Tensor
@@ -17,3 +19,14 @@ def log1p_excess(x: Tensor, log: Tensor) -> Tensor:
         series = series * square + 1 / odd
     near = y * (-1 - (1 - y) * (1 - y) * series)
     return torch.where(square < 1 / 16, near, 2 * (1 - log / x) / x - 1)
+
+
+def complex_log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    """log(exp a + exp b), on the branch of the operand with the larger real part."""
+    is_first = torch.real(a) >= torch.real(b)
+    high, low = torch.where(is_first, a, b), torch.where(is_first, b, a)
+    top, bottom = torch.real(high), torch.real(low)
+    infinite = torch.where(top < 0, low, (low.exp() + high.exp()).log())
+    total = torch.where(top.isinf() & (top == bottom), infinite, high + (low - high).exp().log1p())
+    nan = torch.view_as_complex(top.new_full((2,), math.nan))
+    return torch.where(a.isnan() | b.isnan(), nan, total)

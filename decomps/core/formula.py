@@ -13,9 +13,18 @@ from decomps.core.diagnostics import Declined
 from decomps.core.entry import Function, decline_if_tracing_real_tensors
 from decomps.core.layout import match_layout
 from metas import devices
-from metas.checks import HALVES, has_dtype, opmath_dtype
+from metas.checks import HALVES, common_dtype, has_dtype, opmath_dtype
 from metas.compat import tracing
 from metas.outputs import infer_outputs
+from metas.schemas import bind
+
+_OPERANDS = ("self", "other", "exponent", "min", "max", "tensor1", "tensor2")
+
+
+def _promoted_dtype(op: OpOverload, args: Any, kwargs: Any) -> torch.dtype | None:
+    """The dtype to which a pointwise op promotes its operands."""
+    operands = [x for name, x in bind(op, args, kwargs).items() if name in _OPERANDS]
+    return common_dtype(*operands) if operands and torch.Tag.pointwise in op.tags else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +42,11 @@ class Formula:
         device = devices.accelerator(tensors)
         extra = self.cuda_dtypes if device else ()
         if self.dtypes and tensors and not has_dtype(tensors[0], (*self.dtypes, *extra)):
-            raise Declined(f"there is no decomposition for {tensors[0].dtype}")
+            first, common = tensors[0], _promoted_dtype(self.op, args, kwargs)
+            if common not in self.dtypes:
+                raise Declined(f"there is no decomposition for {first.dtype}")
+            infer_outputs(self.op, args, kwargs)  # the kernel may refuse to promote
+            return self(*(each.to(common) if each is first else each for each in args), **kwargs)
         if any(isinstance(value, torch.Generator) for value in (*args, *kwargs.values())):
             raise Declined("Core ATen's random ops take no generator")
         expected, depends_on_data = infer_outputs(self.op, args, kwargs)

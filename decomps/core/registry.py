@@ -104,9 +104,9 @@ def decomposition(
 
     The op's meta checks the arguments first, and the results get the dtypes and strides that it
     gives. A first tensor that has none of `dtypes`, nor off the CPU one of `cuda_dtypes`, is
-    declined. 0-D tensors on the CPU arrive on the device of the others. With `upcast`, 16-bit
-    tensors arrive in float32. Without `use_meta`, none of this happens: that is for views and
-    aliases.
+    declined, unless a pointwise op promotes it to one. 0-D tensors on the CPU arrive on the device
+    of the others. With `upcast`, 16-bit tensors arrive in float32. Without `use_meta`, none of this
+    happens: that is for views and aliases.
 
     `replaces` says what is wrong with torch's own entry. `fixed` holds keyword arguments of the
     function that are not the op's.

@@ -89,11 +89,19 @@ class _AlwaysOurs(_PolicyEntry):
         return "ours"
 
 
-def _ours_with_ceil_mode(op: OpOverload, default: Function | None) -> Function:
-    """Inductor divides the gradient of a window that overhangs by its whole size."""
+_INDUCTOR_IS_WRONG: dict[OpOverload, Callable[[Mapping[str, Any]], bool]] = {
+    # It divides the gradient of a window that overhangs by its whole size.
+    aten.avg_pool2d_backward.default: lambda call: call["ceil_mode"],
+    aten.avg_pool3d_backward.default: lambda call: call["ceil_mode"],
+    # It rounds bytes otherwise than the kernel.
+    aten.upsample_bicubic2d.default: lambda call: call["self"].dtype == torch.uint8,
+    aten.upsample_bilinear2d.default: lambda call: call["self"].dtype == torch.uint8,
+}
 
+
+def _ours_where_wrong(op: OpOverload, default: Function | None) -> Function:
     def decompose(*args: Any, **kwargs: Any) -> Any:
-        is_faulty = schemas.bind(op, args, kwargs)["ceil_mode"]
+        is_faulty = _INDUCTOR_IS_WRONG[op](schemas.bind(op, args, kwargs))
         return _first_result([registry.entries()[op] if is_faulty else default], args, kwargs)
 
     return decompose
@@ -147,8 +155,8 @@ def plan(keep: Ops, lower: Ops) -> Plan:
     chosen = (measured & registry.entries().keys() | lowered) - own.keys() - options.keep
     for op in chosen:
         table[op] = _PolicyEntry(op, table.get(op), asked[op] if op in lowered else None)
-    for op in {aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default} - chosen:
-        table[op] = _ours_with_ceil_mode(op, table.get(op))
+    for op in _INDUCTOR_IS_WRONG.keys() - chosen:
+        table[op] = _ours_where_wrong(op, table.get(op))
     if (op := aten.index_put.default) not in chosen:
         table[op] = _AlwaysOurs(op, table.get(op), None)
     for op in _LOOSELY_CHECKED:

@@ -24,7 +24,7 @@ from metas.schemas import Ops
 _lock = threading.RLock()
 _undos: dict[str, Undo] = {}
 _patches: dict[str, Undo] = {}
-_finalizers: list[weakref.finalize] = []
+_finalizers: list["weakref.finalize[Any, Any]"] = []
 """After `uninstall`: one for each table that is still in use."""
 
 

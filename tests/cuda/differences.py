@@ -18,6 +18,7 @@ _ROWS = [
         "dtype",
         "threshold_backward",
     ),
+    ("code that both devices share promotes 0-D blocks as numbers", "dtype", "block_diag"),
     (
         "code that both devices share makes the result in the dtype of self",
         "dtype",

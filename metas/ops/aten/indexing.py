@@ -86,3 +86,13 @@ def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor | float) -> 
     checks.dtype("index", index, (torch.int64,), error=IndexError)
     checks.dimension("dim", dim, self.ndim)
     return torch.empty_like(self)
+
+
+@meta("aten.block_diag.default", replaces="promotes 0-D blocks as matrices")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    if not tensors:
+        return torch.empty(1, 0)
+    for each in tensors:
+        checks.rank("each of tensors", each, 0, 1, 2)
+    rows, columns = zip(*((1, 1, *each.shape)[-2:] for each in tensors), strict=True)
+    return tensors[0].new_empty((sum(rows), sum(columns)), dtype=checks.common_dtype(*tensors))

@@ -16,9 +16,10 @@ from metas import checks
 from metas.checks import Size, guard_or_false, require
 from metas.compat.tracing import uses_decomps_table
 from metas.outputs import on_cpu
-from metas.registry import composite, meta, validates
+from metas.registry import composite, derivative, meta, validates
 
 FAULT = "picks other pixels than the kernel for some scales"
+OFF_BY_A_LEVEL = "rounds bytes otherwise than the kernel"
 STATIC = "cannot take symbolic sizes"
 
 
@@ -72,6 +73,12 @@ def nearest(input: Tensor, output_size: Sequence[Size], *scales: float | None) -
 def nearest_by_size_or_factors(
     input: Tensor, output_size: Sequence[Size] | None, scale_factors: Sequence[float] | None
 ) -> Tensor:
+    return nearest(input, _output_size(input, output_size, scale_factors), *(scale_factors or ()))
+
+
+def _output_size(
+    input: Tensor, output_size: Sequence[Size] | None, scale_factors: Sequence[float] | None
+) -> Sequence[Size]:
     text = "give either output_size or scale_factors"
     require((output_size is None) != (scale_factors is None), text)
     if output_size is None:
@@ -79,7 +86,31 @@ def nearest_by_size_or_factors(
         require(len(scale_factors) == input.ndim - 2, "scale_factors must have one for each axis")
         pairs = zip(input.shape[2:], scale_factors, strict=True)
         output_size = [n * int(f) if f == int(f) else torch.sym_int(n * f) for n, f in pairs]
-    return nearest(input, output_size, *(scale_factors or ()))
+    return output_size
+
+
+def _lowers_bytes(input: Tensor, *_args: Any, **_kwargs: Any) -> bool:
+    return input.dtype == torch.uint8 and uses_decomps_table()
+
+
+@derivative("aten.upsample_bilinear2d.default", when=_lowers_bytes, replaces=OFF_BY_A_LEVEL)
+@derivative("aten.upsample_bicubic2d.default", when=_lowers_bytes, replaces=OFF_BY_A_LEVEL)
+def no_gradient(_grad: Tensor, _call: SimpleNamespace) -> dict[str, Tensor]:
+    """Bytes have none. This displaces torch's formula, so that the op reaches the table."""
+    return {}
+
+
+@composite("aten.upsample_bilinear2d.vec", when=_lowers_bytes, replaces=OFF_BY_A_LEVEL)
+@composite("aten.upsample_bicubic2d.vec", when=_lowers_bytes, replaces=OFF_BY_A_LEVEL)
+def bytes_by_size_or_factors(
+    input: Tensor,
+    output_size: Sequence[Size] | None,
+    align_corners: bool,
+    scale_factors: Sequence[float] | None,
+) -> Tensor:
+    size = _output_size(input, output_size, scale_factors)
+    op = checks.current_op().overloadpacket.default
+    return op(input, size, align_corners, *(scale_factors or ()))
 
 
 @meta(
@@ -105,6 +136,12 @@ def backward(
     follows = name in ("upsample_bilinear2", "upsample_trilinear3")
     layout = suggest_memory_format(grad_output) if follows else torch.contiguous_format
     return grad_output.new_empty(input_size).contiguous(memory_format=layout)
+
+
+@validates("aten.upsample_bilinear2d.default", "aten.upsample_bicubic2d.default")
+def check_image(call: SimpleNamespace) -> None:
+    checks.rank("self", call.self, 4)
+    checks.kernel_dtype("self", call.self, (*checks.FLOATS, *[torch.uint8] * on_cpu(call.self)))
 
 
 @validates("aten.upsample_trilinear3d.default")

@@ -100,10 +100,10 @@ def svd(
     jacobi.decline_unless_supported(rank, A.dtype)
     if guard_or_false(A.numel() == 0):
         u, v = (identity(A, n, n if full_matrices else rank) for n in (rows, columns))
-        values = real_part(diagonal(A))
-    else:
-        u, values, v = _tall_svd(adjoint(A) if is_wide else A, full_matrices, compute_uv)
-        u, v = (v, u) if is_wide else (u, v)
+        u, vh = (u, v.mT) if compute_uv else (A.new_empty(0), A.new_empty(0))
+        return u, real_part(diagonal(A)), vh
+    u, values, v = _tall_svd(adjoint(A) if is_wide else A, full_matrices, compute_uv)
+    u, v = (v, u) if is_wide else (u, v)
     if not compute_uv:
         return A.new_empty(0), values, A.new_empty(0)
     signs = orientation((u if is_wide and A.is_complex() else v).narrow(-1, 0, rank))

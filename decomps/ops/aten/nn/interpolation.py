@@ -56,6 +56,23 @@ def _cubic(distance: Tensor) -> Tensor:
     )
 
 
+def interpolation_taps(
+    size: Size, count: Size, align_corners: bool, factor: float | None, like: Tensor, is_cubic: bool
+) -> Filter:
+    """Two or four for each output place. A tap beyond the edge is the edge."""
+    place = arange(count, like).to(like.dtype)
+    if align_corners:
+        source = place * (scalar(size - 1, like) / torch.sym_max(count - 1, 1))
+    else:
+        source = (place + 0.5) * _step(size, count, factor, like) - 0.5
+    source = (source if is_cubic else source.clamp(min=0))[:, None]
+    below = source.floor().long().clamp(max=size - 1)
+    offsets = arange(4, like) - 1 if is_cubic else arange(2, like)
+    distance = ((source - below).clamp(0, 1) - offsets).abs()
+    weight = _cubic(distance) if is_cubic else 1 - distance
+    return Filter((below + offsets).clamp(0, size - 1), weight)
+
+
 @decomposition("aten.upsample_linear1d_backward", dtypes=FLOATS)
 @decomposition("aten.upsample_bilinear2d_backward", dtypes=FLOATS)
 @decomposition("aten.upsample_trilinear3d_backward", dtypes=FLOATS)
@@ -68,20 +85,13 @@ def interpolation_backward(
     *scales: float | None,
     is_cubic: bool = False,
 ) -> Tensor:
-    """The transpose of the two or four taps along each axis. A tap beyond the edge is the edge."""
-    filters, like = [], grad_output
-    for size, count, factor in _axes(input_size, output_size, () if align_corners else scales, [1]):
-        place = arange(count, like).to(like.dtype)
-        if align_corners:
-            source = place * (scalar(size - 1, like) / torch.sym_max(count - 1, 1))
-        else:
-            source = (place + 0.5) * _step(size, count, factor, like) - 0.5
-        source = (source if is_cubic else source.clamp(min=0))[:, None]
-        below = source.floor().long().clamp(max=size - 1)
-        offsets = arange(4, like) - 1 if is_cubic else arange(2, like)
-        distance = ((source - below).clamp(0, 1) - offsets).abs()
-        weight = _cubic(distance) if is_cubic else 1 - distance
-        filters.append(Filter((below + offsets).clamp(0, size - 1), weight))
+    """The transpose of the taps along each axis."""
+    filters = [
+        interpolation_taps(size, count, align_corners, factor, grad_output, is_cubic)
+        for size, count, factor in _axes(
+            input_size, output_size, () if align_corners else scales, [1]
+        )
+    ]
     return windows.apply_transposed(grad_output, filters, input_size[2:])
 
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from decomps.blocks import windows
-from decomps.blocks.delegating import call_composite
+from decomps.blocks.delegating import call_composite, call_torch_decomposition
 from decomps.blocks.indexing import arange, floor_div, scalar
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
+from decomps.ops.aten.nn.interpolation import interpolation_taps
 from metas.checks import FULL_FLOATS, HALVES, Size, guard_or_false
-from metas.ops.aten.upsampling import FAULT
+from metas.ops.aten.upsampling import FAULT, OFF_BY_A_LEVEL
 
 
 @decomposition("aten.upsample_nearest1d", "aten.upsample_nearest2d", use_meta=False, replaces=FAULT)
@@ -141,3 +142,44 @@ def antialiased_backward(
         _antialiasing(radius, n, m, align_corners, factor, grad_output) for n, m, factor in axes
     ]
     return windows.apply_transposed(grad_output, filters, input_size[2:])
+
+
+def _interpolating(
+    size: Size, count: Size, align_corners: bool, factor: float | None, like: Tensor, is_cubic: bool
+) -> Filter:
+    """The taps of plain resizing. Those beyond an edge are merged into one, before any rounding."""
+    if guard_or_false(size == count):
+        return Filter(arange(size, like)[:, None], like.new_ones((1, 1)))
+    index, weight = interpolation_taps(size, count, align_corners, factor, like, is_cubic)
+    merged = index[:, :1] + arange(index.shape[1], like)
+    weight = torch.where(index[:, None] == merged[..., None], weight[:, None], 0).sum(2)
+    return Filter(merged.clamp(max=size), weight)
+
+
+@decomposition("aten.upsample_bilinear2d.default", upcast=False, replaces=OFF_BY_A_LEVEL)
+@decomposition(
+    "aten.upsample_bicubic2d.default",
+    upcast=False,
+    replaces=OFF_BY_A_LEVEL,
+    fixed={"is_cubic": True},
+)
+def interpolated(
+    self: Tensor,
+    output_size: Sequence[Size],
+    align_corners: bool,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
+    *,
+    is_cubic: bool = False,
+) -> Tensor:
+    """Torch's entry. But bytes are filtered in fixed point, and rounded after each axis."""
+    if self.dtype != torch.uint8:
+        return call_torch_decomposition(self, output_size, align_corners, scales_h, scales_w)
+    like = self.new_empty(0, dtype=torch.float64)
+    rows, columns = (
+        _interpolating(size, count, align_corners, factor, like, is_cubic)
+        for size, count, factor in zip(
+            self.shape[2:], output_size, (scales_h, scales_w), strict=True
+        )
+    )
+    return _in_fixed_point(_in_fixed_point(self, columns).mT, rows).mT

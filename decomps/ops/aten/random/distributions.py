@@ -140,10 +140,13 @@ def bernoulli_of_self(self: Tensor, *, generator: None = None) -> Tensor:
     return bernoulli(self, self)
 
 
-@decomposition("aten.uniform", upcast=False, dtypes=FLOATS)
+@decomposition("aten.uniform", upcast=False, dtypes=INEXACT)
 def uniform(self: Tensor, low: float = 0, high: float = 1, *, generator: None = None) -> Tensor:
     """low + (high - low) u. What rounds up to `high` becomes `low`, as in the kernel."""
     require(low <= high, "from ({}) must not exceed to ({})", low, high)
+    if self.is_complex():
+        parts = self.new_empty((*self.shape, 2), dtype=self.dtype.to_real())
+        return torch.view_as_complex(uniform(parts, low, high))
     values = (low + (high - low) * unit_uniform(self)).to(self.dtype)
     return torch.where(values == values.new_full((), high), low, values)
 

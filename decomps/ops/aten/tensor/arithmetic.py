@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.precision import as_float, promoted
+from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, INEXACT, NON_COMPLEX, REALS, require
+from metas.checks import FLOATS, INEXACT, INTEGERS, NON_COMPLEX, REALS, common_dtype, require
 from metas.compat import versions
 
 aten = torch.ops.aten
@@ -24,10 +25,11 @@ def neg(self: Tensor) -> Tensor:
     return self * -1
 
 
-@decomposition("aten.sub.Tensor", dtypes=(*INEXACT, *REALS))
+@decomposition("aten.sub.Tensor", dtypes=(*INEXACT, *NON_COMPLEX))
 def sub(self: Tensor, other: Operand, *, alpha: Any = 1) -> Tensor:
     """a + -b."""
-    require(torch.result_type(other, True) != torch.bool, "other must not be boolean")
+    for operand in (self, other):
+        require(torch.result_type(operand, True) != torch.bool, "an operand must not be boolean")
     a, b = promoted(self, other)
     return a + -(b if alpha == 1 else b * alpha)
 
@@ -119,6 +121,10 @@ def extreme_of_two(self: Tensor, other: Tensor, *, beats: Callable[..., Tensor])
 def clamp(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """minimum(maximum(x, min), max)."""
     require(min is not None or max is not None, "min or max must be given")
+    is_whole = self.dtype in INTEGERS and common_dtype(self, min, max) == self.dtype
+    for limit in (each for each in (min, max) if is_whole and isinstance(each, int)):
+        if abs(limit) > torch.iinfo(self.dtype).max and limit != torch.iinfo(self.dtype).min:
+            raise Declined(f"the limit {limit} does not fit {self.dtype}")
     for pick, limit in ((torch.maximum, min), (torch.minimum, max)):
         self = self if limit is None else pick(*promoted(self, limit))
     return self

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from decomps.blocks.data_dependent import raise_if_any
-from decomps.blocks.precision import as_float, promoted
+from decomps.blocks.precision import as_float, promoted, real_operands
 from decomps.blocks.signs import is_negative, with_sign_of
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import backend_supports
@@ -112,7 +112,7 @@ def atan(self: Tensor) -> Tensor:
 @decomposition("aten.atan2.default", dtypes=NON_COMPLEX)
 def atan2(self: Tensor, other: Tensor) -> Tensor:
     """atan |y / x|, moved to the quadrant of (x, y); zeros and infinities as in IEEE 754."""
-    y, x = map(as_float, promoted(self, other))
+    y, x = real_operands(self, other)
     slope = torch.where(
         y.isinf() & x.isinf(), 1, torch.where((y == 0) & (x == 0), 0, (y / x).abs())
     )

@@ -163,6 +163,15 @@ def _below(rows: Size, columns: Size, offset: int) -> Size:
     return sum(min(max(row + offset + 1, 0), columns) for row in range(rows))
 
 
+@decomposition("aten.block_diag.default", upcast=False, replaces="promotes 0-D blocks as matrices")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    """Torch's entry, on blocks of their common dtype."""
+    if not tensors:
+        return torch.empty(1, 0)
+    dtype = checks.common_dtype(*tensors)
+    return call_torch_decomposition([each.to(dtype) for each in tensors])
+
+
 @decomposition("aten.tril_indices")
 def tril_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
     """Row r holds the columns up to r + offset."""

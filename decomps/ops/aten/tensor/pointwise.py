@@ -9,8 +9,9 @@ from torch import Tensor
 
 from decomps.blocks.delegating import TAKES_INTEGERS, UNCHECKED, call_torch_decomposition
 from decomps.blocks.indexing import floor_div
+from decomps.blocks.logarithms import complex_log_add_exp
 from decomps.blocks.loops import may_loop, while_loop
-from decomps.blocks.precision import as_float, float_operands, promoted, upcast
+from decomps.blocks.precision import as_float, float_operands, promoted, real_operands, upcast
 from decomps.blocks.signs import is_negative, with_sign_of
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import current_options
@@ -93,7 +94,7 @@ def signbit(self: Tensor) -> Tensor:
 @decomposition("aten.copysign.Tensor", "aten.copysign.Scalar", dtypes=NON_COMPLEX)
 def copysign(self: Tensor, other: Operand) -> Tensor:
     """|self| with the sign of other."""
-    size, sign = map(as_float, promoted(self, other))
+    size, sign = real_operands(self, other)
     return with_sign_of(sign, size)
 
 
@@ -161,8 +162,9 @@ def round_to_decimals(self: Tensor, *, decimals: int) -> Tensor:
 )
 def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
     """self + value tensor1 tensor2. For integers, the kernel truncates the value."""
-    is_integral = all(t.dtype not in INEXACT for t in (self, tensor1, tensor2))
-    return self + (int(value) if is_integral else value) * tensor1 * tensor2
+    dtype = checks.common_dtype(self, tensor1, tensor2)
+    base, a, b = (t.to(dtype) for t in (self, tensor1, tensor2))
+    return base + (value if dtype in INEXACT else int(value)) * a * b
 
 
 @decomposition("aten.nextafter", upcast=False, dtypes=NON_COMPLEX)
@@ -182,11 +184,18 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
 
 @decomposition("aten.frac.default", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.logaddexp2", dtypes=FLOATS, upcast=False, replaces=TAKES_INTEGERS)
-@decomposition("aten.logaddexp", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 @decomposition("aten.addcdiv.default", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
 def floats_only(*args: Any, **kwargs: Any) -> Any:
     """Torch's entry, for the dtypes that the kernel takes."""
     return call_torch_decomposition(*args, **kwargs)
+
+
+@decomposition("aten.logaddexp", dtypes=INEXACT, upcast=False, replaces=TAKES_INTEGERS)
+def logaddexp(self: Tensor, other: Tensor) -> Tensor:
+    """max + log(1 + exp(min - max)). Torch's complex form has a constant that FX cannot print."""
+    if self.is_complex() or other.is_complex():
+        return complex_log_add_exp(*promoted(self, other))
+    return call_torch_decomposition(self, other)
 
 
 @decomposition(

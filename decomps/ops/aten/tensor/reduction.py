@@ -44,7 +44,7 @@ def vector_norm(
     return size.pow(ord).sum(dims, keepdim).pow(1 / ord)
 
 
-@decomposition("aten.dist", dtypes=INEXACT)
+@decomposition("aten.dist")
 def dist(self: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """|self - other|_p."""
     return vector_norm(self - other, p)

@@ -1,16 +1,18 @@
 """Running sums, products and extremes."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from decomps.blocks.indexing import along, arange
+from decomps.blocks.indexing import along, arange, pad
+from decomps.blocks.logarithms import complex_log_add_exp
 from decomps.blocks.loops import State
 from decomps.blocks.precision import for_accumulation
 from decomps.blocks.scans import scan
 from decomps.core.registry import decomposition
-from metas.checks import FLOATS, NON_COMPLEX
+from metas.checks import INEXACT, NON_COMPLEX
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -40,9 +42,32 @@ def running_extreme(self: Tensor, dim: int, *, beats: Binary) -> State:
     return scan(better, [self, index], dim)
 
 
-@decomposition("aten.logcumsumexp.default", dtypes=FLOATS)
+def _complex_logcumsumexp(self: Tensor, dim: int) -> Tensor:
+    """A scan gives each value up to whole turns. A second one counts the kernel's turns.
+
+    The kernel goes term by term, and stays on the branch of the sum or of the term, whichever
+    has the larger real part.
+    """
+    if self.ndim == 0:
+        return _complex_logcumsumexp(self[None], 0)[0]
+
+    def count(earlier: State, later: State) -> list[Tensor]:
+        return [torch.where(later[1], later[0], earlier[0] + later[0]), earlier[1] | later[1]]
+
+    terms = torch.complex(pad(self.real, dim, 1, 0, -math.inf), pad(self.imag, dim, 1, 0))
+    (sums,) = scan(lambda earlier, later: [complex_log_add_exp(*later, *earlier)], [terms], dim)
+    before, after = (sums.narrow(dim, start, self.shape[dim]) for start in (0, 1))
+    turns = ((complex_log_add_exp(self, before).imag - after.imag) / math.tau).round()
+    starts_anew = self.real >= before.real
+    turns, _ = scan(count, [torch.where(turns.isfinite(), turns, 0), starts_anew], dim)
+    return torch.complex(after.real, after.imag + math.tau * turns)
+
+
+@decomposition("aten.logcumsumexp.default", dtypes=INEXACT)
 def logcumsumexp(self: Tensor, dim: int) -> Tensor:
     """max + log sum exp(x - max), scanning the two parts apart so that they round only once."""
+    if self.is_complex():
+        return _complex_logcumsumexp(self, dim)
 
     def merge(earlier: State, later: State) -> list[Tensor]:
         peak = torch.maximum(earlier[0], later[0])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from decomps.blocks.data_dependent import require_in_range
 from decomps.blocks.indexing import arange, count, floor_div
+from decomps.blocks.precision import wrapped
 from decomps.blocks.sorting import order_by_topk, search, stable_order, starts_run
 from decomps.blocks.sorting_networks import order_by_comparing
 from decomps.core.entry import backend_supports
@@ -116,12 +117,13 @@ def mode(self: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
 
 def _as_queries(value: Tensor | float, table: Tensor) -> tuple[Tensor, Tensor]:
     common = torch.result_type(table, value)
+    require(common != torch.bool, "both operands are boolean", error=NotImplementedError)
     if not isinstance(value, Tensor):
-        value = table.new_full((), value, dtype=common)
+        value = wrapped(value, common, table)
     return table.to(common), value.to(common)
 
 
-@decomposition("aten.searchsorted", upcast=False, dtypes=REALS)
+@decomposition("aten.searchsorted", upcast=False, dtypes=NON_COMPLEX)
 def searchsorted(
     sorted_sequence: Tensor,
     self: Tensor | float,
@@ -142,7 +144,7 @@ def searchsorted(
     return search(table, rows, right or side == "right").view(queries.shape)
 
 
-@decomposition("aten.bucketize.Tensor", "aten.bucketize.Scalar", upcast=False, dtypes=REALS)
+@decomposition("aten.bucketize.Tensor", "aten.bucketize.Scalar", upcast=False, dtypes=NON_COMPLEX)
 def bucketize(
     self: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:

@@ -31,3 +31,10 @@ for kind in ("bilinear", "bicubic", "lanczos"):
             yield call(image(m, 2, finite=True), [3, 13], align)
         yield call(m(1, 2, 9, 7, finite=True), [3, 10], False, 0.4, 1.5)
         yield call(m(1, 2, 9, 7, finite=True), [1, 7], True)
+
+
+@samples("aten.upsample_bilinear2d.default", "aten.upsample_bicubic2d.default")
+def interpolated(m):
+    for align in (False, True):
+        yield call(image(m, 2, finite=True), [3, 13], align)
+    yield call(m(1, 2, 9, 7, finite=True), [3, 10], False, 0.4, 1.5)

@@ -81,7 +81,6 @@ table_of(
 declines(
     "no decomposition for",
     "aten.normal",
-    "aten.uniform",
     "aten.rrelu_with_noise_backward",
     dtypes=[torch.complex64],
 )

@@ -1,7 +1,7 @@
 import torch
 
 from tests.ops.aten.inputs import cube
-from tests.sampling import call, declines, opinfo, refused, table_of
+from tests.sampling import call, declines, opinfo, refused, samples, table_of
 
 opinfo("index_add", "aten.index_add.default")
 opinfo("put", "aten.put.default")
@@ -110,3 +110,9 @@ table_of(
 
 
 declines("no decomposition for", "aten.index_reduce", dtypes=[torch.complex64, torch.bool])
+
+
+@samples("aten.block_diag.default")
+def blocks(m):
+    yield call([m(m.a, m.b), m(m.c), m()])
+    yield call([m(m.a, m.b), m(dtype=torch.float64)])

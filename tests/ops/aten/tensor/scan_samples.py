@@ -32,9 +32,5 @@ table_of(
 
 
 declines(
-    "no decomposition for",
-    "aten.cummax.default",
-    "aten.cummin.default",
-    "aten.logcumsumexp.default",
-    dtypes=[torch.complex64],
+    "no decomposition for", "aten.cummax.default", "aten.cummin.default", dtypes=[torch.complex64]
 )

@@ -1,7 +1,7 @@
 import torch
 
 from tests.ops.aten.inputs import ties
-from tests.sampling import call, declines, opinfo, table_of
+from tests.sampling import call, opinfo, table_of
 
 opinfo("kthvalue", "aten.kthvalue.default")
 opinfo("median", "aten.median.dim")
@@ -77,6 +77,3 @@ table_of(
         ],
     }
 )
-
-
-declines("no decomposition for", "aten.searchsorted", "aten.bucketize", dtypes=[torch.bool])
