@@ -10,8 +10,9 @@ from torch._ops import OpOverload
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from metas import schemas
+from metas import checks, schemas
 from metas.compat.dispatcher import below_autograd, call_with_torch_autograd, is_transforming
+from metas.compat.tracing import is_comparing
 
 Formula = Callable[[Any, SimpleNamespace], Mapping[str, Tensor | None]]
 
@@ -84,5 +85,27 @@ def kernel(
         call_info = SimpleNamespace(args=args, kwargs=kwargs, names=list(tensors))
         outputs = Differentiable.apply(call_info, *tensors.values())
         return tree_unflatten(outputs, call_info.layout)
+
+    return differentiable
+
+
+def checking_kernel(op: OpOverload, check: Callable[[Tensor, Tensor], None]) -> Callable[..., Any]:
+    """Torch's own derivative, before which `check(grad, output)` sees the last output.
+
+    A comparison goes without the check, as its eager side does, and its cotangents are arbitrary.
+    """
+
+    def differentiable(*args: Any, **kwargs: Any) -> Any:
+        outputs = call_with_torch_autograd(op, *args, **kwargs)
+        if outputs[-1].requires_grad and not (is_transforming() or is_comparing()):
+            value = outputs[-1].detach()
+
+            def hook(grad: Tensor | None) -> None:
+                if grad is not None:
+                    with checks.errors_naming(op):
+                        check(grad, value)
+
+            outputs[-1].register_hook(hook)
+        return outputs
 
     return differentiable

@@ -11,7 +11,16 @@ from typing import Any, Literal, TypeVar
 from torch._ops import OpOverload
 
 from metas import autograd, checks, devices, schemas
-from metas.compat import dispatcher, importing, nested, packed, registration, sparse, versions
+from metas.compat import (
+    dispatcher,
+    encoder,
+    importing,
+    nested,
+    packed,
+    registration,
+    sparse,
+    versions,
+)
 from metas.compat.patching import Undo
 from metas.libraries import OpLibrary
 from metas.schemas import Ops
@@ -240,6 +249,11 @@ def derivative(
     return _builtin("derivative", names, make, replaces, when)
 
 
+def gradient_check(*names: str, replaces: str, when: Function) -> Callable[[F], F]:
+    """Register a check of the gradient of an op's last output; see `autograd.checking_kernel`."""
+    return _builtin("derivative", names, autograd.checking_kernel, replaces, when)
+
+
 def validates(*names: str, fixed: Mapping[str, Any] | None = None) -> Callable[[F], F]:
     """Register a check that runs before an op's meta, and so before its entry.
 
@@ -296,6 +310,7 @@ def install() -> None:
             record.install()
         if packed not in _hooks:
             _hooks[packed] = packed.patch_export()
+            _hooks[encoder] = encoder.patch_encoder()
         for library in libraries:
             if library.provider and library not in _hooks:
                 # The provider registers metas of its own, so this package's must come after.

@@ -15,6 +15,7 @@ SOURCES = {
     for path in sorted((ROOT / package).rglob("*.py"))
 }
 DECORATORS = {"decomposition", "meta", "composite", "derivative", "flops", "validates"}
+DECORATORS |= {"gradient_check"}
 PRIVATE_STATE = re.compile(
     r"torch(\.| import .*\b)(_C|_inductor)\b"
     r"|\b(meta_table|decomposition_table|py_kernels|meta_path|_getframe)\b"

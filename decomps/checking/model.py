@@ -21,11 +21,14 @@ from decomps.core.options import Options
 from decomps.lowering import tables
 from decomps.lowering.targets import TargetLike, find_target
 from decomps.passes.legalize import devices
+from decomps.training.observers import sized_observers
 from decomps.training.step import TrainingStep
 from decomps.verify import reference
 from decomps.verify.comparison import Results
+from metas.compat import tracing
 
 
+@tracing.comparing()
 def check(
     model: Callable[..., Any] | ExportedProgram | TrainingStep,
     inputs: Any = None,
@@ -89,14 +92,15 @@ def check(
     if not callable(model):
         raise TypeError(f"model must be a module or a function, got {type(model).__name__}")
     tables.apply_patches()
-    run = ModelRun(model, *as_arguments(inputs, kwargs, model), backward and backend is None)
-    eager = _run_eager(run, report)
-
-    with reference.recording_unverified() as unverified, reporting_on(backend, report):
-        if backend is None:
-            TableCheck(run, options, table, dynamic, report).run(eager, program)
-        else:
-            TargetCheck(lowering).run(run, program, backward, dynamic)
+    args, keywords = as_arguments(inputs, kwargs, model)
+    with sized_observers(model, lambda args, kwargs: model(*args, **kwargs), args, keywords):
+        run = ModelRun(model, args, keywords, backward and backend is None)
+        eager = _run_eager(run, report)
+        with reference.recording_unverified() as unverified, reporting_on(backend, report):
+            if backend is None:
+                TableCheck(run, options, table, dynamic, report).run(eager, program)
+            else:
+                TargetCheck(lowering).run(run, program, backward, dynamic)
     report.notes += [f"Not verified: {each}." for each in sorted(unverified)]
     return report
 

@@ -30,7 +30,7 @@ from decomps.verify.layouts import form_difference
 from decomps.verify.rounding import EAGER, Rounding
 from metas import schemas
 from metas.compat import dispatcher
-from metas.compat.tracing import using_table
+from metas.compat.tracing import comparing, using_table
 
 Outcome = Literal["matched", "refused", "declined"]
 GradientMask = tuple[bool, ...]
@@ -103,6 +103,7 @@ class Harness:
     gradients: bool = True
     """Also compare the gradients of every input that eager has one for."""
 
+    @comparing()
     def check(self, op: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Outcome:
         """Raise AssertionError unless the lowered call behaves as eager does; tell how it did."""
         call = Call(_resolve(op, args, kwargs), args, kwargs)

@@ -17,6 +17,7 @@ from decomps.lowering import tables
 from decomps.lowering.targets import TargetLike
 from decomps.training.errors import TrainingError
 from decomps.training.objective import Objective
+from decomps.training.observers import sized_observers
 from decomps.training.sparse_tensors import is_sparse
 from decomps.training.states import checked_state
 from decomps.training.step_function import COUNT, StepFunction, sum_name
@@ -35,16 +36,21 @@ class TrainingStep:
         """A copy of the model's and the optimizer's tensors, as they were before any step."""
         self._step_function = step_function
         self._layout = {name: tensor.to("meta") for name, tensor in state.items()}
+        own = tensors_by_name(step_function.objective.model)
+        self._first_shapes = {name: tensor.shape for name, tensor in own.items()}
+        """Those of an observer that had not run differ from the state's."""
 
     def load(self, state: Mapping[str, Any]) -> None:
         """Put tensors or arrays into the model and the optimizer, or raise and change nothing."""
         new, step_function = self._checked(state), self._step_function
         own = {k: v for k, v in tensors_by_name(step_function.objective.model).items() if k in new}
         for name, tensor in own.items():
-            if tensor.shape != new[name].shape:
+            if tensor.shape not in (new[name].shape, self._first_shapes.get(name)):
                 raise TrainingError(f"the model's {name} has changed its shape since the export")
         with torch.no_grad():
             for name, tensor in own.items():
+                if tensor.shape != new[name].shape:
+                    tensor.data = tensor.new_empty(new[name].shape)
                 tensor.copy_(new[name])
             if step_function.update is not None:
                 step_function.update.load(new)
@@ -101,8 +107,9 @@ def training_step(
     )
     args, keywords = as_arguments(inputs, kwargs)
     names = step_function.objective.input_names(args, keywords)
-    state = step_function.initial_state()
-    program, state = export_step(step_function, state, args, keywords, names, dynamic_shapes)
+    with sized_observers(model, step_function.objective, args, keywords):
+        state = step_function.initial_state()
+        program, state = export_step(step_function, state, args, keywords, names, dynamic_shapes)
     for op, node in op_nodes(program.graph_module):
         if is_random(op) and draws(op, node.args, node.kwargs):
             raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from metas.compat.patching import patched
 
 _MODES = torch._C._TorchDispatchModeKey
 _table = contextvars.ContextVar[Mapping[Any, Any] | None]("table", default=None)
+_comparing = contextvars.ContextVar("comparing", default=False)
 
 
 class OwnEntry:
@@ -26,6 +28,20 @@ def using_table(table: Mapping[Any, Any] | None) -> Iterator[None]:
         yield
     finally:
         _table.reset(token)
+
+
+@contextlib.contextmanager
+def comparing() -> Iterator[None]:
+    """For a comparison whose eager side runs under modes, where torch takes its traced paths."""
+    token = _comparing.set(True)
+    try:
+        yield
+    finally:
+        _comparing.reset(token)
+
+
+def is_comparing() -> bool:
+    return _comparing.get()
 
 
 def active_table() -> Mapping[Any, Any]:
@@ -57,6 +73,16 @@ def active_fake_mode() -> FakeTensorMode | None:
 
 def is_tracing() -> bool:
     return torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+
+
+def is_in_dynamo() -> bool:
+    """Whether `torch.compile` is running an op on fake tensors, and can break the graph there."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils is not None and utils.get_current_node() is not None
+
+
+def is_bare_make_fx() -> bool:
+    return is_tracing() and not is_functional()
 
 
 def python_dispatcher_if_fake() -> contextlib.AbstractContextManager[Any]:

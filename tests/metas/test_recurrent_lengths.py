@@ -5,7 +5,9 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch._decomp import core_aten_decompositions
 from torch.export import Dim, export
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -152,3 +154,12 @@ def test_packed_sequences_train_on_a_runtime(runtime):
     if "workgroup count" in str(report.runtime_fault):
         pytest.xfail("IREE's compiler fails on the backward's sizes that depend on data")
     assert report.ok, report
+
+
+def test_a_graph_of_make_fx_that_was_unrolled_refuses_another_length():
+    layer = torch.nn.GRU(3, 4)
+    trace = make_fx(lambda x: layer(x)[0], core_aten_decompositions(), "symbolic", True)
+    graph = trace(x := torch.randn(5, 2, 3))
+    torch.testing.assert_close(graph(x), layer(x)[0])
+    with pytest.raises(RuntimeError, match="unrolled for a length of 5"):
+        graph(torch.randn(8, 2, 3))

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 from torch.ao import quantization as ao
 
+import decomps
 from tests.helpers import compiled, leftovers, needs
-from tests.training.twins import Regression, assert_trains_as_eager, close, pairs
+from tests.training.twins import Regression, assert_trains_as_eager, close, eager_step, pairs
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +78,30 @@ def test_torchao_s_fake_quantisers_train_beside_its_frozen_weights():
     assert not leftovers(*graphs)
     del model.layers[2:5]
     assert_trains_as_eager(model, pairs(2))
+
+
+def test_observers_that_have_not_run_need_no_head_start():
+    model, batches = observed(), pairs()
+    twin = copy.deepcopy(model)
+    step = decomps.training_step(model, batches[0], torch.optim.SGD(model.parameters(), lr=0.1))
+    assert decomps.check(step, batches).ok
+    assert decomps.check(model, batches[0]).ok
+    close(model.state_dict(), twin.state_dict())
+    run, state, optimizer = (
+        step.program.module(),
+        step.state,
+        torch.optim.SGD(twin.parameters(), lr=0.1),
+    )
+    for batch in batches:
+        loss, state = run(state, *batch)
+        close(loss, eager_step(twin, optimizer, batch))
+    step.load(state)
+    close(model.state_dict(), twin.state_dict())
+
+
+def test_compile_leaves_an_observer_s_first_call_to_its_kernel():
+    twin = copy.deepcopy(model := observed())
+    run, _ = compiled(torch._dynamo.dont_skip_tracing(model.forward), fullgraph=False)
+    for batch in pairs(2):
+        close(run(*batch), twin(*batch))
+    close(model.state_dict(), twin.state_dict())

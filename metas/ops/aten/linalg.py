@@ -10,8 +10,9 @@ from torch import Tensor
 from metas import checks
 from metas.autograd import needs_gradient
 from metas.checks import Size, guard_or_false, require
+from metas.compat.tracing import uses_decomps_table
 from metas.outputs import Meta, empty_in_order, on_cpu, unbacked_size
-from metas.registry import derivative, meta
+from metas.registry import derivative, gradient_check, meta
 
 Pair = tuple[Tensor, Tensor]
 
@@ -172,3 +173,21 @@ def addr(
 def mm(torch_meta: Meta, self: Tensor, mat2: Tensor) -> Tensor:
     checks.same_dtype(self=self, mat2=mat2)
     return torch_meta(self, mat2)
+
+
+def _has_complex_vectors(matrix: Tensor, _triangle: str = "L", compute_v: bool = True) -> bool:
+    return matrix.is_complex() and compute_v and uses_decomps_table()
+
+
+_UNCHECKED_PHASE = "leaves the check of the phase out of a trace"
+
+
+@gradient_check("aten.linalg_eig.default", when=uses_decomps_table, replaces=_UNCHECKED_PHASE)
+@gradient_check("aten._linalg_eigh.default", when=_has_complex_vectors, replaces=_UNCHECKED_PHASE)
+def check_phase_invariance(grad: Tensor, vectors: Tensor) -> None:
+    """Im(v^H grad) is the derivative by the phase of v, which is arbitrary. Eager allows 0.01."""
+    real, imag = torch.view_as_real(vectors).unbind(-1)
+    grad_real, grad_imag = torch.view_as_real(grad.resolve_conj()).unbind(-1)
+    by_phase = (real * grad_imag - imag * grad_real).sum(-2)
+    text = "the loss depends on the phase of the eigenvectors, so it has no gradient"
+    checks.raise_if_any(~(by_phase.abs() <= 1e-2), text)

@@ -1,16 +1,20 @@
 """Fake quantisation, and products of quantised matrices."""
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 from metas import checks
 from metas.checks import HALVES, guard_or_false, require
+from metas.compat import tracing
 from metas.compat.devices import device_of
 from metas.outputs import on_cpu
-from metas.registry import composite, meta, validates
+from metas.registry import composite, fake_rule, meta, validates
+from metas.schemas import bind
 
 Pair = tuple[Tensor, Tensor]
 
@@ -127,6 +131,22 @@ def learnable_per_channel_backward(
 def is_unused_observer(running_min: Tensor, per_row_fake_quant: bool) -> bool:
     """Whether a per-channel observer's state is still empty. The kernel then resizes it."""
     return per_row_fake_quant and guard_or_false(running_min.numel() == 0)
+
+
+OBSERVER_STATE = {"running_min": math.inf, "running_max": -math.inf, "scale": 1, "zero_point": 0}
+"""What each channel has before the first observation."""
+
+
+def _resizes_in_dynamo(*args: Any, **kwargs: Any) -> bool:
+    call = bind(torch.ops.aten._fused_moving_avg_obs_fq_helper.default, args, kwargs)
+    is_first = is_unused_observer(call["running_min"], call["per_row_fake_quant"])
+    return is_first and tracing.is_in_dynamo()
+
+
+@fake_rule("aten._fused_moving_avg_obs_fq_helper", when=_resizes_in_dynamo)
+def first_observation(*_args: Any, **_kwargs: Any) -> Any:
+    """A graph cannot resize its inputs, so Dynamo must break it at this one call."""
+    raise DynamicOutputShapeException(checks.current_op())
 
 
 @meta("aten._fused_moving_avg_obs_fq_helper_functional")

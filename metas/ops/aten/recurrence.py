@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metas import checks
+from metas.compat import tracing
 from metas.ops.aten.recurrent_cells import CELLS
 from metas.registry import derivative, meta
 
@@ -21,9 +22,17 @@ Scan = Callable[[Callable[..., Tensor], Tensor, Tensor, Sequence[Tensor]], Tenso
 """Every state of `state = step(state, rows[t], *given)`, stacked."""
 
 
+def _check_unrolled_length(length: checks.Size) -> None:
+    """Unrolling fixes a symbolic length. Other tracers guard on that, but make_fx does not."""
+    if isinstance(length, torch.SymInt) and length.node.has_hint() and tracing.is_bare_make_fx():
+        text = f"the recurrent layer was unrolled for a length of {length.node.hint}"
+        torch.ops.aten._assert_scalar(length == length.node.hint, text)
+
+
 def unrolled(
     step: Callable[..., Tensor], state: Tensor, rows: Tensor, given: Sequence[Tensor]
 ) -> Tensor:
+    _check_unrolled_length(rows.shape[0])
     return torch.stack([state := step(state, row, *given) for row in rows.unbind()])
 
 

@@ -46,8 +46,10 @@ def _torch_formula_fails(input: Tensor, hx: State, params: Sequence[Tensor], *op
     _has_biases, num_layers, dropout, train, _bidirectional, batch_first = options
     if train and dropout > 0 and num_layers > 1:
         return True
+    is_by_make_fx = tracing.is_bare_make_fx()
+    if is_by_make_fx and not isinstance(input.shape[batch_first], int):
+        return True
     if _takes_onednn(input, hx):
-        is_by_make_fx = tracing.is_tracing() and not tracing.is_functional()
         if needs_gradient(input, hx, params) or is_by_make_fx or _will_be_lowered():
             return True
         if torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available():

@@ -15,7 +15,7 @@ from decomps.blocks.precision import upcast
 from decomps.core.diagnostics import Declined
 from decomps.core.entry import current_options
 from decomps.core.registry import decomposition
-from metas.ops.aten.quantisation import ZERO_POINT_OUT_OF_RANGE, is_unused_observer
+from metas.ops.aten.quantisation import OBSERVER_STATE, ZERO_POINT_OUT_OF_RANGE, is_unused_observer
 from metas.outputs import on_cpu
 
 Pair = tuple[Tensor, Tensor]
@@ -229,10 +229,12 @@ def fused_observer(
     if per_row_fake_quant and ch_axis != 0:
         raise_if_any(observes, f"the CPU observes channels only at ch_axis 0, got {ch_axis}")
     if is_unused_observer(running_min, per_row_fake_quant):
-        running_min = running_min.new_full([self.shape[ch_axis]], torch.inf)
-        running_max = -running_min
-        scale = scale.new_ones(running_min.shape)
-        zero_point = zero_point.new_zeros(running_min.shape)
+        state = zip(
+            (running_min, running_max, scale, zero_point), OBSERVER_STATE.values(), strict=True
+        )
+        running_min, running_max, scale, zero_point = (
+            old.new_full([self.shape[ch_axis]], value) for old, value in state
+        )
 
     def moved(running: Tensor, seen: Tensor) -> Tensor:
         seen = seen.to(running.dtype).reshape(running.shape)

@@ -154,3 +154,19 @@ def test_a_sequence_above_the_longest_is_refused():
     args = (q, k, v, starts(m, [1, 1, 1, 6]), key_starts, 5, keys, 0.0, False, False)
     with pytest.raises(RuntimeError, match="above the longest"):
         lowered(aten._flash_attention_forward, *args)
+
+
+@every_kernel
+@pytest.mark.parametrize("spoiled", range(3), ids=["query", "key", "value"])
+def test_a_nan_reaches_the_gradients_of_its_own_head_alone(name, spoiled):
+    def causal_step(*tensors):
+        return lowered(step, lambda *t: KERNELS[name](*t, 0.0, True)[0], tensors)
+
+    tensors = heads_first(Maker())
+    clean = causal_step(*tensors)
+    tensors[spoiled][1, 2, 0, 0] = math.nan
+    got = causal_step(*tensors)
+    assert all(each[1, 2].isnan().any() for each in got[:3])
+    for each in (*got, *clean):
+        each.detach()[1, 2] = 0
+    assert_close(got, clean, rtol=0, atol=0)

@@ -14,7 +14,7 @@ from decomps.core.diagnostics import recording
 from decomps.testing import assert_entry_matches_kernel
 from metas.checks import LAPACK_DTYPES
 from tests.graphs import default_table
-from tests.helpers import exported, leftovers
+from tests.helpers import compiled, exported, leftovers
 from tests.ops.aten.linalg.matrices import BATCH, KINDS, hard_matrices, has_loop, lowered, relative
 
 aten = torch.ops.aten
@@ -192,3 +192,19 @@ def test_that_freedom_excuses_no_wrong_result(spoil):
     a = torch.block_diag(torch.eye(2), torch.tensor([[2.0, 1], [0, 3]]))
     with pytest.raises(AssertionError, match="values differ"):
         assert_entry_matches_kernel(aten.linalg_eig.default, lambda a: spoil(*linalg.eig(a)), a)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factorise", [torch.linalg.eig, torch.linalg.eigh])
+def test_a_loss_that_depends_on_the_phase_has_no_gradient(factorise):
+    def loss(matrix, share):
+        vectors = factorise(matrix)[1]
+        return vectors.abs().sum() + share * vectors.imag.sum()
+
+    matrix = torch.randn(2, 2, dtype=torch.complex128, requires_grad=True)
+    run, _ = compiled(loss)
+    none, some = torch.tensor(0.0), torch.tensor(1.0)
+    torch.testing.assert_close(*(torch.autograd.grad(f(matrix, none), matrix) for f in (run, loss)))
+    for function in (loss, run):
+        with pytest.raises(RuntimeError, match=r"phase|ill-defined"):
+            function(matrix, some).backward()
