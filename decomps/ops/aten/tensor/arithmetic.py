@@ -121,10 +121,11 @@ def extreme_of_two(self: Tensor, other: Tensor, *, beats: Callable[..., Tensor])
 def clamp(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """minimum(maximum(x, min), max)."""
     require(min is not None or max is not None, "min or max must be given")
-    is_whole = self.dtype in INTEGERS and common_dtype(self, min, max) == self.dtype
-    for limit in (each for each in (min, max) if is_whole and isinstance(each, int)):
-        if abs(limit) > torch.iinfo(self.dtype).max and limit != torch.iinfo(self.dtype).min:
-            raise Declined(f"the limit {limit} does not fit {self.dtype}")
+    if self.dtype in INTEGERS and common_dtype(self, min, max) == self.dtype:
+        fits = torch.iinfo(self.dtype)
+        lowest = fits.min or -fits.max  # the kernel wraps a negative limit of an unsigned tensor
+        if any(isinstance(n, int) and not lowest <= n <= fits.max for n in (min, max)):
+            raise Declined(f"a limit does not fit {self.dtype}")
     for pick, limit in ((torch.maximum, min), (torch.minimum, max)):
         self = self if limit is None else pick(*promoted(self, limit))
     return self
