@@ -129,9 +129,12 @@ def isolated_compiler() -> Iterator[Callable[..., Any]]:
     option = "isolate_recompiles"
     extra: Any = {option: True} if option in inspect.signature(torch.compile).parameters else {}
     limits: Any = {"recompile_limit": 1 << 16, "accumulated_recompile_limit": 1 << 16}
+    # The mode that checks aliasing in a first call drops the conjugations within kernels.
+    names = ("donated_buffer", "enable_autograd_cache", "check_custom_op_aliasing")
+    off = {name: False for name in names if hasattr(torch._functorch.config, name)}
     with (
         torch._dynamo.config.patch(allow_rnn=True, suppress_errors=False, **limits),
-        torch._functorch.config.patch(donated_buffer=False, enable_autograd_cache=False),
+        torch._functorch.config.patch(off),
     ):
         yield lambda model, **options: torch.compile(model, **options, **extra)
 

@@ -97,3 +97,18 @@ def test_svd_and_pinv_of_empty_complex_matrices(shape):
     with Lowered(decomps.table()):
         got = results(a)
     assert_close(got, results(a))
+
+
+def test_both_parts_of_a_complex_normal_have_the_mean():
+    def draw(x):
+        return torch.view_as_real(torch.ops.aten.normal_functional(x, 3.0, 0.1))
+
+    x = torch.empty(1000, dtype=torch.complex64)
+    for run in (draw, make_fx(draw, decomps.table())(x)):
+        assert_close(run(x).mean(0), torch.full((2,), 3.0), rtol=0, atol=5 * 0.1 / 2000**0.5)
+
+
+@pytest.mark.slow
+def test_check_sees_the_conjugations_within_a_kernel():
+    report = decomps.check(torch.linalg.pinv, torch.randn(3, 2, dtype=torch.complex64))
+    assert report.ok, report

@@ -156,12 +156,12 @@ def _shifted_normal(base: Tensor, shape: Sequence[Size], mean: Any, std: Tensor 
         raise_if_any(~(std >= 0), "std must not be negative")
     else:
         require(std >= 0, "std must not be negative, got {}", std)
-    return unit_normal(base, shape) * std + mean
+    return unit_normal(base, shape) * std + (complex(mean, mean) if base.is_complex() else mean)
 
 
 @decomposition("aten.normal_functional", dtypes=INEXACT)
 def normal_like(self: Tensor, mean: float = 0, std: float = 1, *, generator: None = None) -> Tensor:
-    """mean + std z."""
+    """mean + std z. The kernel adds the mean to both parts of a complex number."""
     return _shifted_normal(self, self.shape, mean, std)
 
 
