@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from metas.compat.patching import patched
 
 _MODES = torch._C._TorchDispatchModeKey
 _table = contextvars.ContextVar[Mapping[Any, Any] | None]("table", default=None)
+_comparing = contextvars.ContextVar("comparing", default=False)
 
 
 class OwnEntry:
@@ -28,13 +30,30 @@ def using_table(table: Mapping[Any, Any] | None) -> Iterator[None]:
         _table.reset(token)
 
 
+@contextlib.contextmanager
+def comparing() -> Iterator[None]:
+    """For a comparison whose eager side runs under modes, where torch takes its traced paths."""
+    token = _comparing.set(True)
+    try:
+        yield
+    finally:
+        _comparing.reset(token)
+
+
+def is_comparing() -> bool:
+    return _comparing.get()
+
+
 def active_table() -> Mapping[Any, Any]:
     """The table of the aot_autograd, export or make_fx trace in progress; else an empty one."""
     if (table := _table.get()) is not None:
         return table
-    mode: Any = torch._C._get_dispatch_mode(_MODES.PROXY)
-    if mode is None:
-        return {}
+    mode = torch._C._get_dispatch_mode(_MODES.PROXY)
+    return {} if mode is None else table_of(mode)
+
+
+def table_of(mode: Any) -> Mapping[Any, Any]:
+    """The table of make_fx's dispatch mode."""
     older = getattr(torch.fx.experimental.proxy_tensor, "CURRENT_DECOMPOSITION_TABLE", {})
     return getattr(mode, "decomposition_table", older)
 
@@ -54,6 +73,16 @@ def active_fake_mode() -> FakeTensorMode | None:
 
 def is_tracing() -> bool:
     return torch._C._get_dispatch_mode(_MODES.PROXY) is not None
+
+
+def is_in_dynamo() -> bool:
+    """Whether `torch.compile` is running an op on fake tensors, and can break the graph there."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils is not None and utils.get_current_node() is not None
+
+
+def is_bare_make_fx() -> bool:
+    return is_tracing() and not is_functional()
 
 
 def python_dispatcher_if_fake() -> contextlib.AbstractContextManager[Any]:
@@ -100,9 +129,12 @@ def isolated_compiler() -> Iterator[Callable[..., Any]]:
     option = "isolate_recompiles"
     extra: Any = {option: True} if option in inspect.signature(torch.compile).parameters else {}
     limits: Any = {"recompile_limit": 1 << 16, "accumulated_recompile_limit": 1 << 16}
+    # The mode that checks aliasing in a first call drops the conjugations within kernels.
+    names = ("donated_buffer", "enable_autograd_cache", "check_custom_op_aliasing")
+    off = {name: False for name in names if hasattr(torch._functorch.config, name)}
     with (
         torch._dynamo.config.patch(allow_rnn=True, suppress_errors=False, **limits),
-        torch._functorch.config.patch(donated_buffer=False, enable_autograd_cache=False),
+        torch._functorch.config.patch(off),
     ):
         yield lambda model, **options: torch.compile(model, **options, **extra)
 
