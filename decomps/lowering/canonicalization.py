@@ -28,6 +28,7 @@ _DIMS = ("dim", "dims", "dim0", "dim1", "dim2")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LOGIC = ("logical_not", "logical_and", "logical_or", "logical_xor", "any")
 _UNPROMOTED = ("clone", "isnan", "isinf", "masked_fill", "copy", "_to_copy")
+_UNTAGGED_POINTWISE = ("where", "floor_divide")
 _ACCUMULATING = ("sum", "prod", "cumsum", "mean")
 _OVER_ALL_BY_DEFAULT = ("sum", "mean", "amax", "amin", "var")
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
@@ -161,7 +162,11 @@ def _computing_dtype(op: OpOverload, named: Named, target: Target) -> torch.dtyp
     if name in _LOGIC:
         return torch.bool if dtypes != {torch.uint8} or name != "any" else None
     is_plain = len(dtypes) == 1 and dtypes.issubset(INEXACT) and named.get("dtype") is None
-    is_promoting = torch.Tag.pointwise in op.tags or name in (*_ACCUMULATING, "cat", "where")
+    is_promoting = torch.Tag.pointwise in op.tags or name in (
+        *_ACCUMULATING,
+        *_UNTAGGED_POINTWISE,
+        "cat",
+    )
     if is_plain or not dtypes or not is_promoting or name in _UNPROMOTED:
         return None
     if name in _COMPARISONS:

@@ -16,6 +16,7 @@ from decomps.lowering.targets import TargetLike, find_target
 from decomps.passes.legalize import (
     assertions,
     branches,
+    buffers,
     complex_pairs,
     devices,
     dtypes,
@@ -108,6 +109,8 @@ def _before_decomposing(options: Options, max_size: int | None) -> Iterator[Pass
     yield Pass.of(sparse_pairs.replace_sparse_tensors, required=target is not None)
     if target is not None:
         yield Pass.of(dtypes.replace_floats, allowed=target.dtypes)
+    yield buffers.size_observers
+    yield buffers.merge_tied_buffers
     yield retracing.lift_constants
     yield retracing.separate_sizes
     if not options.expects(strides.STRIDED[0]):

@@ -27,8 +27,9 @@ from metas.schemas import bind
 
 def decompose(editor: GraphEditor, table: Table) -> None:
     """Applies the table, and makes the graph functional."""
-    editor.reset(editor.finish().run_decompositions(dict(table)))
-    editor.table = table
+    complete = selection.with_late_entries(table)
+    editor.reset(editor.finish().run_decompositions(complete))
+    editor.table = complete
 
 
 def decompose_composites(editor: GraphEditor) -> None:

@@ -74,6 +74,26 @@ def decompose_lone_batch_norms(editor: GraphEditor) -> None:
             editor.decompose(node)
 
 
+def store_widened_weights(editor: GraphEditor) -> None:
+    """Stores 16-bit weights in float32 if they are only used so: XNNPACK takes no computed ones."""
+
+    def widens(user: Node) -> bool:
+        return user.target is aten._to_copy.default and user.meta["val"].dtype == torch.float32
+
+    written = {spec.target for spec in editor.signature.output_specs}
+    for node, spec in editor.inputs():
+        weight = editor.state(spec)
+        if weight is None or weight.dtype not in (torch.float16, torch.bfloat16):
+            continue
+        if node.users and all(map(widens, node.users)) and spec.target not in written:
+            editor.set_state(spec, weight.detach().float())
+            with editor.fake_mode:
+                node.meta["val"] = node.meta["val"].float()
+            node.meta.pop("tensor_meta", None)
+            for user in list(node.users):
+                editor.replace(user, node)
+
+
 def split_addmm(editor: GraphEditor) -> None:
     """Splits an `addmm` that XNNPACK will not take, since only `mm` has a tuned kernel.
 

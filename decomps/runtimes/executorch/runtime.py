@@ -26,11 +26,15 @@ from decomps.runtimes.executorch.repairs import REPAIRS
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
+_WITH_WEIGHTS = """matmul.default mm.default convolution.default conv1d.default conv2d.default
+    conv_transpose2d.input"""
 _CONDITIONS: dict[str, Any] = {
     # Given a dynamic part, the converter fixes the size at that of the example.
     "aten.split_with_sizes.default": "split_sizes has symbolic",
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
+    # With stored weights, XNNPACK takes these, and in float16 it gives an infinity for NaN.
+    **dict.fromkeys([f"aten.{name}" for name in _WITH_WEIGHTS.split()], "float16"),
     # XNNPACK takes any call with a stored weight, but converts only those on images.
     "aten.prelu.default": lambda x, weight: x.ndim == 4,
 }
@@ -61,6 +65,7 @@ class ExecuTorch(Runtime):
         last = [
             passes.make_inputs_contiguous,
             passes.copy_results_of_branches,
+            passes.store_widened_weights,
             passes.split_addmm,
             passes.equalise_ranks,
             passes.forget_linear_origins,

@@ -75,7 +75,7 @@ def variants(op: OpOverload, named: Named) -> Iterator[tuple[str, Named]]:
         return
     if not (named.get("dtype") or torch.float32).is_floating_point:
         return  # NaN has no integer
-    if torch.Tag.pointwise in op.tags:
+    if torch.Tag.pointwise in op.tags or op._opname == "floor_divide":
         yield "edge values", _pointwise(op, named, operands)
         return
     first, name = operands[0], op._opname.lstrip("_")
