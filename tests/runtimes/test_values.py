@@ -49,6 +49,8 @@ def not_finite(x):
         (x.exp(), x.sqrt(), x.rsqrt(), F.softplus(x), x % 3, x.fmod(flipped), x.acosh()),
         (F.max_pool2d(x[None, None], 2), F.max_pool2d(x[None], 3, 1, 1, return_indices=True)),
         x.scatter_reduce(1, index, flipped, "amax"),
+        F.interpolate(x[None, None], (7, 4), mode="bilinear"),
+        x.nan_to_num().round() // x.sign(),
         F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
         F.batch_norm(x[:, :, None, None], *STATISTICS),
     )

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from decomps.blocks import windows
 from decomps.blocks.delegating import call_torch_decomposition
-from decomps.blocks.indexing import arange, scalar
+from decomps.blocks.indexing import arange, scalar, trailing
 from decomps.blocks.windows import Filter
 from decomps.core.diagnostics import Declined
 from decomps.core.registry import decomposition
 from metas.checks import FLOATS, Size, guard_or_false
 
 Sizes = Sequence[Size]
+NAN_FOR_INFINITY = "gives NaN beside an infinity"
 
 
 def _axes(
@@ -95,10 +96,34 @@ def interpolation_backward(
     return windows.apply_transposed(grad_output, filters, input_size[2:])
 
 
-@decomposition("aten.upsample_trilinear3d.default", dtypes=FLOATS)
-def trilinear(
-    self: Tensor, output_size: Sizes, align_corners: bool, *scales: float | None
+def is_ambiguous(
+    input_size: Sizes, output_size: Sizes, align_corners: bool, scales: Sequence[float | None]
+) -> bool:
+    """Whether a factor other than 1 leaves a size as it is. The kernels then disagree."""
+    axes = zip(input_size[2:], output_size, () if align_corners else scales, strict=False)
+    return any(f is not None and 0 < f != 1 and guard_or_false(n == m) for n, m, f in axes)
+
+
+def interpolate_linearly(
+    x: Tensor, output_size: Sizes, align_corners: bool, *scales: float | None
 ) -> Tensor:
-    """Torch's entry, which its Core ATen table lacks."""
-    _axes(self.shape, output_size, () if align_corners else scales, [1])
-    return call_torch_decomposition(self, output_size, align_corners, *scales)
+    """As the kernel does. The form a + w (b - a) would give NaN beside an infinity."""
+    axes = _axes(x.shape, output_size, () if align_corners else scales, [1])
+    for dim, (size, count, factor) in reversed(list(enumerate(axes, 2))):
+        index, weight = interpolation_taps(size, count, align_corners, factor, x, False)
+        # Along an axis that keeps its size, both taps are the element itself.
+        index = torch.where(scalar(size - count, index) == 0, index[:, :1], index)
+        terms = (
+            x.index_select(dim, index[:, i]) * trailing(weight[:, i], x.ndim - dim) for i in (0, 1)
+        )
+        x = torch.add(*terms)
+    return x
+
+
+@decomposition("aten.upsample_linear1d.default", dtypes=FLOATS, replaces=NAN_FOR_INFINITY)
+@decomposition("aten.upsample_trilinear3d.default", dtypes=FLOATS)
+def linear(self: Tensor, output_size: Sizes, align_corners: bool, *scales: float | None) -> Tensor:
+    """(1 - w) a + w b along each axis."""
+    if self.ndim == 3 and is_ambiguous(self.shape, output_size, align_corners, scales):
+        return call_torch_decomposition(self, output_size, align_corners, *scales)
+    return interpolate_linearly(self, output_size, align_corners, *scales)

@@ -10,9 +10,10 @@ from torch import Tensor
 from decomps.blocks import windows
 from decomps.blocks.delegating import call_composite, call_torch_decomposition
 from decomps.blocks.indexing import arange, floor_div, scalar
+from decomps.blocks.precision import upcast
 from decomps.blocks.windows import Filter
 from decomps.core.registry import decomposition
-from decomps.ops.aten.nn.interpolation import interpolation_taps
+from decomps.ops.aten.nn.interpolation import interpolate_linearly, interpolation_taps, is_ambiguous
 from metas.checks import FULL_FLOATS, HALVES, Size, guard_or_false
 from metas.ops.aten.upsampling import FAULT, OFF_BY_A_LEVEL
 
@@ -172,7 +173,10 @@ def interpolated(
     *,
     is_cubic: bool = False,
 ) -> Tensor:
-    """Torch's entry. But bytes are filtered in fixed point, and rounded after each axis."""
+    """Taps along each axis. Bytes are filtered in fixed point, and rounded after each axis."""
+    geometry = self.shape, output_size, align_corners, (scales_h, scales_w)
+    if self.is_floating_point() and not is_cubic and not is_ambiguous(*geometry):
+        return interpolate_linearly(upcast(self), output_size, align_corners, scales_h, scales_w)
     if self.dtype != torch.uint8:
         return call_torch_decomposition(self, output_size, align_corners, scales_h, scales_w)
     like = self.new_empty(0, dtype=torch.float64)

@@ -29,6 +29,14 @@ for name, axes in {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}.ite
         return [*gradients(m, axes, False), *gradients(m, axes, True)]
 
 
+@samples("aten.upsample_linear1d.default")
+def _(m):
+    for align in (False, True):
+        yield call(m(m.a + 1, 2, m.b + 1), [7], align)
+    yield call(m(2, 3, 5), [5], False)
+    yield call(m(1, 2, 5, finite=True), [9], False, 1.99)
+
+
 @samples("aten.upsample_trilinear3d.default")
 def volumes(m):
     for align in (False, True):
