@@ -210,8 +210,8 @@ class GraphEditor:
         complete_phases(self.graph)
         for module in self.modules():
             module.recompile()
-        for node in self.nodes():  # a saved program needs the range of each size that a pass added
-            for symbol in node.meta.get("unbacked_bindings") or ():
+        for each in self.nodes():  # a saved program needs the range of each size that a pass added
+            for symbol in each.meta.get("unbacked_bindings") or ():
                 if span := getattr(self.fake_mode.shape_env, "var_to_range", {}).get(symbol):
                     self.ranges.setdefault(symbol, span)
         outputs = self.graph.output_node().args[0]

@@ -17,7 +17,7 @@ from decomps.core.traits import call_with, is_empty
 from metas import schemas
 from metas.checks import upper_bound
 from metas.ops.aten.reduction import reduced_dims
-from metas.schemas import bind
+from metas.schemas import bind as bind
 
 aten = torch.ops.aten
 _LONG, _BLOCK = 1 << 16, 1 << 10

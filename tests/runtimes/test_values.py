@@ -89,6 +89,10 @@ def branches(x):
     return pick(x.sum() > 0), pick(x.sum() <= 0)
 
 
+def filtered(x, gain):
+    return torch.fft.irfft(torch.fft.rfft(x) * gain), torch.fft.fft2(x).real
+
+
 def in_bfloat16(x):
     return x.relu().expand(2, 3, 4), torch.full_like(x, 2) * x
 
@@ -106,6 +110,7 @@ CASES = {
     exact_integers: lambda: (tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]),),
     sliced: lambda: (randn(3, 6), torch.randint(9, (3, 6))),
     branches: lambda: (randn(3, 4),),
+    filtered: lambda: (randn(4, 16), randn(9)),
     in_bfloat16: lambda: (randn(3, 4).bfloat16(),),
 }
 

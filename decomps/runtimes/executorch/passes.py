@@ -11,6 +11,7 @@ from torch.fx import Node
 from decomps.ir import GraphEditor, base_of, contiguous_copy, is_training_step, restride, same_sizes
 
 aten = torch.ops.aten
+_PRODUCTS = (aten.mm.default, aten.matmul.default, aten.linear.default)
 _LINEAR_PARTS = ("linear", "addmm", "mm", "bmm", "permute", "view", "expand")
 
 
@@ -106,6 +107,18 @@ def split_addmm(editor: GraphEditor) -> None:
         if is_plain and base_of(weight) not in stored:
             product = editor.insert(node, aten.mm.default, rows, weight)
             editor.replace(node, editor.insert(node, aten.add.Tensor, product, bias))
+
+
+def unshare_matrices(editor: GraphEditor) -> None:
+    """Gives each product its own input for a stored matrix, as for those of a Fourier transform.
+
+    XNNPACK puts a matrix with its first product, and may then make partitions that need each other.
+    """
+    for node, spec in editor.inputs():
+        products = [user for user in node.users if user.target in _PRODUCTS]
+        if spec.kind == InputKind.CONSTANT_TENSOR and (matrix := editor.state(spec)) is not None:
+            for product in products[1:]:
+                product.replace_input_with(node, editor.add_constant(matrix.clone()))
 
 
 def repeat_for_clone(editor: GraphEditor) -> None:

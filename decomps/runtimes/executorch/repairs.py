@@ -37,20 +37,13 @@ def _softmax(op: OpOverload, x: Tensor, dim: int, *args: Any, **kwargs: Any) -> 
     return op(x.flatten(0, 1), 2, *args, **kwargs).unflatten(0, x.shape[:2])
 
 
-def _avg_pool(op: OpOverload, x: Tensor, *args: Any) -> Any:
+def _avg_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """XNNPACK takes the calls that count no padding, and gives an infinity for NaN."""
-    *window, ceil_mode, counts_padding, divisor = (
-        *args,
-        *((), 0, False, True, None)[len(args) - 1 :],
-    )
-    if (
-        x.dtype not in _DELEGATED
-        or counts_padding
-        or ceil_mode
-        or divisor
-        or is_repairing(aten.max_pool2d.default)
-    ):
+    named = repairs.bind(op, (x, *args), kwargs)
+    is_refused = named["count_include_pad"] or named["ceil_mode"] or named["divisor_override"]
+    if x.dtype not in _DELEGATED or is_refused or is_repairing(aten.max_pool2d.default):
         return NotImplemented
+    window = [named[name] for name in ("kernel_size", "stride", "padding")]
     return op(x, *window) / op(x.new_ones(1, 1, *x.shape[-2:]), *window)
 
 

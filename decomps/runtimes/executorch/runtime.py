@@ -67,6 +67,7 @@ class ExecuTorch(Runtime):
             passes.copy_results_of_branches,
             passes.store_widened_weights,
             passes.split_addmm,
+            passes.unshare_matrices,
             passes.equalise_ranks,
             passes.forget_linear_origins,
             passes.repeat_for_clone,

@@ -11,15 +11,17 @@ from decomps.runtimes.onnxruntime.small_constants import constants_of
 
 aten = torch.ops.aten
 _LIMITS = ("clamp", "hardtanh", "relu", "maximum", "minimum")
-_POOLS = ("max_pool2d", "max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d")
-_POOLS += ("avg_pool1d", "avg_pool3d")
+_POOLS = (
+    *("max_pool2d", "max_pool2d_with_indices", "max_pool3d_with_indices"),
+    *("avg_pool1d", "avg_pool2d", "avg_pool3d"),
+)
 
 
 def _name(node: Any) -> str:
     return getattr(getattr(node, "target", None), "_opname", "")
 
 
-def _producer(node: Node, known: dict[Node, Any]) -> Node:
+def _producer(node: Node, known: dict[Any, Any]) -> Node:
     """The node that is left once the optimiser has dropped `x * 1`, `x + 0` and their kin."""
     while _name(node) in (
         "add",

@@ -55,7 +55,8 @@ def _write(method: Method, file: Path) -> None:
         "outputs": [node.name for node in results[len(results) - len(method.outputs) :]],
     }
     arrays: dict[str, Any] = {name: to_array(t) for name, t in stored.items() if t is not None}
-    np.savez(file, **arrays | {interpreter.GRAPH: json.dumps(graph)})
+    arrays[interpreter.GRAPH] = json.dumps(graph)
+    np.savez(file, **arrays)
 
 
 class NumpyRuntime(Runtime):
