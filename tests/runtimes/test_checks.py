@@ -151,3 +151,14 @@ def test_checks_are_dropped_only_on_request():
         lowered = decomps.lower(program, target="onnxruntime", checks=False)
     assert lowered.module()(tensor([0, 2])).isfinite()
     assert len(decomps.rewrite.unchecked(lowered)) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda i: F.one_hot(i, 2), lambda i: F.embedding(i.sort().values, TABLE[:2])],
+    ids=["one_hot", "sorted_values"],
+)
+def test_an_index_that_no_kernel_sees_is_checked_too(function):
+    lowered = decomps.lower(exported(function, tensor([1, 0])), target="onnxruntime")
+    assert_close(lowered.module()(tensor([1, 0])), function(tensor([1, 0])))
+    assert "index out of range" in decomps.rewrite.checks(lowered)[1]

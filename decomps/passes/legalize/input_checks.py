@@ -19,7 +19,7 @@ aten = torch.ops.aten
 _ALONG_A_DIMENSION = {
     **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce"), False),
     **dict.fromkeys(("index_select", "index_add", "index_copy", "index_reduce"), False),
-    **dict.fromkeys(("index_fill", "take_along_dim"), True),
+    "index_fill": True,
 }
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 
@@ -27,8 +27,7 @@ _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 def _indices(name: str, named: dict[str, Any]) -> Iterator[tuple[Any, Node, int | None, bool]]:
     """Each index, with what it indexes, along which dimension, and whether it may be negative."""
     if name in _ALONG_A_DIMENSION:
-        index = named.get("index", named.get("indices"))
-        yield index, named["self"], named["dim"], _ALONG_A_DIMENSION[name]
+        yield named["index"], named["self"], named["dim"], _ALONG_A_DIMENSION[name]
     elif name in ("take", "put"):
         yield named["index"], named["self"], None, True
     elif name == "embedding":
@@ -58,10 +57,10 @@ def _size(editor: GraphEditor, before: Node, tensor: Node, dim: int | None) -> A
 
 def _is_in_range(index: Node, source: Node, dim: int | None) -> bool:
     """Whether the index is what `argmax`, `sort` or their kin give for a tensor of that size."""
-    maker: Any = index.args[0] if index.op == "call_function" and index.args else None
-    maker = maker if getattr(index.target, "__name__", "") == "getitem" else index
-    name = getattr(maker.target, "_opname", None)
-    if name not in ("argmax", "argmin", "argsort", "sort", "topk", "max", "min") or dim is None:
+    is_second = index.target is operator.getitem and index.args[1] == 1
+    maker: Any = index.args[0] if is_second else index
+    makers = ("sort", "topk", "max", "min") if is_second else ("argmax", "argmin", "argsort")
+    if getattr(maker.target, "_opname", None) not in makers or dim is None:
         return False
     named, shape = named_arguments(maker), source.meta["val"].shape
     if named.get("dim") is None or not shape or not named["self"].meta["val"].ndim:
@@ -74,6 +73,8 @@ def _require_indices_in_range(editor: GraphEditor, node: Node, name: str) -> Non
         is_outside = (index < (-size if may_be_negative else 0)) | (index >= size)
         raise_if_any(is_outside, f"{name}: index out of range")
 
+    if name == "one_hot" and (classes := named_arguments(node)["num_classes"]) != -1:
+        editor.trace(node, require, node.args[0], classes, False)
     for index, source, dim, may_be_negative in _indices(name, named_arguments(node)):
         if not (is_empty(index.meta["val"]) or _is_in_range(index, source, dim)):
             size = _size(editor, node, source, dim)
