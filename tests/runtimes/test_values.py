@@ -51,6 +51,7 @@ def not_finite(x):
         x.scatter_reduce(1, index, flipped, "amax"),
         F.interpolate(x[None, None], (7, 4), mode="bilinear"),
         x.nan_to_num().round() // x.sign(),
+        x.diagonal(),
         F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
         F.batch_norm(x[:, :, None, None], *STATISTICS),
     )

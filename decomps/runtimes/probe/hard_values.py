@@ -71,7 +71,7 @@ def _long_product(op: OpOverload, named: Named) -> Named:
 def variants(op: OpOverload, named: Named) -> Iterator[tuple[str, Named]]:
     """Each with a word for its values."""
     yield "ordinary values", named
-    if op.is_view or not (operands := _operands(named)):
+    if not (operands := _operands(named)):
         return
     if not (named.get("dtype") or torch.float32).is_floating_point:
         return  # NaN has no integer
