@@ -23,8 +23,9 @@ _OPERANDS = ("self", "other", "exponent", "min", "max", "tensor1", "tensor2")
 
 def _promoted_dtype(op: OpOverload, args: Any, kwargs: Any) -> torch.dtype | None:
     """The dtype to which a pointwise op promotes its operands."""
-    operands = [x for name, x in bind(op, args, kwargs).items() if name in _OPERANDS]
-    return common_dtype(*operands) if operands and torch.Tag.pointwise in op.tags else None
+    if torch.Tag.pointwise not in op.tags or op._schema.arguments[0].name not in _OPERANDS:
+        return None
+    return common_dtype(*(x for name, x in bind(op, args, kwargs).items() if name in _OPERANDS))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -149,8 +149,8 @@ class _Builder:
             each.ndim != first.ndim or not 0 < each.numel() <= _MOST_ELEMENTS for each in results
         ):
             return False
-        ordinary = torch.cat([each.flatten() for each in (*results[:2], results[-1])]).double()
-        return len(ordinary[ordinary.isfinite()].unique()) > 1
+        values = torch.cat([each.flatten() for each in results]).double()
+        return len(values[values.isfinite()].unique()) > 1
 
     def spoil_an_index(self, program: Program) -> None:
         if names := [name for name in program.calls[-1] if name.startswith("i")]:

@@ -65,7 +65,8 @@ _FAMILIES = {
     """,
     "extremes": """
         x.amax({dim}, {flag}) | x.amin({dim}) | x.max() | x.min() | x.max({dim}, {flag}).values
-        x.min({dim}).indices | x.argmax({dim}) | x.argmin() | x.any({dim}) | x.all() | x.any()
+        x.min({dim}).indices | x.argmax({dim}) | x.argmin() | x.any({dim}) | x.all()
+        (x > {number}).any()
     """,
     "orders": """
         x.sort({dim}, {flag}).values | x.argsort(dim={dim}, descending={flag}, stable=True)
