@@ -71,7 +71,10 @@ def set_composite(op: OpOverload, function: Function, when: Function | None = No
     if not op.has_kernel_for_dispatch_key(keys[0]):
         return chain_undos(set_meta(op, function), set_derivative(op, function, when))
     used = [key for key in keys if op.has_kernel_for_dispatch_key(key)]
-    return chain_undos(*[_set_traced_kernel(op, key, function, when) for key in used])
+    # Where export keeps the op, a fake tensor would take torch's formula from its global table.
+    is_listed = keys[0] in op.py_kernels and op in decomposition_table and op not in meta_table
+    undos = [assign(meta_table, op, function)] if is_listed else []
+    return chain_undos(*undos, *[_set_traced_kernel(op, key, function, when) for key in used])
 
 
 def _restore_meta_kernel(op: OpOverload, previous: Function) -> None:
