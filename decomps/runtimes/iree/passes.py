@@ -139,6 +139,15 @@ def widen_constants(editor: GraphEditor) -> None:
             node.replace_all_uses_with(original, users.__contains__)
 
 
+def drop_proven_assertions(editor: GraphEditor) -> None:
+    """Drops the assertions that earlier ones imply: turbine cannot import their conditions."""
+    for node in editor.nodes():
+        holds: Any = node.args[0] if node.target is aten._assert_scalar.default else None
+        if isinstance(holds, Node) and holds.meta["val"] is True:
+            node.graph.erase_node(node)
+    editor.eliminate_dead_code()
+
+
 def add_tensor_meta(editor: GraphEditor) -> None:
     """Adds `tensor_meta` to each tensor that becomes a number: turbine reads its dtype there."""
     for node in editor.nodes():

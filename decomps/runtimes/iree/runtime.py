@@ -67,8 +67,9 @@ class Iree(Runtime):
         flags += ["--mlir-disable-threading"] * (torch.get_num_threads() == 1)
         files = {name: name + self.suffix for name in methods}
         for name, method in methods.items():
-            # A program that was saved and loaded has lost what this pass gave it.
+            # Saving and loading a program undoes the first pass, and makes work for the second.
             passes.add_tensor_meta(editor := GraphEditor(method.program))
+            passes.drop_proven_assertions(editor)
             aot.export(editor.finish()).mlir_module.write_bytecode(code := io.BytesIO())
             iree.compiler.compile_str(
                 code.getvalue(),
