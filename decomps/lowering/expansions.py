@@ -1,10 +1,12 @@
-"""Formulas for ops of the minimal set, for a target that lacks them in some dtypes."""
+"""Formulas for ops that have no entry, for a target that lacks them in some dtypes or in all."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
 
 from decomps.blocks.extremes import never_empty
@@ -70,8 +72,16 @@ def _power(self: Tensor, exponent: Tensor) -> Tensor:
     return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
 
 
+def _resized(op: OpOverload, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Any:
+    """Through the op's own entry. Torch's composite would give NaN beside an infinity."""
+    size = size or upsample_compute_output_size(x.shape, None, factors)
+    return op(x, size, align_corners, *(factors or ()))
+
+
+_LINEAR = (aten.upsample_linear1d, aten.upsample_bilinear2d)
 EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {
     aten.sum.dim_IntList: _sum,
+    **{each.vec: functools.partial(_resized, each.default) for each in _LINEAR},
     aten.fmod.Tensor: _fmod,
     aten.pow.Tensor_Tensor: _power,
 }

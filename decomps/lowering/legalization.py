@@ -135,8 +135,10 @@ def _no_decomposition(*_args: Any, **_kwargs: Any) -> Any:
 
 
 def _decomposition(op: OpOverload, table: Table) -> Function:
-    if op in table or op in EXPANSIONS:
-        return table.get(op) or EXPANSIONS[op]
+    if op in EXPANSIONS and not isinstance(table.get(op), Entry):
+        return EXPANSIONS[op]
+    if op in table:
+        return table[op]
     return dispatcher.composite_kernel(op) if dispatcher.is_composite(op) else _no_decomposition
 
 
