@@ -26,7 +26,7 @@ class Objective:
 
     def _targets(self) -> list[str]:
         """What the loss function needs besides the model's output."""
-        if self.loss is None:
+        if self.loss is None or inspect.isbuiltin(self.loss):  # `torch.sum` has no signature
             return []
         parameters = [each for each in _parameters(self.loss)[1:] if each.kind in _POSITIONAL]
         return [each.name for each in parameters if each.default is each.empty]
