@@ -42,18 +42,22 @@ def _cost(node: Node) -> float:
     return torch.inf if is_empty(value) else torch.Size(sizes).numel()
 
 
+def _lacks_products(node: Node) -> bool:
+    return bool(node.meta["val"].is_complex() or node.meta["val"].dtype == torch.uint64)
+
+
 def _smallest_edge(output: Node, code: Node) -> tuple[Node, Node]:
     """A node, and a small operand of it that an output needs. The node comes after `code`."""
     results = [n for n in output.all_input_nodes if isinstance(n.meta.get("val"), Tensor)]
     edges = [(output, min(results, key=_cost))]
-    while (node := edges[-1][1]) > code and (_cost(node) > _LARGE or node.meta["val"].is_complex()):
+    while (node := edges[-1][1]) > code and (_cost(node) > _LARGE or _lacks_products(node)):
         source: Any = node.args[0] if node.args else None
         if getattr(node.target, "_opname", "") not in _KEEP_THEIR_OPERAND.split():
             break
         if not isinstance(source, Node) or source.op != "call_function":
             break
         edges.append((node, source))
-    return min(edges, key=lambda edge: (edge[1].meta["val"].is_complex(), _cost(edge[1])))
+    return min(edges, key=lambda edge: (_lacks_products(edge[1]), _cost(edge[1])))
 
 
 def _fail_by_index(editor: GraphEditor, module: GraphModule, code: Node) -> None:
@@ -110,9 +114,10 @@ def keep_checks(editor: GraphEditor, target: Target) -> None:
     pending = assertions.may_fail(editor)
     if target.fails_by == "assertion":
         pending = [node for node in pending if node.target is not aten._assert_scalar.default]
-    texts = list(dict.fromkeys(map(assertions.describe, pending)))
+    kept = [node for node in pending if not assertions.is_from_export(node)]
+    texts = list(dict.fromkeys(map(assertions.describe, kept)))
     for module in editor.modules():
-        own = [node for node in pending if node.graph is module.graph]
+        own = [node for node in kept if node.graph is module.graph]
         if not own or not _can_fail(editor, module, target):
             continue
         checks = {node: texts.index(assertions.describe(node)) + 1 for node in own}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from decomps.ir import GraphEditor, named_arguments
+from decomps.ir import GraphEditor, contiguous_copy, named_arguments
 from decomps.runtimes.onnxruntime.small_constants import constants_of
 
 aten = torch.ops.aten
@@ -62,6 +62,14 @@ def separate_fusions(editor: GraphEditor) -> None:
             merged = _LIMITS if _name(node) in _LIMITS else ("constant_pad_nd",)
             if operand not in known and _name(_producer(operand, known)) in merged:
                 _hide_operand(editor, node, operand)
+
+
+def copy_before_views(editor: GraphEditor) -> None:
+    """Copies a permutation that is viewed: the exporter may find other strides for it."""
+    for node in editor.nodes():
+        source: Any = node.args[0] if node.target is aten.view.default else None
+        if _name(source) == "permute":
+            node.update_arg(0, contiguous_copy(editor, node, source))
 
 
 def add_to_all_rows(editor: GraphEditor) -> None:

@@ -84,6 +84,7 @@ class OnnxRuntime(Runtime):
         last = [
             rewrite_guards.add_to_all_rows,
             rewrite_guards.separate_fusions,
+            rewrite_guards.copy_before_views,
             protect_small_constants,
             protect_reshaped_products,
             report_lost_updates,
