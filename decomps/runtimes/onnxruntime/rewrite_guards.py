@@ -65,10 +65,10 @@ def separate_fusions(editor: GraphEditor) -> None:
 
 
 def copy_before_views(editor: GraphEditor) -> None:
-    """Copies a view that is reshaped: the exporter may find other strides for it."""
+    """Copies what is viewed: the exporter may find other strides for it."""
     for node in editor.nodes():
         source: Any = node.args[0] if node.target is aten.view.default else None
-        if _name(source) in ("permute", "slice", "select", "squeeze", "unsqueeze", "expand"):
+        if _name(source) not in ("", "view", "clone"):
             node.update_arg(0, contiguous_copy(editor, node, source))
 
 
