@@ -211,8 +211,7 @@ class GraphEditor:
         for module in self.modules():
             module.recompile()
         for each in self.nodes():  # a saved program needs the range of each size that a pass added
-            is_checked = any(user.target is operator.ne for user in each.users)
-            for symbol in (is_checked and each.meta.get("unbacked_bindings")) or ():
+            for symbol in each.meta.get("unbacked_bindings") or ():
                 if span := getattr(self.fake_mode.shape_env, "var_to_range", {}).get(symbol):
                     self.ranges.setdefault(symbol, span)
         outputs = self.graph.output_node().args[0]

@@ -88,7 +88,9 @@ def pipeline_with(
     options: Options, table: Table, max_size: int | None = None, checks: bool = True
 ) -> Pipeline:
     passes = [*_before_decomposing(options, max_size)]
-    passes += [input_checks.check_operands] * (checks and options.target is not None)
+    if checks and options.target is not None:
+        kernels_check = options.target.fails_by == "index"
+        passes += [Pass.of(input_checks.check_operands, kernels_check=kernels_check)]
     passes += [Pass.of(legality.decompose, table=table)]
     if (target := options.target) is None:
         passes += [assertions.drop_checks] * (not checks)

@@ -68,7 +68,9 @@ def _is_in_range(index: Node, source: Node, dim: int | None) -> bool:
     return str(named["self"].meta["val"].shape[named["dim"]]) == str(shape[dim])
 
 
-def _require_indices_in_range(editor: GraphEditor, node: Node, name: str) -> None:
+def _require_indices_in_range(
+    editor: GraphEditor, node: Node, name: str, kernels_check: bool
+) -> None:
     def require(index: Tensor, size: Any, may_be_negative: bool) -> None:
         is_outside = (index < (-size if may_be_negative else 0)) | (index >= size)
         raise_if_any(is_outside, f"{name}: index out of range")
@@ -76,6 +78,9 @@ def _require_indices_in_range(editor: GraphEditor, node: Node, name: str) -> Non
     if name == "one_hot" and (classes := named_arguments(node)["num_classes"]) != -1:
         editor.trace(node, require, node.args[0], classes, False)
     for index, source, dim, may_be_negative in _indices(name, named_arguments(node)):
+        sizes = (n for n in source.meta["val"].shape if not isinstance(n, int))
+        if kernels_check and may_be_negative and any(n.node.hint is None for n in sizes):
+            continue  # the kernel's own check is the same, and knows a data-dependent size
         if not (is_empty(index.meta["val"]) or _is_in_range(index, source, dim)):
             size = _size(editor, node, source, dim)
             editor.trace(node, require, _unexpanded(index), size, may_be_negative)
@@ -94,7 +99,7 @@ def _require_a_divisor(editor: GraphEditor, node: Node) -> None:
         node.update_arg(1, editor.trace(node, checked, divisor))
 
 
-def check_operands(editor: GraphEditor) -> None:
+def check_operands(editor: GraphEditor, kernels_check: bool) -> None:
     """Adds run-time checks of indices and of integer divisors.
 
     It must run before the decompositions, whose own indices need no check.
@@ -102,7 +107,7 @@ def check_operands(editor: GraphEditor) -> None:
     for node in editor.nodes():
         if getattr(node.target, "namespace", None) == "aten":
             name = node.target._opname.removesuffix("_")  # type: ignore[union-attr]
-            _require_indices_in_range(editor, node, name)
+            _require_indices_in_range(editor, node, name, kernels_check)
             if name in _DIVISIONS:
                 _require_a_divisor(editor, node)
 
