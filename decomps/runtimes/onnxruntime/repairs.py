@@ -35,7 +35,15 @@ def _clamp(op: OpOverload, x: Tensor, min: Any = None, max: Any = None) -> Any:
     return op(x, -math.inf if min is None else min, math.inf if max is None else max)
 
 
+def _any(_op: OpOverload, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The exporter takes a maximum, which is true for no elements."""
+    if all(isinstance(size, int) for size in x.shape):
+        return NotImplemented
+    return x.float().sum(dim, keepdim) > 0
+
+
 REPAIRS = {
+    **for_ops("any.default any.dim", _any),
     **repairs.LONG_SUMS,
     **for_ops("amax.default amin.default", _extreme),
     **for_ops("scatter_reduce.two", _scattered_extreme),
