@@ -160,4 +160,5 @@ def _to_target(
             yield Pass.of(dtypes.legalize_dtypes, "replace_new_dtypes", options=options)
     yield Pass.of(retracing.lift_constants, "lift_new_constants")
     yield cleanup.simplify
+    yield Pass.of(retracing.separate_sizes, "separate_merged_sizes")
     yield Pass.of(legality.check_legality, options=options)

@@ -37,15 +37,6 @@ def _load_program(path: Path, namespaces: set[str]) -> ExportedProgram:
     return program
 
 
-def _require_distinct_sizes(program: ExportedProgram) -> None:
-    """Loading binds one symbol twice if two sizes that were read from data proved equal."""
-    read = torch.ops.aten._local_scalar_dense.default
-    values = (node.meta.get("val") for op, node in op_nodes(program.graph_module) if op is read)
-    symbols = [str(each) for each in values if isinstance(each, torch.SymInt)]
-    if len(set(symbols)) < len(symbols):
-        raise ValueError("torch cannot load a program in which two data-dependent sizes are equal")
-
-
 def write(value: Any, path: Path) -> None:
     """Pickle `value`, which may hold lambdas, tensors, ops and exported programs."""
     import cloudpickle
@@ -57,7 +48,6 @@ def write(value: Any, path: Path) -> None:
             if isinstance(item, OpOverload | OpOverloadPacket):
                 return _load_op, (str(item),)
             if isinstance(item, ExportedProgram):
-                _require_distinct_sizes(item)
                 torch.export.save(item, file := next(files))
                 namespaces = {op.namespace for op, _ in op_nodes(item.graph_module)}
                 return _load_program, (file, namespaces)
