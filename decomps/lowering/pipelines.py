@@ -89,8 +89,7 @@ def pipeline_with(
 ) -> Pipeline:
     passes = [*_before_decomposing(options, max_size)]
     if checks and options.target is not None:
-        kernels_check = options.target.fails_by == "index"
-        passes += [Pass.of(input_checks.check_operands, kernels_check=kernels_check)]
+        passes += [input_checks.check_operands]
     passes += [Pass.of(legality.decompose, table=table)]
     if (target := options.target) is None:
         passes += [assertions.drop_checks] * (not checks)
@@ -141,8 +140,8 @@ def _to_target(
         yield branches.merge_branches
     if not checks:
         yield Pass.of(assertions.drop_checks, target=target)
-    elif not target.plans_memory:
-        yield input_checks.check_sizes
+    else:
+        yield Pass.of(input_checks.check_sizes, target=target)
     yield Pass.of(sizes.legalize_sizes, target=target)
     yield GraphEditor.eliminate_dead_code
     yield Pass.of(float8.emulate_float8, options=options)

@@ -30,11 +30,6 @@ def message_of(check: Node) -> str:
     return str(check.args[1]).removesuffix(LINALG_ERROR) if len(check.args) > 1 else "an assertion"
 
 
-def is_from_export(check: Node) -> bool:
-    """Whether export added it for a data-dependent size. Those restate the tracer's assumptions."""
-    return message_of(check).startswith("Runtime assertion failed for expression")
-
-
 def describe(check: Node) -> str:
     source = source_line(check)
     return message_of(check).partition(" on node ")[0] + (f" ({source})" if source else "")

@@ -114,10 +114,9 @@ def keep_checks(editor: GraphEditor, target: Target) -> None:
     pending = assertions.may_fail(editor)
     if target.fails_by == "assertion":
         pending = [node for node in pending if node.target is not aten._assert_scalar.default]
-    kept = [node for node in pending if not assertions.is_from_export(node)]
-    texts = list(dict.fromkeys(map(assertions.describe, kept)))
+    texts = list(dict.fromkeys(map(assertions.describe, pending)))
     for module in editor.modules():
-        own = [node for node in kept if node.graph is module.graph]
+        own = [node for node in pending if node.graph is module.graph]
         if not own or not _can_fail(editor, module, target):
             continue
         checks = {node: texts.index(assertions.describe(node)) + 1 for node in own}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
+from decomps.core.target import Target
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
 from decomps.ir.nodes import insert_assertion, named_arguments
@@ -68,9 +69,7 @@ def _is_in_range(index: Node, source: Node, dim: int | None) -> bool:
     return str(named["self"].meta["val"].shape[named["dim"]]) == str(shape[dim])
 
 
-def _require_indices_in_range(
-    editor: GraphEditor, node: Node, name: str, kernels_check: bool
-) -> None:
+def _require_indices_in_range(editor: GraphEditor, node: Node, name: str) -> None:
     def require(index: Tensor, size: Any, may_be_negative: bool) -> None:
         is_outside = (index < (-size if may_be_negative else 0)) | (index >= size)
         raise_if_any(is_outside, f"{name}: index out of range")
@@ -78,9 +77,6 @@ def _require_indices_in_range(
     if name == "one_hot" and (classes := named_arguments(node)["num_classes"]) != -1:
         editor.trace(node, require, node.args[0], classes, False)
     for index, source, dim, may_be_negative in _indices(name, named_arguments(node)):
-        sizes = (n for n in source.meta["val"].shape if not isinstance(n, int))
-        if kernels_check and may_be_negative and any(n.node.hint is None for n in sizes):
-            continue  # the kernel's own check is the same, and knows a data-dependent size
         if not (is_empty(index.meta["val"]) or _is_in_range(index, source, dim)):
             size = _size(editor, node, source, dim)
             editor.trace(node, require, _unexpanded(index), size, may_be_negative)
@@ -99,7 +95,7 @@ def _require_a_divisor(editor: GraphEditor, node: Node) -> None:
         node.update_arg(1, editor.trace(node, checked, divisor))
 
 
-def check_operands(editor: GraphEditor, kernels_check: bool) -> None:
+def check_operands(editor: GraphEditor) -> None:
     """Adds run-time checks of indices and of integer divisors.
 
     It must run before the decompositions, whose own indices need no check.
@@ -107,12 +103,12 @@ def check_operands(editor: GraphEditor, kernels_check: bool) -> None:
     for node in editor.nodes():
         if getattr(node.target, "namespace", None) == "aten":
             name = node.target._opname.removesuffix("_")  # type: ignore[union-attr]
-            _require_indices_in_range(editor, node, name, kernels_check)
+            _require_indices_in_range(editor, node, name)
             if name in _DIVISIONS:
                 _require_a_divisor(editor, node)
 
 
-def check_sizes(editor: GraphEditor) -> None:
+def check_sizes(editor: GraphEditor, target: Target) -> None:
     """Adds run-time checks that each dynamic size of an input lies within its bounds.
 
     Export and lowering rely on those, as when a loop is unrolled up to the upper one.
@@ -130,7 +126,7 @@ def check_sizes(editor: GraphEditor) -> None:
                     first, operator.ge, editor.insert(first, *read), int(span.lower)
                 )
                 insert_assertion(first, holds, f"{subject} at least {span.lower}")
-            if span.upper.is_Integer:
+            if span.upper.is_Integer and not target.plans_memory:  # or a larger input does not fit
                 holds = editor.insert(
                     first, operator.le, editor.insert(first, *read), int(span.upper)
                 )

@@ -5,6 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch._prims_common import is_contiguous_or_false
+from torch._prims_common import make_contiguous_strides_for as strides_for
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
@@ -24,16 +25,19 @@ def make_inputs_contiguous(editor: GraphEditor) -> None:
     first = next(node for node in editor.graph.nodes if node.op != "placeholder")
     written = {spec.target for spec in editor.signature.output_specs}
     for node, spec in editor.inputs():
-        if not isinstance(value := node.meta.get("val"), Tensor) or is_contiguous_or_false(value):
+        value = node.meta.get("val")
+        # Even the stride of a size of 1 counts, as it decides the order of the dimensions.
+        if not isinstance(value, Tensor) or same_sizes(value.stride(), strides_for(value.shape)):
             continue
         rewired.update(users := set(node.users))
         is_image = value.ndim == 4 and value.is_contiguous(memory_format=torch.channels_last)
+        is_image = is_image and not is_contiguous_or_false(value)
         is_given = spec.kind == InputKind.USER_INPUT and node.name not in written
         if is_image and is_given and not is_training_step(editor):
             node.replace_all_uses_with(contiguous_copy(editor, first, node), users.__contains__)
         else:
             with editor.fake_mode:
-                node.meta["val"] = value.contiguous()
+                node.meta["val"] = value.clone(memory_format=torch.contiguous_format)
     if rewired:
         editor.convert_inputs(Tensor.contiguous, users_too=False)
         restride(editor, rewired)

@@ -1,18 +1,24 @@
 """Passes that keep a program clear of the faults of IREE and of iree-turbine."""
 
+import functools
+import itertools
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
+from torch.utils._pytree import tree_leaves, tree_map
 
 from decomps.ir import GraphEditor, named_arguments, same_sizes
 
 aten = torch.ops.aten
-_CONVOLUTIONS = [
-    getattr(aten, name).default for name in ("convolution", "conv1d", "conv2d", "conv3d")
-]
+_WINDOWED = {"convolution": None} | {
+    name.format(rank): rank
+    for name in ("conv{}d", "avg_pool{}d", "max_pool{}d", "max_pool{}d_with_indices")
+    for rank in (1, 2, 3)
+}
+"""With the number of their axes."""
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 _GATHERS = ("gather", "index", "index_select", "embedding")
 _STORED_AS = {torch.bool: torch.int8, torch.uint8: torch.int16, torch.bfloat16: torch.float32}
@@ -53,13 +59,22 @@ def scatter_into_copies(editor: GraphEditor) -> None:
             editor.replace(node, editor.insert(node, aten.slice.Tensor, written, dim, 0, size))
 
 
+def _is_column(node: Node) -> bool:
+    """Whether a `select` or a `slice` takes one element of each innermost row."""
+    source, named = node.all_input_nodes[0].meta["val"], named_arguments(node)
+    rest = node.meta["val"].shape[named["dim"] % source.ndim :]
+    return source.ndim > 1 and same_sizes(rest, [1] * len(rest))
+
+
 def gather_strided_slices(editor: GraphEditor) -> None:
     """Takes a strided slice by its indices: fused with a gather, it would not compile."""
 
-    def by_indices(x: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
-        first = torch.arange(x.shape[dim])[start:end][:1]
-        count = aten.slice(x, dim, start, end, step).shape[dim]
-        return x.index_select(dim, first + torch.arange(count) * step)
+    def by_indices(op: Any, x: Tensor, dim: int, *bounds: Any) -> Tensor:
+        taken = op(torch.arange(x.shape[dim]), 0, *bounds[:2])
+        if op is aten.select.int:
+            return x.index_select(dim, taken[None]).squeeze(dim)
+        count = op(x, dim, *bounds).shape[dim]
+        return x.index_select(dim, taken[:1] + torch.arange(count) * bounds[2])
 
     gathered = set[Node]()
     for node in reversed(editor.nodes()):
@@ -67,10 +82,11 @@ def gather_strided_slices(editor: GraphEditor) -> None:
         is_fusible = getattr(op, "is_view", False) or torch.Tag.pointwise in getattr(op, "tags", ())
         if getattr(op, "_opname", "") in _GATHERS or (node in gathered and is_fusible):
             gathered.update(node.all_input_nodes)
-        if op is aten.slice.Tensor and node in gathered:
+        if op in (aten.slice.Tensor, aten.select.int) and node in gathered:
             named = named_arguments(node)
-            if named["step"] != 1:
-                editor.replace(node, editor.trace(node, by_indices, *named.values()))
+            if named.get("step", 1) != 1 or _is_column(node):
+                taken = editor.trace(node, functools.partial(by_indices, op), *named.values())
+                editor.replace(node, taken)
 
 
 def use_isnan(editor: GraphEditor) -> None:
@@ -86,31 +102,34 @@ def use_isnan(editor: GraphEditor) -> None:
             editor.replace(node, result)
 
 
-def crop_to_single_window(editor: GraphEditor) -> None:
-    """Crops the input of a strided convolution that has one window along an axis.
+def _in_single_steps(op: Any, named: dict[str, Any], dims: list[int]) -> Any:
+    results = op(*named.values())
+    for dim in dims:
+        results = tree_map(functools.partial(torch.narrow, dim=dim, start=0, length=1), results)
+    return results
 
-    The compiler takes such an input to be as long as the kernel.
+
+def step_through_single_windows(editor: GraphEditor) -> None:
+    """Gives a stride of 1 to an axis whose only window leaves a rest, and takes the first window.
+
+    The compiler takes the input of a single window to be as long as the kernel.
     """
     for node in editor.nodes():
-        if node.target not in _CONVOLUTIONS:
+        name = getattr(node.target, "_opname", "")
+        if name not in _WINDOWED or (named := named_arguments(node)).get("transposed"):
             continue
-        named = named_arguments(node)
-        if named.get("transposed"):
-            continue
-        image, weight, bias, *options = named.values()
-        rank = node.meta["val"].ndim
-        axes = weight.meta["val"].ndim - 2
-        stride, padding, dilation = (list(each) * (axes // len(each)) for each in options[:3])
-        for axis, dim in enumerate(range(rank - axes, rank)):
-            if same_sizes([node.meta["val"].shape[dim]], [1]) and stride[axis] > 1:
-                if padding[axis]:
-                    margins = [0, 0] * (rank - 1 - dim) + [padding[axis]] * 2
-                    image = editor.insert(node, aten.constant_pad_nd.default, image, margins)
-                window = dilation[axis] * (weight.meta["val"].shape[2 + axis] - 1) + 1
-                image = editor.insert(node, aten.slice.Tensor, image, dim, 0, window)
-                stride[axis], padding[axis] = 1, 0
-                node.args = (image, weight, bias, [*stride], [*padding], *options[2:])
-                node.kwargs = {}
+        image, result = node.all_input_nodes[0].meta["val"], tree_leaves(node.meta["val"])[0]
+        kernel = named.get("kernel_size") or named["weight"].meta["val"].shape[2:]
+        options = kernel, named["stride"] or kernel, named["padding"], named.get("dilation", [1])
+        axes, strides, dims = range(-(_WINDOWED[name] or len(kernel)), 0), [], []
+        for dim, k, stride, pad, gap in zip(axes, *map(itertools.cycle, options), strict=False):
+            rest = image.shape[dim] + 2 * pad - gap * (k - 1) - 1
+            is_single = same_sizes([result.shape[dim]], [1]) and isinstance(rest, int) and rest > 0
+            strides.append(1 if is_single else stride)
+            dims += [dim] * is_single
+        if dims:
+            call = node.target, named | {"stride": strides}, dims
+            editor.replace(node, editor.trace(node, _in_single_steps, *call))
 
 
 def always_sort_topk(editor: GraphEditor) -> None:

@@ -24,12 +24,16 @@ def _keep_nan(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def _topk(op: OpOverload, x: Tensor, k: int, dim: int = -1, *args: Any) -> Any:
-    """In torch, NaN is larger than infinity."""
-    if not x.is_floating_point():
+    """In torch, NaN is larger than infinity. And a result of dynamic size must be used."""
+    keys, is_static = x, all(isinstance(size, int) for size in x.shape)
+    if x.is_floating_point():
+        largest = torch.finfo(x.dtype).max
+        keys = torch.where(x.isnan(), math.inf, x.clamp(-largest, largest))
+    elif is_static:
         return NotImplemented
-    largest = torch.finfo(x.dtype).max
-    keys = torch.where(x.isnan(), math.inf, x.clamp(-largest, largest))
-    indices = op(keys, k, dim, *args)[1]
+    values, indices = op(keys, k, dim, *args)
+    if not is_static:  # adds 0: an unused result would go on the stack, and find no room
+        indices = indices + (values < keys.gather(dim, indices))
     return x.gather(dim, indices), indices
 
 

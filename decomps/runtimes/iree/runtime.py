@@ -50,7 +50,7 @@ class Iree(Runtime):
         last = [
             passes.use_isnan,
             passes.always_sort_topk,
-            passes.crop_to_single_window,
+            passes.step_through_single_windows,
             passes.scatter_into_copies,
             passes.flatten_before_view,
             passes.widen_constants,

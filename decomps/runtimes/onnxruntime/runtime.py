@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.export.graph_signature import OutputKind
 
 from decomps import Pipeline
-from decomps.ir import GraphEditor, report_loss
+from decomps.ir import GraphEditor, report_loss, same_sizes
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
 from decomps.runtimes.onnxruntime.activations import use_exact_activations
@@ -25,6 +25,12 @@ def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> boo
     _has_biases, num_layers, dropout, train, *_ = options
     projects = not isinstance(hx, Tensor) and hx[0].shape[-1] != hx[1].shape[-1]
     return not projects and not (train and dropout and num_layers > 1)
+
+
+def _resizes_both_axes(x: Tensor, size: Any, _align_corners: bool, factors: Any) -> bool:
+    """Along an axis that keeps its size, the kernel spreads an infinity otherwise than eager."""
+    sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
+    return not any(same_sizes([old], [new]) for old, new in zip(x.shape[2:], sizes, strict=True))
 
 
 _EXTRA_OPS = {
@@ -44,6 +50,7 @@ _CONDITIONS: dict[str, Any] = {
         ],
         "bfloat16",
     ),
+    "aten.upsample_bilinear2d.vec": _resizes_both_axes,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
     # The exporter transposes twice and scatters, which is far slower than joining slices.
