@@ -4,7 +4,7 @@ from decomps.core.diagnostics import report_loss
 from decomps.core.traits import same_sizes
 from decomps.ir.constants import Constants
 from decomps.ir.editor import GraphEditor
-from decomps.ir.nodes import named_arguments
+from decomps.ir.nodes import named_arguments, op_name
 from decomps.ir.signatures import is_training_step
 from decomps.ir.strides import base_of, contiguous_copy, restride
 from decomps.ir.tags import Phase, forbid_merging, may_merge, phase_of, set_phase
@@ -19,6 +19,7 @@ __all__ = [
     "is_training_step",
     "may_merge",
     "named_arguments",
+    "op_name",
     "phase_of",
     "report_loss",
     "restride",

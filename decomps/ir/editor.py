@@ -93,7 +93,10 @@ class GraphEditor:
         return value if isinstance(value, Tensor) else None
 
     def set_state(self, spec: InputSpec, value: Tensor) -> None:
-        name = str(spec.target)
+        """`value` may have another dtype or shape. The caller then adapts the input's users."""
+        name, (node,) = str(spec.target), [n for n, each in self.inputs() if each is spec]
+        node.meta["val"] = self.fake_mode.from_tensor(value.detach(), static_shapes=True)
+        node.meta.pop("tensor_meta", None)
         is_parameter = spec.kind == InputKind.PARAMETER
         home = self.state_dict if name in self.state_dict else self.constants
         home[name] = torch.nn.Parameter(value, requires_grad=False) if is_parameter else value

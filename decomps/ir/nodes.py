@@ -29,6 +29,11 @@ def named_arguments(node: Node) -> dict[str, Any]:
     return bind(node.target, node.args, node.kwargs)  # type: ignore[arg-type]
 
 
+def op_name(node: Any) -> str:
+    """Such as "add" for a call of `aten.add.Tensor`, and "" for anything that calls no op."""
+    return getattr(getattr(node, "target", None), "_opname", "")
+
+
 def is_control_flow(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 

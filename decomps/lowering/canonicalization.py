@@ -191,13 +191,14 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
     if name in _IDENTITY_ON_INTEGERS and dtypes.isdisjoint(INEXACT):
         return named["self"].clone()
     if name in ("add", "sub") and named["alpha"] != 1:
-        return op(named["self"], named["other"] * named["alpha"])
+        alpha = bool(named["alpha"]) if dtype == torch.bool else named["alpha"]
+        return op(named["self"], named["other"] * alpha)
     return _canonical_numbers(op, named)
 
 
 def _canonical_numbers(op: OpOverload, named: Named) -> Any:
     """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
-    dtype, changes = dtype_of(named), {}
+    dtype, changes = dtype_of(named), dict[str, Any]()
     if op is aten.pow.Tensor_Scalar and dtype in INTEGERS and named["exponent"] in (2, 3, 4):
         return functools.reduce(torch.mul, [named["self"]] * int(named["exponent"]))
     for name, value in named.items():
@@ -208,8 +209,23 @@ def _canonical_numbers(op: OpOverload, named: Named) -> Any:
         ):
             changes[name] = int(value)
         elif type(value) in (int, bool) and name in ("min", "max") and dtype in INEXACT:
-            changes[name] = float(value)  # type: ignore[assignment]
+            changes[name] = float(value)
+        elif type(value) in (int, float) and name == "value" and dtype == torch.bool:
+            changes[name] = bool(value)
     return call_with(op, {**named, **changes}) if changes else NotImplemented
+
+
+def _with_tensors_for_sizes(op: OpOverload, named: Named) -> Any:
+    """Converters take a dynamic size as an operand only in plain arithmetic and comparisons."""
+    if not any(isinstance(value, torch.SymInt | torch.SymFloat) for value in named.values()):
+        return NotImplemented
+    if op is aten.clamp.default:
+        x, limits = named["self"], (named["min"], named["max"])
+        return x.clamp(*(None if n is None else wrapped(n, x.dtype, x) for n in limits))
+    if op is aten.scatter.value:
+        source = named["self"].new_full(named["index"].shape, named["value"])
+        return named["self"].scatter(named["dim"], named["index"], source)
+    return with_tensors(op, named) if op._opname in ("remainder", "fmod", "pow") else NotImplemented
 
 
 def _without_redundant_arguments(op: OpOverload, named: Named) -> Any:
@@ -244,6 +260,7 @@ def canonicalize(op: OpOverload, named: Named, target: Target) -> Any:
         steps += [
             functools.partial(s, target=target) for s in (_with_one_dtype, _canonical_indices)
         ]
+        steps += [_with_tensors_for_sizes]
     results = (step(op, named) for step in (*steps, _without_redundant_arguments))
     return next((result for result in results if result is not NotImplemented), NotImplemented)
 

@@ -4,7 +4,7 @@ A repair takes the op and its arguments, and gives eager's result. It may call t
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from metas.ops.aten.reduction import reduced_dims
 from metas.schemas import bind as bind
 
 aten = torch.ops.aten
-_LONG, _BLOCK = 1 << 16, 1 << 10
+_LONG = 1 << 16
 Repair = Callable[..., Any]
 """It returns NotImplemented for a call that needs none."""
 
@@ -42,6 +42,13 @@ def nan_or_zero(x: Tensor) -> Tensor:
 def sign(op: OpOverload, x: Tensor) -> Any:
     """In torch, the sign of NaN is 0."""
     return op(torch.where(x.isnan(), 0, x)) if x.is_floating_point() else NotImplemented
+
+
+def root(_op: OpOverload, x: Tensor, exponent: Any) -> Any:
+    """In torch, a power of 1/2 is a square root, which is NaN for minus infinity."""
+    if isinstance(exponent, float) and abs(exponent) == 0.5 and x.dtype != torch.float16:
+        return x.sqrt() if exponent > 0 else x.rsqrt()
+    return NotImplemented
 
 
 def max_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -83,51 +90,72 @@ def centred_norm(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return result[0], result[1] + mean.reshape(result[1].shape), result[2]
 
 
-def _is_long(sizes: Iterable[Any]) -> bool:
-    """A dynamic size counts with its upper bound, or else with its example."""
-    known = (n if isinstance(n, int) else upper_bound(n) or n.node.hint or 1 for n in sizes)
-    return math.prod(known) > _LONG
+def _blocks(size: Any) -> tuple[int, ...]:
+    """How many elements to add up at a time, and how many of those sums; () for a short row.
+
+    A row without a bound may be short or long, so it gets blocks that need little padding.
+    """
+    if (bound := upper_bound(size)) is None:
+        return 32, 32
+    return (1024,) if bound > _LONG else ()
 
 
-def _in_blocks(x: Tensor, dim: int) -> Tensor:
-    """`dim` becomes two, of which the second has the size of a block. Zeros fill the last one."""
-    count = (x.shape[dim] + _BLOCK - 1) // _BLOCK
-    return pad(x, dim, 0, count * _BLOCK - x.shape[dim]).unflatten(dim, (count, _BLOCK))
+def _is_long(x: Tensor, dims: Iterable[int]) -> bool:
+    if x.dtype != torch.float32 or not x.ndim:
+        return False
+    bounds: Any = [upper_bound(x.shape[dim]) for dim in dims]
+    return None in bounds or math.prod(bounds) > _LONG
 
 
-def _long_sum(op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
-    dims = reduced_dims(x, dim)
-    if x.dtype != torch.float32 or not x.ndim or not _is_long(x.shape[d] for d in dims):
+def _in_blocks(x: Tensor, dim: int, block: int) -> Tensor:
+    """`dim` becomes two, of which the second has the size `block`. Zeros fill the rest."""
+    count = x.shape[dim] // block + 2  # a count that may be 1 would be fixed by the tracer
+    return pad(x, dim, 0, count * block - x.shape[dim]).unflatten(dim, (count, block))
+
+
+def _long_sum(_op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
+    if not _is_long(x, dims := reduced_dims(x, dim)):
         return NotImplemented
     total = x
     for d in sorted(dims, reverse=True):
-        total = _in_blocks(total, d).sum(d + 1) if _is_long([x.shape[d]]) else total
+        for block in _blocks(x.shape[d]):
+            total = _in_blocks(total, d, block).sum(d + 1)
         total = total.sum(d, keepdim)
-    return total / math.prod(x.shape[d] for d in dims) if op._opname == "mean" else total
+    return total
+
+
+def _long_mean(_op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
+    if not _is_long(x, dims := reduced_dims(x, dim)):
+        return NotImplemented
+    return x.sum(dims, keepdim) / math.prod(x.shape[d] for d in dims)
 
 
 def _long_variance(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     named = bind(op, (x, *args), kwargs)
-    dims, correction = reduced_dims(x, named["dim"]), named.get("correction", named.get("unbiased"))
-    if x.dtype != torch.float32 or not x.ndim or not _is_long(x.shape[d] for d in dims):
+    if not _is_long(x, dims := reduced_dims(x, named["dim"])):
         return NotImplemented
-    squares = (x - x.mean(dims, keepdim=True)).square().sum(dims, named["keepdim"])
-    return squares / (
-        math.prod(x.shape[d] for d in dims) - (1 if correction is None else correction)
-    )
+    correction = named.get("correction", named.get("unbiased"))
+    count = math.prod(x.shape[d] for d in dims) - (1 if correction is None else correction)
+    return (x - x.mean(dims, keepdim=True)).square().sum(dims, named["keepdim"]) / count
 
 
-def _long_cumsum(op: OpOverload, x: Tensor, dim: int, **_: Any) -> Any:
-    if x.dtype != torch.float32 or not x.ndim or not _is_long([x.shape[dim]]):
-        return NotImplemented
-    within = op(_in_blocks(x, dim), dim + 1)
-    totals = pad(op(within.narrow(dim + 1, _BLOCK - 1, 1), dim), dim, 1, 0)
-    sums = within + totals.narrow(dim, 0, within.shape[dim])
+def _cumsum_in_blocks(x: Tensor, dim: int, blocks: Sequence[int]) -> Tensor:
+    if not blocks:
+        return x.cumsum(dim)
+    within = _in_blocks(x, dim, blocks[0]).cumsum(dim + 1)
+    totals = _cumsum_in_blocks(within.narrow(dim + 1, blocks[0] - 1, 1), dim, blocks[1:])
+    sums = within + pad(totals, dim, 1, 0).narrow(dim, 0, within.shape[dim])
     return sums.flatten(dim, dim + 1).narrow(dim, 0, x.shape[dim])
 
 
+def _long_cumsum(_op: OpOverload, x: Tensor, dim: int, **_: Any) -> Any:
+    is_long = _is_long(x, [dim])
+    return _cumsum_in_blocks(x, dim, _blocks(x.shape[dim])) if is_long else NotImplemented
+
+
 LONG_SUMS = {
-    **for_ops("sum.dim_IntList mean.dim mean.default", _long_sum),
+    **for_ops("sum.dim_IntList", _long_sum),
+    **for_ops("mean.dim mean.default", _long_mean),
     **for_ops("var.correction var.dim", _long_variance),
     **for_ops("cumsum.default", _long_cumsum),
 }

@@ -40,7 +40,7 @@ def test_a_runtime_imports_only_public_names(folder):
     own = f"decomps.runtimes.{folder.name}."
     used = {name for name in imported_names(folder) if name.startswith(("decomps.", "metas"))}
     assert "decomps.runtimes.Runtime" in used
-    shared = own, "decomps.runtimes.pt2e", "decomps.runtimes.repairs"
+    shared = own, *(f"decomps.runtimes.{name}" for name in ("pt2e", "repairs", "signed_zeros"))
     assert {name for name in used if not name.startswith(shared)} <= public
 
 

@@ -35,8 +35,6 @@ def size_observers(editor: GraphEditor) -> None:
     for node, spec in editor.inputs():
         if (new := sized.get(buffers.get(node))) is not None:  # type: ignore[arg-type]
             editor.set_state(spec, new)
-            node.meta["val"] = editor.fake_mode.from_tensor(new, static_shapes=True)
-            node.meta.pop("tensor_meta", None)
 
 
 def _may_write(node: Node) -> bool:

@@ -15,7 +15,7 @@ from decomps.blocks.data_dependent import read_size
 from decomps.core.target import Target
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
-from decomps.ir.nodes import insert_assertion
+from decomps.ir.nodes import insert_assertion, op_name
 from decomps.ir.signatures import updates_of
 from decomps.passes.legalize import assertions
 
@@ -52,7 +52,7 @@ def _smallest_edge(output: Node, code: Node) -> tuple[Node, Node]:
     edges = [(output, min(results, key=_cost))]
     while (node := edges[-1][1]) > code and (_cost(node) > _LARGE or _lacks_products(node)):
         source: Any = node.args[0] if node.args else None
-        if getattr(node.target, "_opname", "") not in _KEEP_THEIR_OPERAND.split():
+        if op_name(node) not in _KEEP_THEIR_OPERAND.split():
             break
         if not isinstance(source, Node) or source.op != "call_function":
             break

@@ -47,9 +47,7 @@ def _store_as_bytes(editor: GraphEditor, missing: Collection[torch.dtype]) -> No
     for node, spec in editor.inputs():
         value = editor.state(spec)
         if value is not None and value.dtype in missing and spec.target not in written:
-            editor.set_state(spec, codes := value.detach().view(torch.int8))
-            node.meta["val"] = editor.fake_mode.from_tensor(codes, static_shapes=True)
-            node.meta.pop("tensor_meta", None)
+            editor.set_state(spec, value.detach().view(torch.int8))
             _insert_after(editor, node, first, _looked_up, node, values_of(value.dtype))
 
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 from decomps.core.target import Target
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
-from decomps.ir.nodes import insert_assertion, named_arguments
+from decomps.ir.nodes import insert_assertion, named_arguments, op_name
 from metas.checks import raise_if_any
 
 aten = torch.ops.aten
@@ -61,7 +61,7 @@ def _is_in_range(index: Node, source: Node, dim: int | None) -> bool:
     is_second = index.target is operator.getitem and index.args[1] == 1
     maker: Any = index.args[0] if is_second else index
     makers = ("sort", "topk", "max", "min") if is_second else ("argmax", "argmin", "argsort")
-    if getattr(maker.target, "_opname", None) not in makers or dim is None:
+    if op_name(maker) not in makers or dim is None:
         return False
     named, shape = named_arguments(maker), source.meta["val"].shape
     if named.get("dim") is None or not shape or not named["self"].meta["val"].ndim:

@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from decomps.core.target import Target
 from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import op_name
 
 aten = torch.ops.aten
 _BEYOND_ANY_SIZE = 2**40
@@ -148,7 +149,7 @@ def as_tensor(editor: GraphEditor, before: Node, number: Any, dtype: torch.dtype
 def _take_float_as_tensor(editor: GraphEditor, node: Node) -> None:
     op: Any = node.target
     number = node.args[1] if len(node.args) > 1 else None
-    if getattr(op, "_opname", "") in _TAKE_TENSORS and isinstance(_value(number), torch.SymFloat):
+    if op_name(node) in _TAKE_TENSORS and isinstance(_value(number), torch.SymFloat):
         dtype = torch.promote_types(_value(node.args[0]).dtype, torch.float32)
         node.update_arg(1, as_tensor(editor, node, number, dtype))
         editor.retrace(node, op.overloadpacket)

@@ -9,7 +9,15 @@ from torch._prims_common import make_contiguous_strides_for as strides_for
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.ir import GraphEditor, base_of, contiguous_copy, is_training_step, restride, same_sizes
+from decomps.ir import (
+    GraphEditor,
+    base_of,
+    contiguous_copy,
+    is_training_step,
+    op_name,
+    restride,
+    same_sizes,
+)
 
 aten = torch.ops.aten
 _PRODUCTS = (aten.mm.default, aten.matmul.default, aten.linear.default)
@@ -74,7 +82,7 @@ def decompose_lone_batch_norms(editor: GraphEditor) -> None:
     norm = aten._native_batch_norm_legit_no_training.default
     for node in [each for each in editor.nodes() if each.target is norm]:
         layer: Any = node.args[0]
-        is_layer = getattr(layer.target, "_opname", "").startswith(("conv", "linear"))
+        is_layer = op_name(layer).startswith(("conv", "linear"))
         if not (is_layer and len(layer.users) == 1 and layer.args[1] in stored):
             editor.decompose(node)
 
@@ -92,9 +100,6 @@ def store_widened_weights(editor: GraphEditor) -> None:
             continue
         if node.users and all(map(widens, node.users)) and spec.target not in written:
             editor.set_state(spec, weight.detach().float())
-            with editor.fake_mode:
-                node.meta["val"] = node.meta["val"].float()
-            node.meta.pop("tensor_meta", None)
             for user in list(node.users):
                 editor.replace(user, node)
 
@@ -149,7 +154,7 @@ def forget_linear_origins(editor: GraphEditor) -> None:
     dequantisation of a weight.
     """
     for node in editor.nodes():
-        if node.op != "call_function" or getattr(node.target, "_opname", "") in _LINEAR_PARTS:
+        if node.op != "call_function" or op_name(node) in _LINEAR_PARTS:
             continue
         for key in ("torch_fn", "source_fn_stack"):
             if "linear" in str(node.meta.get(key)).lower():

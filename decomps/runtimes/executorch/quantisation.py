@@ -1,13 +1,12 @@
 """The PT2E ops that XNNPACK fuses into integer kernels."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.ir import GraphEditor, named_arguments
+from decomps.ir import GraphEditor, named_arguments, op_name
 from decomps.runtimes import pt2e
 
 aten = torch.ops.aten
@@ -25,8 +24,7 @@ def _is_quantised_next(node: Node) -> bool:
 
 def _layer_parts(layer: Node, stored: set[Node]) -> set[Node]:
     """What quantises and dequantises a layer's operands, if XNNPACK has a kernel for it all."""
-    op: Any = layer.target
-    if getattr(op, "_opname", None) not in _WITH_WEIGHTS:
+    if op_name(layer) not in _WITH_WEIGHTS:
         return set()
     named = named_arguments(layer)
     input, weight, bias = named["input"], named["weight"], named["bias"]
@@ -36,7 +34,7 @@ def _layer_parts(layer: Node, stored: set[Node]) -> set[Node]:
     if weight.args[0] not in stored or not pt2e.calls(input, "dequantize_per_tensor"):
         return set()
     is_ungrouped = named.get("groups", 1) == 1
-    is_transposed = named.get("transposed", "transpose" in op._opname)
+    is_transposed = named.get("transposed", "transpose" in op_name(layer))
     if is_transposed and by_channel and not (is_ungrouped and weight.args[3] == 1):
         return set()
     if input.args[5] != torch.int8 or weight.args[0].meta["val"].dtype != torch.int8:

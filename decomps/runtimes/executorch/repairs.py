@@ -14,7 +14,10 @@ _DELEGATED = (torch.float32, torch.float16)
 
 
 def _keep_nan_of_first(op: OpOverload, x: Tensor, *others: Tensor) -> Any:
-    return op(x, *others) - nan_or_zero(x) if x.dtype in _DELEGATED else NotImplemented
+    if x.dtype not in _DELEGATED:
+        return NotImplemented
+    marks = nan_or_zero(x)
+    return op(x, *others) - (marks.abs() if others else marks)  # -0 - -0 would be 0
 
 
 def _sqrt(op: OpOverload, x: Tensor) -> Any:
@@ -51,6 +54,7 @@ _NORMS = """layer_norm.default native_layer_norm.default group_norm.default
     native_group_norm.default _native_batch_norm_legit.no_stats"""
 REPAIRS = {
     **repairs.LONG_SUMS,
+    **for_ops("pow.Tensor_Scalar", repairs.root),
     **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
     **for_ops("avg_pool2d.default", _avg_pool),
     **for_ops("sqrt.default", _sqrt),

@@ -10,7 +10,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule
 
-from decomps import Pipeline
+from decomps import Pass, Pipeline
 from decomps.runtimes import (
     Array,
     Description,
@@ -23,6 +23,7 @@ from decomps.runtimes import (
 )
 from decomps.runtimes.executorch import passes, quantisation
 from decomps.runtimes.executorch.repairs import REPAIRS
+from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
@@ -73,7 +74,8 @@ class ExecuTorch(Runtime):
             passes.repeat_for_clone,
         ]
         first = quantisation.decompose_unfused, passes.decompose_lone_batch_norms
-        return Pipeline([*pipeline.after("decompose", *first), *last])
+        zeros = Pass.of(keep_signed_zeros, ops=("neg", *SUMS))
+        return Pipeline([*pipeline.after("decompose", *first).before("simplify", zeros), *last])
 
     def has_op(self, op: OpOverload) -> bool | None:
         # The converter turns many ATen ops into others before it needs a kernel.

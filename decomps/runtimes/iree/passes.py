@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils._pytree import tree_leaves, tree_map
 
-from decomps.ir import GraphEditor, named_arguments, same_sizes
+from decomps.ir import GraphEditor, named_arguments, op_name, same_sizes
 
 aten = torch.ops.aten
 _WINDOWED = {"convolution": None} | {
@@ -44,7 +44,7 @@ def scatter_into_copies(editor: GraphEditor) -> None:
 
     Each copy has another padding, or the compiler would merge the copies again.
     """
-    scatters = [n for n in editor.nodes() if getattr(n.target, "_opname", "") in _SCATTERS]
+    scatters = [n for n in editor.nodes() if op_name(n) in _SCATTERS]
     for extra, node in enumerate(scatters, 1):
         base, dim, *rest = cast(Any, node.args)
         sizes = base.meta["val"].shape
@@ -80,7 +80,7 @@ def gather_strided_slices(editor: GraphEditor) -> None:
     for node in reversed(editor.nodes()):
         op: Any = node.target
         is_fusible = getattr(op, "is_view", False) or torch.Tag.pointwise in getattr(op, "tags", ())
-        if getattr(op, "_opname", "") in _GATHERS or (node in gathered and is_fusible):
+        if op_name(node) in _GATHERS or (node in gathered and is_fusible):
             gathered.update(node.all_input_nodes)
         if op in (aten.slice.Tensor, aten.select.int) and node in gathered:
             named = named_arguments(node)
@@ -115,7 +115,7 @@ def step_through_single_windows(editor: GraphEditor) -> None:
     The compiler takes the input of a single window to be as long as the kernel.
     """
     for node in editor.nodes():
-        name = getattr(node.target, "_opname", "")
+        name = op_name(node)
         if name not in _WINDOWED or (named := named_arguments(node)).get("transposed"):
             continue
         image, result = node.all_input_nodes[0].meta["val"], tree_leaves(node.meta["val"])[0]
@@ -150,9 +150,6 @@ def widen_constants(editor: GraphEditor) -> None:
         value = editor.state(spec)
         if value is not None and value.dtype in _STORED_AS and spec.target not in written:
             editor.set_state(spec, value.to(_STORED_AS[value.dtype]))
-            with editor.fake_mode:
-                node.meta["val"] = node.meta["val"].to(_STORED_AS[value.dtype])
-            node.meta.pop("tensor_meta", None)
             users = set(node.users)
             original = editor.insert(first, aten._to_copy.default, node, dtype=value.dtype)
             node.replace_all_uses_with(original, users.__contains__)

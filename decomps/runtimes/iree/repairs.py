@@ -50,7 +50,7 @@ def _periodic(op: OpOverload, x: Tensor) -> Any:
     if op is torch.ops.aten.sin.default:
         square = angle * angle
         series = angle * (1 + square * (-1 / 6 + square * (1 / 120 - square / 5040)))
-        result = torch.where(square < 0.1, series, result)
+        result = torch.where(x == 0, x, torch.where(square < 0.1, series, result))
     return result.to(x.dtype)
 
 
@@ -59,7 +59,23 @@ def _fmod(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
     if not x.is_floating_point():
         return NotImplemented
     rest = x.abs().remainder(other.abs())
-    return torch.where(x < 0, -rest, rest)
+    return torch.where((x < 0) | (x.reciprocal() < 0), -rest, rest)
+
+
+def _power(op: OpOverload, x: Tensor, exponent: Any) -> Any:
+    """Minus infinity has powers that are not whole, though no other negative number does."""
+    if (root := repairs.root(op, x, exponent)) is not NotImplemented:
+        return root
+    if isinstance(exponent, float) and exponent % 1:
+        return op(torch.where(x == -math.inf, math.inf, x), exponent)
+    return NotImplemented
+
+
+def _where(op: OpOverload, mask: Tensor, x: Tensor, other: Tensor) -> Any:
+    """The compiler replaces the call by a branch if both are equal, whatever its shape."""
+    if max(x.ndim, other.ndim) or not mask.ndim:
+        return NotImplemented
+    return op(mask, x.expand(mask.shape), other)
 
 
 def _elu(_op: OpOverload, x: Tensor, alpha: float = 1, scale: float = 1, rate: float = 1) -> Tensor:
@@ -85,6 +101,8 @@ _INDEXING = """gather.default index_select.default embedding.default index.Tenso
     scatter.value scatter_add.default scatter_reduce.two"""
 REPAIRS = {
     **repairs.LONG_SUMS,
+    **for_ops("pow.Tensor_Scalar", _power),
+    **for_ops("where.self", _where),
     **for_ops(_LIMITS, _keep_nan),
     **for_ops("mm.default bmm.default matmul.default", _outer_product),
     **for_ops("elu.default", _elu),

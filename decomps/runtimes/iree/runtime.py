@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from decomps import Pipeline
+from decomps import Pass, Pipeline
 from decomps.ir import GraphEditor
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
 from decomps.runtimes.iree import passes
 from decomps.runtimes.iree.repairs import REPAIRS
+from decomps.runtimes.signed_zeros import keep_signed_zeros
 
 
 def _is_plain_convolution(*arguments: Any) -> bool:
@@ -56,7 +57,9 @@ class Iree(Runtime):
             passes.widen_constants,
             passes.add_tensor_meta,
         ]
-        return Pipeline([*pipeline.before("legalize_sizes", passes.gather_strided_slices), *last])
+        zeros = Pass.of(keep_signed_zeros, ops=("cumsum", "erf", "hardtanh", "relu", "trunc"))
+        pipeline = pipeline.before("legalize_sizes", passes.gather_strided_slices)
+        return Pipeline([*pipeline.before("simplify", zeros), *last])
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
         """Updates stay outputs: the compiler may overwrite an input before it has been read."""

@@ -43,9 +43,6 @@ def store_unsigned_weights(editor: GraphEditor) -> None:
         if not all(pt2e.calls(user, *kinds) and user.args[0] is weight for user in users):
             continue
         editor.set_state(spec, _unsigned(levels))
-        with editor.fake_mode:
-            weight.meta["val"] = weight.meta["val"].to(torch.uint8)
-        weight.meta.pop("tensor_meta", None)
         for user in users:
             args: Any = user.args
             _, scale, zero, *axis, least, most, _ = args

@@ -15,17 +15,35 @@ def _extreme(op: OpOverload, x: Tensor, dim: Any = (), keepdim: bool = False) ->
     """The kernel skips NaN, and a sum does not."""
     if not x.is_floating_point():
         return NotImplemented
-    return op(x, dim, keepdim) - nan_or_zero(x).sum(dim, keepdim)
+    return op(x, dim, keepdim) - nan_or_zero(x).sum(dim, keepdim).abs()
 
 
 def _scattered_extreme(
     op: OpOverload, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, **options: Any
 ) -> Any:
+    """The kernel skips NaN, and without `include_self` it starts from a finite number."""
     if not x.is_floating_point() or reduce not in ("amax", "amin"):
         return NotImplemented
-    start = nan_or_zero(x) if options.get("include_self", True) else torch.zeros_like(x)
-    marks = start.scatter_add(dim, index, nan_or_zero(src))
-    return op(x, dim, index, src, reduce, **options) - marks
+    if not options.get("include_self", True):
+        x = x.scatter(dim, index, -math.inf if reduce == "amax" else math.inf)
+    marks = nan_or_zero(x).scatter_add(dim, index, nan_or_zero(src))
+    return op(x, dim, index, src, reduce) - marks.abs()
+
+
+def _max_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The kernel starts from the lowest finite number. Doubled, that is minus infinity."""
+    if not x.is_floating_point():
+        return NotImplemented
+    return 2 * repairs.max_pool(op, x * 0.5, *args, **kwargs)
+
+
+def _max_pool_with_indices(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """As above. To get an index, minus infinity must also be larger than that start."""
+    if not x.is_floating_point():
+        return NotImplemented
+    halves = (x * 0.5).clamp(min=0.75 * torch.finfo(x.dtype).min)
+    values, indices = repairs.max_pool_with_indices(op, halves, *args, **kwargs)
+    return 2 * values, indices
 
 
 def _clamp(op: OpOverload, x: Tensor, min: Any = None, max: Any = None) -> Any:
@@ -45,13 +63,13 @@ def _any(_op: OpOverload, x: Tensor, dim: int | None = None, keepdim: bool = Fal
 REPAIRS = {
     **for_ops("any.default any.dim", _any),
     **repairs.LONG_SUMS,
+    **for_ops("pow.Tensor_Scalar", repairs.root),
     **for_ops("amax.default amin.default", _extreme),
     **for_ops("scatter_reduce.two", _scattered_extreme),
     **for_ops("clamp.default", _clamp),
     **for_ops("sign.default", repairs.sign),
-    **for_ops("max_pool2d.default", repairs.max_pool),
+    **for_ops("max_pool2d.default", _max_pool),
     **for_ops(
-        "max_pool2d_with_indices.default max_pool3d_with_indices.default",
-        repairs.max_pool_with_indices,
+        "max_pool2d_with_indices.default max_pool3d_with_indices.default", _max_pool_with_indices
     ),
 }

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from decomps.ir import GraphEditor
+from decomps.ir import GraphEditor, op_name
 
 aten = torch.ops.aten
 Shape = Sequence[int]
@@ -21,7 +21,7 @@ _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.matmul.default)
 
 def _only_reshapes(node: Node) -> bool:
     """By the time that the optimiser looks, copies and redundant casts are gone."""
-    name = getattr(node.target, "_opname", "")
+    name = op_name(node)
     if name in ("expand", "_to_copy", "slice"):
         own, given = node.meta["val"], node.all_input_nodes[0].meta["val"]
         return own.dtype == given.dtype and str(own.numel()) == str(given.numel())

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from decomps.ir import GraphEditor, contiguous_copy, named_arguments
-from decomps.runtimes.onnxruntime.small_constants import constants_of
+from decomps.ir import GraphEditor, contiguous_copy, named_arguments, op_name
+from decomps.runtimes.onnxruntime.small_constants import NEUTRAL, constants_of
 
 aten = torch.ops.aten
 _LIMITS = ("clamp", "hardtanh", "relu", "maximum", "minimum")
@@ -17,27 +17,14 @@ _POOLS = (
 )
 
 
-def _name(node: Any) -> str:
-    return getattr(getattr(node, "target", None), "_opname", "")
-
-
 def _producer(node: Node, known: dict[Any, Any]) -> Node:
     """The node that is left once the optimiser has dropped `x * 1`, `x + 0` and their kin."""
-    while _name(node) in (
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "constant_pad_nd",
-        "expand",
-        "slice",
-        "repeat",
-    ):
+    while op_name(node) in (*NEUTRAL, "constant_pad_nd", "expand", "slice", "repeat"):
         varying = [each for each in node.all_input_nodes if each not in known]
-        if len(varying) != 1 or (_name(node) == "constant_pad_nd" and any(node.args[1])):  # type: ignore[arg-type]
+        if len(varying) != 1 or (op_name(node) == "constant_pad_nd" and any(node.args[1])):  # type: ignore[arg-type]
             break
         others = (known.get(each, each) for each in node.args[:2] if each is not varying[0])
-        neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(_name(node))
+        neutral = NEUTRAL.get(op_name(node))
         if neutral is not None and not all(torch.as_tensor(n).eq(neutral).all() for n in others):
             break
         node = varying[0]
@@ -58,9 +45,9 @@ def separate_fusions(editor: GraphEditor) -> None:
     """
     known = constants_of(editor)
     for node in editor.nodes():
-        for operand in node.all_input_nodes if _name(node) in (*_LIMITS, *_POOLS) else ():
-            merged = _LIMITS if _name(node) in _LIMITS else ("constant_pad_nd",)
-            if operand not in known and _name(_producer(operand, known)) in merged:
+        for operand in node.all_input_nodes if op_name(node) in (*_LIMITS, *_POOLS) else ():
+            merged = _LIMITS if op_name(node) in _LIMITS else ("constant_pad_nd",)
+            if operand not in known and op_name(_producer(operand, known)) in merged:
                 _hide_operand(editor, node, operand)
 
 
@@ -68,7 +55,7 @@ def copy_before_views(editor: GraphEditor) -> None:
     """Copies what is viewed: the exporter may find other strides for it."""
     for node in editor.nodes():
         source: Any = node.args[0] if node.target is aten.view.default else None
-        if _name(source) not in ("", "view", "clone"):
+        if op_name(source) not in ("", "view", "clone"):
             node.update_arg(0, contiguous_copy(editor, node, source))
 
 

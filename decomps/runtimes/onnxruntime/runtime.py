@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.export.graph_signature import OutputKind
 
-from decomps import Pipeline
+from decomps import Pass, Pipeline
 from decomps.ir import GraphEditor, report_loss, same_sizes
 from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
@@ -18,6 +18,7 @@ from decomps.runtimes.onnxruntime.activations import use_exact_activations
 from decomps.runtimes.onnxruntime.repairs import REPAIRS
 from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
 from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
+from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 
 def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> bool:
@@ -97,7 +98,9 @@ class OnnxRuntime(Runtime):
             report_lost_updates,
         ]
         quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
-        pipeline = pipeline.after("decompose", *quantised).before("simplify", use_exact_activations)
+        zeros = Pass.of(keep_signed_zeros, ops=("add", "trunc", "where", *SUMS))
+        pipeline = pipeline.after("decompose", *quantised)
+        pipeline = pipeline.before("simplify", use_exact_activations, zeros)
         return Pipeline([*pipeline, *last])
 
     def has_op(self, op: OpOverload) -> bool | None:

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from decomps.ir import Constants, GraphEditor
+from decomps.ir import Constants, GraphEditor, op_name
 
 aten = torch.ops.aten
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 _MARGIN = {0: 1e-7, 1: 1e-4}
 """Ten times what the ONNX optimiser takes for the same number."""
 
@@ -67,12 +67,12 @@ def protect_small_constants(editor: GraphEditor) -> None:
     """Rewrites `x + 1e-8` and `x * 1.000001`, which the ONNX optimiser would take for `x`."""
     known = constants_of(editor)
     for node in editor.nodes():
-        name = getattr(node.target, "_opname", "")
-        if name not in _NEUTRAL or node.kwargs or not node.meta["val"].is_floating_point():
+        name = op_name(node)
+        if name not in NEUTRAL or node.kwargs or not node.meta["val"].is_floating_point():
             continue
         for x, number in (node.args[:2], node.args[1::-1])[: 2 if name in ("add", "mul") else 1]:
             value = known.get(number) if isinstance(number, Node) else number
-            if isinstance(x, Node) and _is_near(value, _NEUTRAL[name]):
+            if isinstance(x, Node) and _is_near(value, NEUTRAL[name]):
                 result = _rewrite(editor, node, name, x, number)
                 known.update({result: known[node]} if node in known else {})
                 editor.replace(node, result)
