@@ -134,6 +134,7 @@ def _to_core_aten(options: Options, max_size: int | None) -> Iterator[PassLike]:
 def _to_target(
     target: Target, options: Options, max_size: int | None, checks: bool
 ) -> Iterator[PassLike]:
+    yield input_checks.declare_fixed_sizes
     if options.unroll is not None:
         yield Pass.of(unrolling.unroll_loops, limit=options.unroll)
     if not target.branches:

@@ -80,6 +80,22 @@ def test_a_size_beyond_its_bound_and_a_failed_factorisation_raise(runtime):
 
 @pytest.mark.slow
 @every_runtime
+def test_a_stated_condition_a_lower_bound_and_a_size_that_export_fixed_are_checked(runtime):
+    def function(count, x, y):
+        torch._check(count.item() <= 4)
+        return x * count, y * float(y.shape[0])
+
+    good = tensor(2), randn(6), randn(5)
+    dynamic = None, {0: Dim("n", min=4, max=8)}, {0: Dim.AUTO(max=8)}
+    lowered = decomps.lower(exported(function, *good, dynamic=dynamic), target=runtime)
+    bad = [[*good[:i], each, *good[i + 1 :]] for i, each in enumerate([tensor(5), *randn(2, 3)])]
+    *failures, last = outcomes_on(runtime, lowered, [*bad, good])
+    assert [type(each) for each in failures] == [str] * 3
+    assert_close(last, list(function(*good)))
+
+
+@pytest.mark.slow
+@every_runtime
 def test_only_the_checks_of_the_branch_that_runs_count(runtime):
     def function(test, rows):
         branches = lambda i: F.embedding(i, TABLE), lambda i: TABLE[:2] + i

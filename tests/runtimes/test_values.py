@@ -52,10 +52,37 @@ def not_finite(x):
         F.interpolate(x[None, None], (7, 6), mode="bilinear"),
         F.interpolate(x[None], scale_factor=1.5, mode="linear"),
         x.nan_to_num().round() // x.sign(),
-        x.diagonal(),
+        (x.diagonal(), x**0.5, x**-1.5),
+        F.interpolate(x[None, None], (4, 6), mode="bilinear"),
         F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
         F.batch_norm(x[:, :, None, None], *STATISTICS),
     )
+
+
+def masked_out(x):
+    index = tensor([[0, 0, 1, 1]]).expand(4, 4)
+    return (
+        F.max_pool2d(x[None], 2),
+        F.max_pool2d(x[None], 2, return_indices=True),
+        x.scatter_reduce(1, index, x, "amax", include_self=False),
+    )
+
+
+def signed_zeros(x):
+    zeros = -x, x.trunc(), x + 0, torch.where(x < 1, x, 2), x.relu(), x.sin(), x.erf(), x.fmod(2)
+    reduced = x[:, None].sum(1), x[:, None].amax(1), x.cumsum(0), x.maximum(x - 1), x // -2
+    return [1 / each for each in (*zeros, *reduced)], F.elu(x.round()).atan2(x - 1)
+
+
+def single_windows(x):
+    pools = F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1), F.avg_pool1d(x[0], 3, 2)
+    return pools, F.conv2d(x, KERNEL, stride=4), x.narrow(3, 1, 1)[:, x[0, :, 0, 0].argsort()]
+
+
+def on_masks(mask):
+    index = tensor([0, 0, 2, 1])
+    filled = mask.masked_fill(mask.flip(0), 2), torch.where(mask, 2, 2), mask.add(mask, alpha=-1)
+    return filled, [mask.scatter_reduce(0, index, ~mask, each) for each in ("amax", "prod")]
 
 
 def far_from_zero(x):
@@ -107,6 +134,10 @@ CASES = {
     not_finite: lambda: (
         tensor([[1, nan, 3, 2], [nan, 1, -1, 0], [inf, 1.5, 2, nan], [4, -inf, inf, -1e5]]),
     ),
+    masked_out: lambda: (tensor([[-inf, -inf, 1, 2], [-inf, -inf, -3e38, -inf]]).repeat(2, 1),),
+    signed_zeros: lambda: (tensor([-0.0, 0.0, -0.3, 0.3, -2, 2]),),
+    single_windows: lambda: (randn(1, 3, 2, 4),),
+    on_masks: lambda: (tensor([True, False, False, True]),),
     far_from_zero: lambda: (randn(3, 4, 8) + 100,),
     long_rows: lambda: (torch.linspace(0.1, 0.9, 100_000),),
     exact_integers: lambda: (tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]),),
@@ -135,6 +166,40 @@ def on_sizes(x):
 def test_arithmetic_on_sizes_is_python_s(runtime):
     program = exported(on_sizes, randn(7, 2), dynamic=({0: Dim.AUTO(max=16)},))
     assert_runs(runtime, program, on_sizes, *([randn(n, 2)] for n in (7, 4, 9)))
+
+
+def with_a_dynamic_size(x, labels):
+    n = x.shape[0]
+    as_operand = labels % n, x.clamp(max=n), x**n, x.scatter(1, labels[:, :1] % 4, n)
+    return as_operand, x.chunk(2, 1)[1] * 2, x.topk(2, 0).values, labels.argsort(dim=0, stable=True)
+
+
+@every_runtime
+def test_a_dynamic_size_may_be_an_operand(runtime):
+    calls = [(randn(n, 4), torch.randint(-9, 9, (n, 3))) for n in (5, 3, 8)]
+    dynamic = ({0: Dim("n", min=3, max=8)},) * 2
+    program = exported(with_a_dynamic_size, *calls[0], dynamic=dynamic)
+    assert_runs(runtime, program, with_a_dynamic_size, *calls)
+
+
+@pytest.mark.parametrize(
+    "runtime", [pytest.param(n, marks=needs(n)) for n in ("onnxruntime", "iree")]
+)
+def test_a_size_without_a_bound_may_be_long_or_give_an_empty_selection(runtime):
+    def function(x):
+        return x.sum(0), x.mean(), x.cumsum(0)[-1], x[x < 0].sum(), (x[x < 0] < -1).any()
+
+    program = exported(function, randn(5, 2), dynamic=({0: Dim.DYNAMIC},))
+    assert_runs(runtime, program, function, [randn(2, 2)], [torch.full((2_000_000, 2), 0.1)])
+
+
+@needs("onnxruntime")
+def test_an_ordinary_divisor_needs_no_sign_restored():
+    def normalised(x, mask):
+        return x / (x.square().mean(1, True) + 1e-6).sqrt(), x / mask.float().sum(), x / (x + x.T)
+
+    lowered = decomps.lower(exported(normalised, randn(3, 3), randn(3) > 0), target="onnxruntime")
+    assert torch.ops.aten.where.self not in {node.target for node in lowered.graph.nodes}
 
 
 @needs("onnxruntime")

@@ -108,6 +108,19 @@ def check_operands(editor: GraphEditor) -> None:
                 _require_a_divisor(editor, node)
 
 
+def declare_fixed_sizes(editor: GraphEditor) -> None:
+    """Makes a size static if export has fixed it. A converter would let any size through."""
+
+    def is_fixed(size: Any) -> bool:
+        return not isinstance(size, int) and size.node.expr.is_number
+
+    for node, _ in editor.inputs():
+        if isinstance(value := node.meta.get("val"), Tensor) and any(map(is_fixed, value.shape)):
+            layout = value.shape, value.stride()
+            plain = ([int(n) if is_fixed(n) else n for n in each] for each in layout)
+            node.meta["val"] = value.new_empty_strided(*plain)
+
+
 def check_sizes(editor: GraphEditor, target: Target) -> None:
     """Adds run-time checks that each dynamic size of an input lies within its bounds.
 

@@ -8,6 +8,7 @@ from torch.fx import GraphModule, Node
 
 from decomps.core.graphs import op_nodes
 from decomps.ir.editor import GraphEditor
+from decomps.ir.splicing import inherit
 
 aten = torch.ops.aten
 # Their last argument lists the tensors that each of their bodies gets last.
@@ -77,7 +78,7 @@ def separate_sizes(editor: GraphEditor) -> None:
             for source in read.intersection(node.all_input_nodes):
                 with module.graph.inserting_before(node):
                     copy = module.graph.call_function(aten.clone.default, (source,))
-                copy.meta = {k: v for k, v in node.meta.items() if k != "unbacked_bindings"}
+                inherit(copy, node)
                 copy.meta["val"] = source.meta["val"]
                 node.replace_input_with(source, copy)
             read.update(n for n in node.all_input_nodes if isinstance(n.meta.get("val"), Tensor))

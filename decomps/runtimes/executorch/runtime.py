@@ -30,8 +30,10 @@ _LONE_METHOD = "forward"
 _WITH_WEIGHTS = """matmul.default mm.default convolution.default conv1d.default conv2d.default
     conv_transpose2d.input"""
 _CONDITIONS: dict[str, Any] = {
-    # Given a dynamic part, the converter fixes the size at that of the example.
-    "aten.split_with_sizes.default": "split_sizes has symbolic",
+    # The converter fixes a dynamic size at that of the example.
+    "aten.split_with_sizes.default": lambda x, sizes, dim: all(
+        isinstance(size, int) for size in (*x.shape, *sizes)
+    ),
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
     # With stored weights, XNNPACK takes these, and in float16 it gives an infinity for NaN.

@@ -104,6 +104,7 @@ def serve(start_method: str, preload: list[str]) -> None:
             if callable(found):
                 found()
     gc.freeze()  # a collection in a child would touch, and so copy, all of this process's pages
+    gc.set_threshold(50_000)  # a converter makes millions of objects that live until it ends
     processes: Any = multiprocessing.get_context(start_method)
     # Not `sys.stdin`, which multiprocessing closes in the child.
     for line in open(0, encoding="utf-8", closefd=False):  # noqa: SIM115

@@ -19,7 +19,7 @@ from decomps.core.entry import backend_supports, decline_if_tracing_real_tensors
 from decomps.core.layout import match_layout
 from decomps.core.registry import decomposition
 from metas import checks
-from metas.checks import REALS, guard_or_false, require
+from metas.checks import guard_or_false, require
 from metas.outputs import infer_outputs
 
 aten = torch.ops.aten
@@ -160,7 +160,7 @@ def _by_sorting(
     return combine(base, found.scatter(-1, or_spare(slots, ends_run, size), totals)[..., :size])
 
 
-@decomposition("aten.scatter_reduce.two", dtypes=REALS)
+@decomposition("aten.scatter_reduce.two", dtypes=checks.NON_COMPLEX)
 def scatter_reduce(
     self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -169,6 +169,9 @@ def scatter_reduce(
     checks.one_of("reduce", reduce, ("sum", "mean", "prod", "amax", "amin"))
     if guard_or_false(index.numel() == 0):
         return self
+    if self.dtype == torch.bool:
+        counts = self.int().scatter_reduce(dim, index, src.int(), reduce, include_self=include_self)
+        return counts > 0
     base, index, src = torch.atleast_1d(self, index.long(), src)
     require_in_range("index", index, base.shape[dim])
     src, identity = src[tuple(map(slice, index.shape))], _identity(reduce, self.dtype)
