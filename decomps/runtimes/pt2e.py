@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 from decomps.core.traits import same_sizes
+from decomps.ir import GraphEditor
 from metas.checks import INTEGERS
 from metas.ops.quantized_decomposed import LIBRARY
 
-__all__ = ["DYNAMIC", "PER_CHANNEL", "STATIC", "calls"]
+__all__ = ["DYNAMIC", "PER_CHANNEL", "STATIC", "calls", "round_ties_as_eager"]
 
 _BYTES = (torch.int8, torch.uint8)
 
@@ -86,3 +88,25 @@ def calls(node: Any, *names: str) -> bool:
     op = getattr(node, "target", None)
     is_pt2e = getattr(op, "namespace", None) == LIBRARY.namespace
     return is_pt2e and not {op._opname, op.__name__}.isdisjoint(names)  # type: ignore[union-attr]
+
+
+def _ends_a_pattern(node: Node, depth: int = 3) -> bool:
+    """Whether a dequantisation comes just before it, or before a layer and its activation."""
+    return depth > 0 and any(
+        calls(each, "dequantize_per_tensor") or _ends_a_pattern(each, depth - 1)
+        for each in node.all_input_nodes
+    )
+
+
+def round_ties_as_eager(editor: GraphEditor) -> None:
+    """Rounds what is quantised outside an integer kernel, such as an input, to eager's levels.
+
+    Eager multiplies by 1 / scale, and a runtime divides. Of pixels, every other one may be a tie.
+    """
+
+    def rounded(x: Tensor, scale: float) -> Tensor:
+        return (x * (1 / scale)).round() * scale
+
+    for node in editor.nodes():
+        if calls(node, "quantize_per_tensor.default") and not _ends_a_pattern(node):
+            node.update_arg(0, editor.trace(node, rounded, *node.args[:2]))

@@ -175,6 +175,16 @@ def test_a_converted_model_keeps_what_the_runtime_fuses(runtime, is_dynamic):
     assert has == {"executorch": had, "onnxruntime": static, "iree": set()}[runtime]
 
 
+@every_runtime
+def test_pixels_that_lie_between_two_levels_get_eager_s(runtime):
+    def quantised(x):
+        ops, options = torch.ops.quantized_decomposed, (2 / 255, 0, -128, 127, torch.int8)
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *options), *options)
+
+    pixels = torch.arange(256) / 255
+    assert_runs(runtime, exported(quantised, pixels), [pixels], rtol=0, atol=1e-6)
+
+
 @needs("executorch")
 def test_what_xnnpack_would_not_fuse_is_lowered():
     """It has no dynamic kernel for weights with one scale, and its runtime no op for them alone."""

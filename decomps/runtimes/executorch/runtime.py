@@ -23,6 +23,7 @@ from decomps.runtimes import (
 )
 from decomps.runtimes.executorch import passes, quantisation
 from decomps.runtimes.executorch.repairs import REPAIRS
+from decomps.runtimes.pt2e import round_ties_as_eager
 from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 _LONE_METHOD = "forward"
@@ -75,7 +76,11 @@ class ExecuTorch(Runtime):
             passes.forget_linear_origins,
             passes.repeat_for_clone,
         ]
-        first = quantisation.decompose_unfused, passes.decompose_lone_batch_norms
+        first = (
+            quantisation.decompose_unfused,
+            round_ties_as_eager,
+            passes.decompose_lone_batch_norms,
+        )
         zeros = Pass.of(keep_signed_zeros, ops=("neg", *SUMS))
         return Pipeline([*pipeline.after("decompose", *first).before("simplify", zeros), *last])
 

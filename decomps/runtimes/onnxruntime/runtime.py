@@ -18,6 +18,7 @@ from decomps.runtimes.onnxruntime.activations import use_exact_activations
 from decomps.runtimes.onnxruntime.repairs import REPAIRS
 from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
 from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
+from decomps.runtimes.pt2e import round_ties_as_eager
 from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 
@@ -99,7 +100,7 @@ class OnnxRuntime(Runtime):
         ]
         quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
         zeros = Pass.of(keep_signed_zeros, ops=("add", "trunc", "where", *SUMS))
-        pipeline = pipeline.after("decompose", *quantised)
+        pipeline = pipeline.after("decompose", *quantised, round_ties_as_eager)
         pipeline = pipeline.before("simplify", use_exact_activations, zeros)
         return Pipeline([*pipeline, *last])
 
