@@ -1,5 +1,6 @@
 """Running programs on a target, each through the file that a user would ship."""
 
+import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -32,9 +33,9 @@ def _is_marked_invalid(outputs: Sequence[Tensor]) -> bool:
     return bool(floats) and all(each.isnan().all() for each in floats)
 
 
-def _judge(run: Runner, program: Program, call: Values) -> tuple[Verdict, str] | None:
+def _judge(run: Runner, program: Program, call: Values, seeds: int) -> tuple[Verdict, str] | None:
     try:
-        expected = oracle.expectations(program, call)
+        expected = oracle.expectations(program, call, seeds)
     except oracle.Undefined:
         return None
     try:
@@ -80,7 +81,9 @@ def _attempt(target: Target, program: Program) -> Outcome:
     except Exception as error:
         return Outcome("failed", root_cause(error))
     for position in positions:
-        if found := _judge(run, program, program.calls[position]):
+        # A few runs may all round alike by chance, so a finding must stand against more.
+        judge = functools.partial(_judge, run, program, program.calls[position])
+        if found := judge(seeds=3) and judge(seeds=16):
             return Outcome(*found, position)
     return Outcome("passed")
 

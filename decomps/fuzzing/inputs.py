@@ -35,7 +35,8 @@ def draw(shape: Sequence[int], dtype: torch.dtype, kind: Kind, rng: random.Rando
         whole = (2 * values).round().long()
         if kind == "extreme":
             largest = torch.iinfo(dtype).max // 3  # more digits than a float of that width has
-            whole = _sprinkled(whole, (largest, -largest, largest - 1), generator)
+            others = largest, -largest if dtype.is_signed else 3 * largest, largest - 1
+            whole = _sprinkled(whole, others, generator)
         return (whole if dtype.is_signed else whole.abs()).to(dtype)
     values = torch.where(torch.rand(shape, generator=generator) < 0.2, values.round() + 0, values)
     if kind == "special":

@@ -6,12 +6,14 @@ after `floor` or `argmax`, is thus not judged.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -41,10 +43,18 @@ class Undefined(Exception):
 def _require_defined(op: Any, args: Sequence[Any], result: Any) -> None:
     if op is not aten._to_copy.default or not args[0].is_floating_point():
         return
+    _require_no_overflow(result, args[0])
     if not result.is_floating_point() and result.dtype != torch.bool:
         limits, values = torch.iinfo(result.dtype), args[0].double()
         if not ((values > limits.min - 1.0) & (values < limits.max + 1.0)).all():
             raise Undefined
+
+
+def _require_no_overflow(own: Tensor, wide: Tensor) -> None:
+    """A runtime may hold a float16 in float32 from one op to the next, where it stays finite."""
+    is_narrower = own.dtype == torch.float16 != wide.dtype and own.shape == wide.shape
+    if is_narrower and (own.isinf() & wide.isfinite()).any():
+        raise Undefined
 
 
 class _Noise(TorchDispatchMode):
@@ -82,6 +92,7 @@ class _Noise(TorchDispatchMode):
         else:
             other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
         for own, new in zip(tensors_in(result), tensors_in(other), strict=True):
+            _require_no_overflow(own, new)
             if own.shape == new.shape and own.is_floating_point():
                 own.copy_(torch.where((new == 0) & (own == 0), own, new))
                 own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | bool(self.sign) | own.isnan())
@@ -139,14 +150,15 @@ def eager(program: Program, call: Values) -> Values | None:
         return None
 
 
-def expectations(program: Program, call: Values) -> list[Expected] | None:
+def expectations(program: Program, call: Values, seeds: int) -> list[Expected] | None:
     """For each output. None if eager refuses the call, and `Undefined` if it cannot be judged."""
     if (values := eager(program, call)) is None:
         return None
     runs = []
-    for seed, sign in ((0, 0), (0, 1), (0, -1), (1, 1), (1, -1), (2, 1), (2, -1)):
+    for seed, sign in ((0, 0), *itertools.product(range(seeds), (1, -1))):
         try:
-            with _Noise(seed, sign):
+            # The fused kernel may take a query of NaN for one that is masked, and give it 0.
+            with _Noise(seed, sign), sdpa_kernel(SDPBackend.MATH):
                 runs.append(program.evaluate(call))
         except (IndexError, RuntimeError) as error:
             raise Undefined from error

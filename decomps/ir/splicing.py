@@ -1,7 +1,9 @@
 """Tracing a function into the middle of a graph."""
 
 import itertools
-from collections.abc import Callable, Mapping
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,9 +28,26 @@ def _read_sizes_for_strides(graph: Graph) -> None:
     """The tracer may take a size from a stride that equals it, and no runtime has strides."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sym_stride.int):
         source: Any = node.args[0]
-        for dim, size in enumerate(source.meta["val"].shape):
-            if same_sizes([size], [node.meta["val"]]):
-                node.target, node.args = torch.ops.aten.sym_size.int, (source, dim)
+        shape = source.meta["val"].shape
+        subsets = (itertools.combinations(range(len(shape)), n + 1) for n in range(len(shape)))
+        for dims in itertools.chain(*subsets):
+            if same_sizes([math.prod(shape[dim] for dim in dims)], [node.meta["val"]]):
+                with graph.inserting_before(node):
+                    node.replace_all_uses_with(_product_of_sizes(source, dims))
+                graph.erase_node(node)
+                break
+
+
+def _product_of_sizes(tensor: Node, dims: Sequence[int]) -> Node:
+    graph, shape = tensor.graph, tensor.meta["val"].shape
+    size = graph.call_function(torch.ops.aten.sym_size.int, (tensor, dims[0]))
+    size.meta["val"] = shape[dims[0]]
+    if len(dims) == 1:
+        return size
+    rest = _product_of_sizes(tensor, dims[1:])
+    product = graph.call_function(operator.mul, (size, rest))
+    product.meta["val"] = size.meta["val"] * rest.meta["val"]
+    return product
 
 
 def splice(before: Node, table: Table, function: Callable[..., Any], arguments: Any) -> Any:

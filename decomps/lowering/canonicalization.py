@@ -3,6 +3,7 @@
 Each function makes the equivalent call, or returns NotImplemented where it does not apply.
 """
 
+import ctypes
 import functools
 import re
 from collections.abc import Mapping
@@ -199,8 +200,10 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
 def _canonical_numbers(op: OpOverload, named: Named) -> Any:
     """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
     dtype, changes = dtype_of(named), dict[str, Any]()
-    if op is aten.pow.Tensor_Scalar and dtype in INTEGERS and named["exponent"] in (2, 3, 4):
-        return functools.reduce(torch.mul, [named["self"]] * int(named["exponent"]))
+    if op is aten.pow.Tensor_Scalar and dtype in INTEGERS and type(named["exponent"]) is int:
+        x, n = named["self"], named["exponent"]
+        if n > 0:  # by squaring: a kernel that computes in floats would round
+            return x.clone() if n == 1 else x * x ** (n - 1) if n % 2 else (x * x) ** (n // 2)
     for name, value in named.items():
         if (
             type(value) is bool
@@ -215,17 +218,30 @@ def _canonical_numbers(op: OpOverload, named: Named) -> Any:
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 
-def _with_tensors_for_sizes(op: OpOverload, named: Named) -> Any:
-    """Converters take a dynamic size as an operand only in plain arithmetic and comparisons."""
-    if not any(isinstance(value, torch.SymInt | torch.SymFloat) for value in named.values()):
+def _needs_a_tensor(op: OpOverload, number: Any, dtype: torch.dtype | None) -> bool:
+    """Converters round a number to float32, and take a dynamic one only in plain arithmetic."""
+    if isinstance(number, torch.SymInt | torch.SymFloat):
+        return op._opname in ("remainder", "fmod", "pow", "clamp", "scatter")
+    is_double = dtype == torch.float64 and type(number) in (int, float)
+    return is_double and abs(ctypes.c_float(number).value - number) > 0
+
+
+def _with_tensors_for_numbers(op: OpOverload, named: Named, target: Target) -> Any:
+    x: Any = named.get("self")
+    numbers = [named.get(name) for name in (*_OPERANDS, "min", "max", "value")]
+    if not any(_needs_a_tensor(op, each, dtype_of(named)) for each in numbers):
         return NotImplemented
     if op is aten.clamp.default:
-        x, limits = named["self"], (named["min"], named["max"])
-        return x.clamp(*(None if n is None else wrapped(n, x.dtype, x) for n in limits))
+        x = x if named["min"] is None else x.maximum(wrapped(named["min"], x.dtype, x))
+        return x if named["max"] is None else x.minimum(wrapped(named["max"], x.dtype, x))
+    if op is aten.masked_fill.Scalar:
+        return wrapped(named["value"], x.dtype, x).where(named["mask"], x)
     if op is aten.scatter.value:
-        source = named["self"].new_full(named["index"].shape, named["value"])
-        return named["self"].scatter(named["dim"], named["index"], source)
-    return with_tensors(op, named) if op._opname in ("remainder", "fmod", "pow") else NotImplemented
+        source = x.new_full(named["index"].shape, named["value"])
+        return x.scatter(named["dim"], named["index"], source)
+    is_dynamic = any(isinstance(each, torch.SymInt | torch.SymFloat) for each in numbers)
+    is_possible = is_dynamic or (tensor_overload(op) or op) in target.ops
+    return with_tensors(op, named) if is_possible else NotImplemented
 
 
 def _without_redundant_arguments(op: OpOverload, named: Named) -> Any:
@@ -257,10 +273,8 @@ def canonicalize(op: OpOverload, named: Named, target: Target) -> Any:
     steps = [_without_empty_operands, _canonical_dims, _canonical_windows]
     if aten._to_copy.default in target.ops:
         steps += [_with_source_cast]
-        steps += [
-            functools.partial(s, target=target) for s in (_with_one_dtype, _canonical_indices)
-        ]
-        steps += [_with_tensors_for_sizes]
+        later = _with_one_dtype, _canonical_indices, _with_tensors_for_numbers
+        steps += [functools.partial(step, target=target) for step in later]
     results = (step(op, named) for step in (*steps, _without_redundant_arguments))
     return next((result for result in results if result is not NotImplemented), NotImplemented)
 

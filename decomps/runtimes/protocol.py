@@ -60,7 +60,7 @@ class Runtime(Target, abc.ABC):
         ops_file: Path,
         *,
         extra_ops: Mapping[Any, Any] | None = None,
-        conditions: Mapping[str, Callable[..., bool] | str] | None = None,
+        conditions: Mapping[str, Callable[..., bool] | Sequence[str]] | None = None,
         **options: Any,
     ) -> None:
         self.ops_file = ops_file
@@ -68,10 +68,11 @@ class Runtime(Target, abc.ABC):
         self.measured_with: dict[str, str] = measured.get("measured_with", {})
         ops = {op: calls for op, calls in measured.get("ops", {}).items() if _exists(op)}
         for op, condition in (conditions or {}).items():
-            if op in ops and isinstance(condition, str):
-                ops[op] |= {"except": [*ops[op].get("except", ()), condition]}
-            elif op in ops:
+            if op in ops and callable(condition):
                 ops[op] |= {"if": condition}
+            elif op in ops:
+                listed: Any = [condition] if isinstance(condition, str) else condition
+                ops[op] |= {"except": [*ops[op].get("except", ()), *listed]}
         ops = dict.fromkeys(_ON_SIZES.split()) | ops | dict(extra_ops or {})
         super().__init__(ops, name=name, **options)
         if options.get("dtypes") is None:

@@ -4,23 +4,21 @@ A repair takes the op and its arguments, and gives eager's result. It may call t
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from decomps.blocks.indexing import pad
 from decomps.core import context
 from decomps.core.traits import call_with, is_empty
 from metas import schemas
-from metas.checks import upper_bound
-from metas.ops.aten.reduction import reduced_dims
 from metas.schemas import bind as bind
 
 aten = torch.ops.aten
-_LONG = 1 << 16
+NORMS = """layer_norm.default native_layer_norm.default group_norm.default
+    native_group_norm.default _native_batch_norm_legit.no_stats"""
 Repair = Callable[..., Any]
 """It returns NotImplemented for a call that needs none."""
 
@@ -75,7 +73,7 @@ def max_pool_with_indices(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) 
 
 
 def centred_norm(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """For a kernel that takes the variance as E[x²] - E[x]², which cancels far from zero."""
+    """For a kernel that loses digits far from zero, as E[x²] - E[x]² or a plain sum does."""
     named, rows = bind(op, (x, *args), kwargs), x
     if "normalized_shape" in named:
         dims: Iterable[int] = range(-len(named["normalized_shape"]), 0)
@@ -88,78 +86,6 @@ def centred_norm(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if isinstance(result, Tensor):
         return result
     return result[0], result[1] + mean.reshape(result[1].shape), result[2]
-
-
-def _blocks(size: Any) -> tuple[int, ...]:
-    """How many elements to add up at a time, and how many of those sums; () for a short row.
-
-    A row without a bound may be short or long, so it gets blocks that need little padding.
-    """
-    if (bound := upper_bound(size)) is None:
-        return 32, 32
-    return (1024,) if bound > _LONG else ()
-
-
-def _is_long(x: Tensor, dims: Iterable[int]) -> bool:
-    if x.dtype != torch.float32 or not x.ndim:
-        return False
-    bounds: Any = [upper_bound(x.shape[dim]) for dim in dims]
-    return None in bounds or math.prod(bounds) > _LONG
-
-
-def _in_blocks(x: Tensor, dim: int, block: int) -> Tensor:
-    """`dim` becomes two, of which the second has the size `block`. Zeros fill the rest."""
-    count = x.shape[dim] // block + 2  # a count that may be 1 would be fixed by the tracer
-    return pad(x, dim, 0, count * block - x.shape[dim]).unflatten(dim, (count, block))
-
-
-def _long_sum(_op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
-    if not _is_long(x, dims := reduced_dims(x, dim)):
-        return NotImplemented
-    total = x
-    for d in sorted(dims, reverse=True):
-        for block in _blocks(x.shape[d]):
-            total = _in_blocks(total, d, block).sum(d + 1)
-        total = total.sum(d, keepdim)
-    return total
-
-
-def _long_mean(_op: OpOverload, x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Any:
-    if not _is_long(x, dims := reduced_dims(x, dim)):
-        return NotImplemented
-    return x.sum(dims, keepdim) / math.prod(x.shape[d] for d in dims)
-
-
-def _long_variance(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    named = bind(op, (x, *args), kwargs)
-    if not _is_long(x, dims := reduced_dims(x, named["dim"])):
-        return NotImplemented
-    correction = named.get("correction", named.get("unbiased"))
-    count = math.prod(x.shape[d] for d in dims) - (1 if correction is None else correction)
-    return (x - x.mean(dims, keepdim=True)).square().sum(dims, named["keepdim"]) / count
-
-
-def _cumsum_in_blocks(x: Tensor, dim: int, blocks: Sequence[int]) -> Tensor:
-    if not blocks:
-        return x.cumsum(dim)
-    within = _in_blocks(x, dim, blocks[0]).cumsum(dim + 1)
-    totals = _cumsum_in_blocks(within.narrow(dim + 1, blocks[0] - 1, 1), dim, blocks[1:])
-    sums = within + pad(totals, dim, 1, 0).narrow(dim, 0, within.shape[dim])
-    return sums.flatten(dim, dim + 1).narrow(dim, 0, x.shape[dim])
-
-
-def _long_cumsum(_op: OpOverload, x: Tensor, dim: int, **_: Any) -> Any:
-    is_long = _is_long(x, [dim])
-    return _cumsum_in_blocks(x, dim, _blocks(x.shape[dim])) if is_long else NotImplemented
-
-
-LONG_SUMS = {
-    **for_ops("sum.dim_IntList", _long_sum),
-    **for_ops("mean.dim mean.default", _long_mean),
-    **for_ops("var.correction var.dim", _long_variance),
-    **for_ops("cumsum.default", _long_cumsum),
-}
-"""For kernels that add one float32 after another, until each is lost in the rounding of the sum."""
 
 
 def _clamped(index: Tensor | None, size: Any, least: Any) -> Tensor | None:

@@ -42,7 +42,7 @@ def _may_give_negative_zero(node: Any) -> bool:
 
 def _may_lose_the_sign(node: Node) -> bool:
     if op_name(node) == "add":  # only where the converter drops `+ 0`
-        return node.args[1] == 0
+        return isinstance(node.args[1], int | float) and node.args[1] == 0
     if op_name(node) == "where":
         return _may_give_negative_zero(node.args[1])
     return op_name(node) == "neg" or _may_give_negative_zero(node.args[0])

@@ -26,7 +26,7 @@ def program_of(*expressions, **inputs):
 
 
 def difference(program, got):
-    (expected,) = oracle.expectations(program, program.calls[0])
+    (expected,) = oracle.expectations(program, program.calls[0], seeds=3)
     return expected.difference(got)
 
 
@@ -71,7 +71,7 @@ def test_nan_and_infinity_must_be_where_eager_has_them():
 def test_a_cast_of_nan_to_an_integer_is_not_judged():
     program = program_of("a.long()", a=tensor([math.nan]))
     with pytest.raises(oracle.Undefined):
-        oracle.expectations(program, program.calls[0])
+        oracle.expectations(program, program.calls[0], seeds=3)
 
 
 def wrong_maximum(editor):

@@ -21,6 +21,7 @@ from tests.helpers import ROOT
 from tests.runtimes.running import RUNTIMES, every_runtime
 
 EXAMPLE = ROOT / "examples" / "numpy_runtime"
+FOR_RUNTIMES = ("long_sums", "pt2e", "repairs", "signed_zeros")
 PUBLIC = ("decomps", "decomps.ir", "decomps.runtimes")
 
 
@@ -40,7 +41,7 @@ def test_a_runtime_imports_only_public_names(folder):
     own = f"decomps.runtimes.{folder.name}."
     used = {name for name in imported_names(folder) if name.startswith(("decomps.", "metas"))}
     assert "decomps.runtimes.Runtime" in used
-    shared = own, *(f"decomps.runtimes.{name}" for name in ("pt2e", "repairs", "signed_zeros"))
+    shared = own, *(f"decomps.runtimes.{name}" for name in FOR_RUNTIMES)
     assert {name for name in used if not name.startswith(shared)} <= public
 
 

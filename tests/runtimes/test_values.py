@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import decomps
 from tests.helpers import exported, needs
-from tests.runtimes.running import assert_runs, every_runtime
+from tests.runtimes.running import assert_runs, every_runtime, results_on
 
 pytestmark = pytest.mark.slow
 BOUNDS = tensor([[[0.5]]]), tensor(-0.25)
@@ -24,6 +24,7 @@ def merged_limits(x):
         (x.clamp(2, 3) * 1).clamp(-1, 0),
         x.clamp(min=0).clamp(max=1) + x.clamp(min=-1).clamp(max=0),
         x.maximum(BOUNDS[1]).minimum(BOUNDS[0]),
+        (x.clamp(BOUNDS[1], -BOUNDS[1]), x.clamp(2 * BOUNDS[1], BOUNDS[1])),
     )
 
 
@@ -103,7 +104,24 @@ def long_rows(x):
 
 def exact_integers(n):
     windows = F.avg_pool2d((n % 100 - 50)[None, None], 2, 1, 1, count_include_pad=False)
-    return n.prod(1), windows, n.short() + 1, n[:1, :1] @ n[1:, 2:]
+    powers = n**1, n**13, 7 ** (n % 50), n ** (n % 5)
+    return n.prod(1), windows, n.short() + 1, n[:1, :1] @ n[1:, 2:], powers
+
+
+def on_bytes(n):
+    return n + 100, n.clamp(3, 200), n > 130, n.maximum(n.flip(0)), n % 7, n.char().abs()
+
+
+def constant_after_all(n):
+    return (n * 0 + 2).T.sum(1), (n >= n).float().mean(1), (n - n + 2).prod(1), (n == n).sum()
+
+
+def lone_halves(x):
+    return x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
+
+
+def reflected(x):
+    return F.pad(x, (1, 2), "reflect"), F.pad(x, (1, 2, 3, 0), "reflect")
 
 
 def sliced(x, index):
@@ -141,6 +159,10 @@ CASES = {
     far_from_zero: lambda: (randn(3, 4, 8) + 100,),
     long_rows: lambda: (torch.linspace(0.1, 0.9, 100_000),),
     exact_integers: lambda: (tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]),),
+    on_bytes: lambda: (tensor([0, 5, 127, 129, 200, 255], dtype=torch.uint8),),
+    constant_after_all: lambda: (torch.arange(10).view(2, 5),),
+    lone_halves: lambda: (tensor(0.0).half(),),
+    reflected: lambda: (randn(6, 8, 6),),
     sliced: lambda: (randn(3, 6), torch.randint(9, (3, 6))),
     branches: lambda: (randn(3, 4),),
     filtered: lambda: (randn(4, 16), randn(9)),
@@ -153,6 +175,20 @@ CASES = {
 def test_gives_eager_s_results(runtime, function):
     inputs = CASES[function]()
     assert_runs(runtime, exported(function, *inputs), function, inputs)
+
+
+@pytest.mark.parametrize(
+    "runtime", [pytest.param(n, marks=needs(n)) for n in ("onnxruntime", "executorch")]
+)
+def test_a_number_keeps_its_digits_in_float64(runtime):
+    def function(x):
+        filled = torch.full_like(x, 0.1), x.masked_fill(x > 1, 0.1), x.clamp(0.1, 0.3)
+        layers = F.softplus(x, 0.7), F.layer_norm(x / 1000, (3,)), F.group_norm(x / 1000, 1)
+        return x * 0.1, x >= 0.1, x * 1e50, x / 1e-60, x + 1e-9, x % 0.7, *filled, *layers
+
+    x = tensor([[0.1, -0.6, 3.3], [1e-3, 2.5, 0.3]], dtype=torch.float64)
+    (got,) = results_on(runtime, decomps.lower(exported(function, x), target=runtime), [x])
+    torch.testing.assert_close(got, list(function(x)), rtol=1e-12, atol=0)
 
 
 def on_sizes(x):
@@ -171,7 +207,14 @@ def test_arithmetic_on_sizes_is_python_s(runtime):
 def with_a_dynamic_size(x, labels):
     n = x.shape[0]
     as_operand = labels % n, x.clamp(max=n), x**n, x.scatter(1, labels[:, :1] % 4, n)
-    return as_operand, x.chunk(2, 1)[1] * 2, x.topk(2, 0).values, labels.argsort(dim=0, stable=True)
+    as_shape = x.T.repeat(2, 1).view(-1, 2, n), x[None].expand(2, n, 4).cummax(2).values
+    return (
+        as_operand,
+        as_shape,
+        x.chunk(2, 1)[1] * 2,
+        x.topk(2, 0).values,
+        labels.argsort(dim=0, stable=True),
+    )
 
 
 @every_runtime

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.runtimes import repairs
+from decomps.runtimes.long_sums import long_sums
 from decomps.runtimes.repairs import for_ops, is_repairing, nan_or_zero
 
 aten = torch.ops.aten
@@ -50,10 +51,8 @@ def _avg_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return op(x, *window) / op(x.new_ones(1, 1, *x.shape[-2:]), *window)
 
 
-_NORMS = """layer_norm.default native_layer_norm.default group_norm.default
-    native_group_norm.default _native_batch_norm_legit.no_stats"""
 REPAIRS = {
-    **repairs.LONG_SUMS,
+    **long_sums(2048),
     **for_ops("pow.Tensor_Scalar", repairs.root),
     **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
     **for_ops("avg_pool2d.default", _avg_pool),
@@ -63,5 +62,5 @@ REPAIRS = {
     **for_ops("sign.default", repairs.sign),
     **for_ops("max_pool2d.default", repairs.max_pool),
     **for_ops("max_pool2d_with_indices.default", repairs.max_pool_with_indices),
-    **for_ops(_NORMS, repairs.centred_norm),
+    **for_ops(repairs.NORMS, repairs.centred_norm),
 }

@@ -30,11 +30,22 @@ _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
 _WITH_WEIGHTS = """matmul.default mm.default convolution.default conv1d.default conv2d.default
     conv_transpose2d.input"""
+_ROUNDING_TO_FLOAT32 = """remainder.Scalar remainder.Tensor softplus.default group_norm.default
+    native_group_norm.default _native_batch_norm_legit.no_stats"""
 _CONDITIONS: dict[str, Any] = {
     # The converter fixes a dynamic size at that of the example.
     "aten.split_with_sizes.default": lambda x, sizes, dim: all(
         isinstance(size, int) for size in (*x.shape, *sizes)
     ),
+    # The kernels do not wrap around when a power overflows.
+    **dict.fromkeys(
+        ["aten.pow.Scalar", "aten.pow.Tensor_Tensor"], ("int64", "int32", "int8", "uint8")
+    ),
+    # The converter holds a number in float32, to which a 0-D operand is then promoted.
+    **dict.fromkeys(
+        ["aten.mul.Tensor", "aten.div.Tensor"], ("float16, self 0-D", "bfloat16, self 0-D")
+    ),
+    **{f"aten.{name}": "float64" for name in _ROUNDING_TO_FLOAT32.split()},
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
     # With stored weights, XNNPACK takes these, and in float16 it gives an infinity for NaN.

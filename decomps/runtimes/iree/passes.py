@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import Any, cast
 
 import torch
@@ -24,15 +25,54 @@ _GATHERS = ("gather", "index", "index_select", "embedding")
 _STORED_AS = {torch.bool: torch.int8, torch.uint8: torch.int16, torch.bfloat16: torch.float32}
 
 
+def _at_every_position(x: Tensor, dims: list[int]) -> Tensor:
+    """`x`, made to depend on the position. The compiler cannot see that no square is 2."""
+    for dim in dims:
+        at = torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - 1 - dim))
+        x = x.masked_fill(at * at == 2, 0)
+    return x
+
+
+def keep_reduction_loops(editor: GraphEditor) -> None:
+    """Integer arithmetic may fold to a constant, which a reduction would then count only once."""
+    may_fold: set[Node] = set()
+    for node in editor.nodes():
+        tensors = [n for n in node.all_input_nodes if isinstance(n.meta.get("val"), Tensor)]
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        if is_pointwise and not any(n.meta["val"].is_floating_point() for n in tensors):
+            may_fold.add(node)
+        elif may_fold.isdisjoint(tensors):
+            continue
+        elif op_name(node) in ("sum", "mean", "prod", "var") and (
+            rank := tensors[0].meta["val"].ndim
+        ):
+            dims = named_arguments(node).get("dim")
+            dims = [dims] if isinstance(dims, int) else list(dims or range(rank))
+            node.update_arg(0, editor.trace(node, _at_every_position, tensors[0], dims))
+        elif is_pointwise or op_name(node) in ("_to_copy", "permute", "view", "expand"):
+            varying = (n for n in tensors if n.op != "placeholder" and op_name(n) != "full")
+            may_fold.update([node] if may_fold.issuperset(varying) else [])
+
+
 def flatten_before_view(editor: GraphEditor) -> None:
     """Flattens a tensor of dynamic size before a `view`.
 
     The compiler pairs up dynamic dimensions by their positions, and so may drop elements.
+    And it may compute a size of -1 wrongly.
     """
+
+    def missing_size(x: Tensor, others: list[Any]) -> Any:
+        return math.prod(x.shape) // math.prod(others)
+
     for node in editor.nodes():
         if node.target is aten.view.default:
-            source: Any = node.args[0]
+            source, wanted = cast(Any, node.args)
             sizes = source.meta["val"].shape
+            if -1 in wanted and any(isinstance(size, Node) for size in wanted):
+                size = node.meta["val"].shape[wanted.index(-1)]
+                if not isinstance(size, int):
+                    size = editor.trace(node, missing_size, source, [n for n in wanted if n != -1])
+                node.update_arg(1, [size if each == -1 else each for each in wanted])
             if len(sizes) > 1 and not all(isinstance(size, int) for size in sizes):
                 node.update_arg(
                     0, editor.insert(node, aten.flatten.using_ints, source, 0, len(sizes) - 1)

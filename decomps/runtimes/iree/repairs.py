@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.runtimes import repairs
+from decomps.runtimes.long_sums import long_sums
 from decomps.runtimes.repairs import for_ops
 
 # Parts of 2 pi, of 8 bits each but for the last, so their products with a count of turns are exact.
@@ -100,12 +101,13 @@ _LIMITS = "maximum.default minimum.default clamp.default clamp.Tensor hardtanh.d
 _INDEXING = """gather.default index_select.default embedding.default index.Tensor scatter.src
     scatter.value scatter_add.default scatter_reduce.two"""
 REPAIRS = {
-    **repairs.LONG_SUMS,
+    **long_sums(2048),
     **for_ops("pow.Tensor_Scalar", _power),
     **for_ops("where.self", _where),
     **for_ops(_LIMITS, _keep_nan),
     **for_ops("mm.default bmm.default matmul.default", _outer_product),
     **for_ops("elu.default", _elu),
+    **for_ops(repairs.NORMS, repairs.centred_norm),
     **for_ops("constant_pad_nd.default", _pad),
     **for_ops("topk.default", _topk),
     **for_ops("sin.default cos.default", _periodic),

@@ -21,11 +21,28 @@ def _is_plain_convolution(*arguments: Any) -> bool:
     return groups == 1 or not (transposed or max(dilation) > 1)
 
 
+_ARITHMETIC = """abs add clamp div eq fmod ge gt hardtanh le lt maximum minimum mul ne neg relu
+    remainder scatter_reduce sign sub"""
+_OVERLOADS = ("default", "Scalar", "Tensor", "Tensor_mode", "two")
+_BYTES = ["int8", "uint8"]
 _CONDITIONS: dict[str, Any] = {
+    # The compiler takes bytes above 127 for negative, and crashes on numbers beside bytes.
+    **{f"aten.{name}.{each}": _BYTES for name in _ARITHMETIC.split() for each in _OVERLOADS},
+    # Of a number, the remainder is inexact, and the power is right only for a positive base.
+    "aten.remainder.Scalar": [*_BYTES, "float32", "float16", "bfloat16"],
+    "aten.pow.Scalar": lambda base, _: isinstance(base, int | float) and base > 0,
+    # The compiler infers wrong shapes for a wider margin.
+    **{
+        f"aten.reflection_pad{n}d.default": lambda _, padding: all(
+            each in (0, 1) for each in padding
+        )
+        for n in (1, 2)
+    },
+    "aten.prelu.default": "self 0-D",
     "aten.convolution.default": _is_plain_convolution,
     "aten.split_with_sizes.default": "split_sizes has symbolic",
     # The compiler puts a tensor of dynamic size on the stack, and finds no room.
-    "aten.scatter_reduce.two": "include_self=False, self symbolic",
+    "aten.scatter_reduce.two": [*_BYTES, "include_self=False, self symbolic"],
 }
 
 
@@ -53,6 +70,7 @@ class Iree(Runtime):
             passes.always_sort_topk,
             passes.step_through_single_windows,
             passes.scatter_into_copies,
+            passes.keep_reduction_loops,
             passes.flatten_before_view,
             passes.widen_constants,
             passes.add_tensor_meta,

@@ -1,5 +1,6 @@
 """Repairs for the kernels of ONNX Runtime."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from decomps.runtimes import repairs
+from decomps.runtimes.long_sums import long_sums
 from decomps.runtimes.repairs import for_ops, nan_or_zero
 
 
@@ -60,9 +62,29 @@ def _any(_op: OpOverload, x: Tensor, dim: int | None = None, keepdim: bool = Fal
     return x.float().sum(dim, keepdim) > 0
 
 
+def _float32(number: float) -> float:
+    return ctypes.c_float(number).value
+
+
+def _full(op: OpOverload, first: Any, value: Any, **options: Any) -> Any:
+    """The exporter rounds the value to float32, so a float64 is built from parts that survive."""
+    dtype = options.get("dtype") or getattr(first, "dtype", None)
+    is_double = dtype == torch.float64 and type(value) in (int, float)
+    if not is_double or not abs(_float32(value) - value) > 0:
+        return NotImplemented
+    device = options.get("device") or getattr(first, "device", None)
+    total, (rest, exponent) = torch.zeros((), dtype=dtype, device=device), math.frexp(value)
+    while rest:
+        total, rest = total + _float32(rest), rest - _float32(rest)
+    while step := max(-100, min(exponent, 100)):
+        total, exponent = total * 2.0**step, exponent - step
+    return total.expand(getattr(first, "shape", first)).clone()
+
+
 REPAIRS = {
+    **for_ops("full.default full_like.default fill.Scalar", _full),
     **for_ops("any.default any.dim", _any),
-    **repairs.LONG_SUMS,
+    **long_sums(1 << 16),
     **for_ops("pow.Tensor_Scalar", repairs.root),
     **for_ops("amax.default amin.default", _extreme),
     **for_ops("scatter_reduce.two", _scattered_extreme),

@@ -43,6 +43,7 @@ _EXTRA_OPS = {
     "view_as_complex": None,
     **quantisation.OPS,
 }
+_WITH_CONSTANTS = "addmm elu hardtanh layer_norm leaky_relu log2 log10 softplus"
 _CONDITIONS: dict[str, Any] = {
     # Unless the optimiser folds them away, these become `Expand`, which has no such kernel.
     **dict.fromkeys(
@@ -52,6 +53,13 @@ _CONDITIONS: dict[str, Any] = {
         ],
         "bfloat16",
     ),
+    # The exporter writes their constants in float32.
+    **{f"aten.{name}.default": "float64" for name in _WITH_CONSTANTS.split()},
+    # The kernel computes in float64, where 0 has negative powers.
+    "aten.pow.Tensor_Tensor": ["int64", "int32"],
+    "aten.pow.Scalar": ["int64", "int32"],
+    # The optimiser names constant limits after the input, so those of two calls would clash.
+    "aten.clamp.Tensor": lambda _, least, most: least is None or most is None,
     "aten.upsample_bilinear2d.vec": _resizes_both_axes,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
