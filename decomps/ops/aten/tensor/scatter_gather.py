@@ -170,7 +170,10 @@ def scatter_reduce(
     if guard_or_false(index.numel() == 0):
         return self
     if self.dtype == torch.bool:
-        counts = self.int().scatter_reduce(dim, index, src.int(), reduce, include_self=include_self)
+        require(reduce != "mean", "booleans have no mean", error=NotImplementedError)
+        counts = scatter_reduce(
+            self.int(), dim, index, src.int(), reduce, include_self=include_self
+        )
         return counts > 0
     base, index, src = torch.atleast_1d(self, index.long(), src)
     require_in_range("index", index, base.shape[dim])
