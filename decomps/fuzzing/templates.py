@@ -87,6 +87,7 @@ _FAMILIES = {
         x @ {weight:last,4} | x @ {weight:last} | x @ y.mT | x.mT @ y | x @ y | x @ x.mT * {number}
         F.linear(x, {weight:3,last}) | F.linear(x, {weight:last,last}, {weight:last})
         x @ {weight:last,4} + {weight:4} | x / {number} @ {weight:last,2}
+        x.movedim({d}, -1) @ {weight:n} | {weight:n} @ x.movedim({d}, -2)
         torch.addmm(y, x, {weight:last,last}, beta={number}, alpha={number})
         F.scaled_dot_product_attention(x, y, y, is_causal={flag})
         F.scaled_dot_product_attention(x, x, x, x @ x.mT > {number})

@@ -261,8 +261,11 @@ def _without_redundant_arguments(op: OpOverload, named: Named) -> Any:
             if not dims or first.ndim - len(shape) != len(dims)
             else NotImplemented
         )
-    if op._overloadname.startswith("Tensor") and isinstance(first, int | float):
+    is_number = isinstance(first, int | float | torch.SymInt | torch.SymFloat)
+    if op._overloadname.startswith("Tensor") and is_number:
         return with_tensors(op, named)
+    if op is aten.flip.default and first.ndim == 0:
+        return first.clone()
     if "dim" in named and isinstance(first, Tensor) and first.ndim == 0:
         return with_a_dimension(op, named)
     return NotImplemented

@@ -72,6 +72,15 @@ def max_pool_with_indices(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) 
     return torch.where(last > 0, torch.nan, values), torch.where(last > 0, last.long() - 1, indices)
 
 
+def vectors_as_matrices(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
+    """For a `matmul` that is wrong, or fails, where an operand is a vector."""
+    if min(x.ndim, other.ndim) > 1:
+        return NotImplemented
+    product = torch.atleast_2d(x) @ (other[:, None] if other.ndim == 1 else other)
+    product = product.squeeze(-2) if x.ndim == 1 else product
+    return product.squeeze(-1) if other.ndim == 1 else product
+
+
 def centred_norm(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     """For a kernel that loses digits far from zero, as E[x²] - E[x]² or a plain sum does."""
     named, rows = bind(op, (x, *args), kwargs), x

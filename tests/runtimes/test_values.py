@@ -36,6 +36,10 @@ def small_activations(x):
     return x.sigmoid().log(), (-F.silu(x)).log(), F.elu(x.reciprocal() / 1e6).sign()
 
 
+def saturated(x):
+    return x.sigmoid(), F.silu(x), F.silu(x.bfloat16()), F.glu(x.repeat(2), 0), x.tanh()
+
+
 def after_a_convolution(x):
     y = F.conv2d(x, KERNEL)
     padded = F.pad(-x.abs(), (1, 1, 1, 1))
@@ -105,7 +109,7 @@ def long_rows(x):
 def exact_integers(n):
     windows = F.avg_pool2d((n % 100 - 50)[None, None], 2, 1, 1, count_include_pad=False)
     powers = n**1, n**13, 7 ** (n % 50), n ** (n % 5)
-    return n.prod(1), windows, n.short() + 1, n[:1, :1] @ n[1:, 2:], powers
+    return n.prod(1), windows, n.short() + 1, n[:1, :1] @ n[1:, 2:], F.linear(n % 9, n % 5), powers
 
 
 def on_bytes(n):
@@ -116,8 +120,13 @@ def constant_after_all(n):
     return (n * 0 + 2).T.sum(1), (n >= n).float().mean(1), (n - n + 2).prod(1), (n == n).sum()
 
 
+def with_a_vector(x, v):
+    reshaped = (x.mT.reshape(-1, 4) @ v.view(4, 1)).view(3, 2)
+    return x.mT @ v, x[0].T.mv(v), F.linear(x.mT, v), v @ x, v @ v, reshaped, x[1].T @ v * 2
+
+
 def lone_halves(x):
-    return x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
+    return x.flip(0), x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
 
 
 def reflected(x):
@@ -148,6 +157,7 @@ CASES = {
     merged_limits: lambda: (3 * randn(3, 4),),
     added_to_all_rows: lambda: (randn(3, 2),),
     small_activations: lambda: (tensor([-12.0, -15, -20, -30, -80]),),
+    saturated: lambda: (tensor([5e34, -5e34, 1e30, -1e30, inf, -inf, nan, 0]).repeat(4),),
     after_a_convolution: lambda: (randn(2, 3, 5, 6).contiguous(memory_format=torch.channels_last),),
     not_finite: lambda: (
         tensor([[1, nan, 3, 2], [nan, 1, -1, 0], [inf, 1.5, 2, nan], [4, -inf, inf, -1e5]]),
@@ -161,6 +171,7 @@ CASES = {
     exact_integers: lambda: (tensor([[3**19, 7**10, 3], [-5, 2**53 + 1, 1]]),),
     on_bytes: lambda: (tensor([0, 5, 127, 129, 200, 255], dtype=torch.uint8),),
     constant_after_all: lambda: (torch.arange(10).view(2, 5),),
+    with_a_vector: lambda: (randn(3, 4, 2), randn(4)),
     lone_halves: lambda: (tensor(0.0).half(),),
     reflected: lambda: (randn(6, 8, 6),),
     sliced: lambda: (randn(3, 6), torch.randint(9, (3, 6))),
@@ -184,6 +195,7 @@ def test_a_number_keeps_its_digits_in_float64(runtime):
     def function(x):
         filled = torch.full_like(x, 0.1), x.masked_fill(x > 1, 0.1), x.clamp(0.1, 0.3)
         layers = F.softplus(x, 0.7), F.layer_norm(x / 1000, (3,)), F.group_norm(x / 1000, 1)
+        layers += (F.adaptive_avg_pool2d(x[None], 2), x @ x[0], x[1] @ x[0])
         return x * 0.1, x >= 0.1, x * 1e50, x / 1e-60, x + 1e-9, x % 0.7, *filled, *layers
 
     x = tensor([[0.1, -0.6, 3.3], [1e-3, 2.5, 0.3]], dtype=torch.float64)
@@ -206,7 +218,13 @@ def test_arithmetic_on_sizes_is_python_s(runtime):
 
 def with_a_dynamic_size(x, labels):
     n = x.shape[0]
-    as_operand = labels % n, x.clamp(max=n), x**n, x.scatter(1, labels[:, :1] % 4, n)
+    as_operand = (
+        torch.ops.aten.sub.Tensor(n, labels),
+        labels % n,
+        x.clamp(max=n),
+        x**n,
+        x.scatter(1, labels[:, :1] % 4, n),
+    )
     as_shape = x.T.repeat(2, 1).view(-1, 2, n), x[None].expand(2, n, 4).cummax(2).values
     return (
         as_operand,

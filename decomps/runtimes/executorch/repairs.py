@@ -29,6 +29,15 @@ def _sqrt(op: OpOverload, x: Tensor) -> Any:
     return op(finite) - (finite - x)
 
 
+def _sigmoid(op: OpOverload, x: Tensor) -> Any:
+    """XNNPACK gives NaN for a huge number. At 200, the result has long been 0 or 1."""
+    if x.dtype not in (torch.float32, torch.bfloat16):
+        return NotImplemented
+    if op is aten.silu.default:
+        return x.float() * x.float().sigmoid()
+    return op(x.clamp(-200.0, 200.0))
+
+
 def _without_the_delegate(op: OpOverload, x: Tensor) -> Any:
     """XNNPACK has no float64. Its sine and cosine lose their digits for large angles."""
     return op(x.double()).to(x.dtype) if x.dtype in _DELEGATED else NotImplemented
@@ -59,6 +68,9 @@ REPAIRS = {
     **for_ops("sqrt.default", _sqrt),
     **for_ops("sin.default cos.default", _without_the_delegate),
     **for_ops("_softmax.default softmax.int", _softmax),
+    **for_ops("sigmoid.default silu.default", _sigmoid),
+    # The converter would make a sum of it, which the kernel takes in float32.
+    **for_ops("matmul.default", repairs.vectors_as_matrices),
     **for_ops("sign.default", repairs.sign),
     **for_ops("max_pool2d.default", repairs.max_pool),
     **for_ops("max_pool2d_with_indices.default", repairs.max_pool_with_indices),

@@ -31,7 +31,8 @@ _LONE_METHOD = "forward"
 _WITH_WEIGHTS = """matmul.default mm.default convolution.default conv1d.default conv2d.default
     conv_transpose2d.input"""
 _ROUNDING_TO_FLOAT32 = """remainder.Scalar remainder.Tensor softplus.default group_norm.default
-    native_group_norm.default _native_batch_norm_legit.no_stats"""
+    native_group_norm.default _native_batch_norm_legit.no_stats adaptive_avg_pool1d.default
+    adaptive_avg_pool2d.default _adaptive_avg_pool2d.default"""
 _CONDITIONS: dict[str, Any] = {
     # The converter fixes a dynamic size at that of the example.
     "aten.split_with_sizes.default": lambda x, sizes, dim: all(

@@ -91,10 +91,11 @@ def _pad(op: OpOverload, x: Tensor, padding: Any, value: Any = 0) -> Any:
     return op(x.float(), padding, value).to(x.dtype)
 
 
-def _outer_product(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
-    """The compiler can fail on a product over one element."""
-    is_outer = min(x.ndim, other.ndim) > 1 and isinstance(x.shape[-1], int) and x.shape[-1] == 1
-    return x * other if is_outer else NotImplemented
+def _product(op: OpOverload, x: Tensor, other: Tensor) -> Any:
+    """The compiler can fail on a product over one element, or with a vector."""
+    if min(x.ndim, other.ndim) > 1 and isinstance(x.shape[-1], int) and x.shape[-1] == 1:
+        return x * other
+    return repairs.vectors_as_matrices(op, x, other)
 
 
 _LIMITS = "maximum.default minimum.default clamp.default clamp.Tensor hardtanh.default"
@@ -105,7 +106,7 @@ REPAIRS = {
     **for_ops("pow.Tensor_Scalar", _power),
     **for_ops("where.self", _where),
     **for_ops(_LIMITS, _keep_nan),
-    **for_ops("mm.default bmm.default matmul.default", _outer_product),
+    **for_ops("mm.default bmm.default matmul.default", _product),
     **for_ops("elu.default", _elu),
     **for_ops(repairs.NORMS, repairs.centred_norm),
     **for_ops("constant_pad_nd.default", _pad),

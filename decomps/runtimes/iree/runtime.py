@@ -38,6 +38,7 @@ _CONDITIONS: dict[str, Any] = {
         )
         for n in (1, 2)
     },
+    "aten.linear.default": lambda _x, weight, _bias: weight.ndim == 2,
     "aten.prelu.default": "self 0-D",
     "aten.convolution.default": _is_plain_convolution,
     "aten.split_with_sizes.default": "split_sizes has symbolic",

@@ -83,6 +83,8 @@ def _full(op: OpOverload, first: Any, value: Any, **options: Any) -> Any:
 
 REPAIRS = {
     **for_ops("full.default full_like.default fill.Scalar", _full),
+    # Beside a vector, the kernel ignores a transposition that was fused into it.
+    **for_ops("matmul.default", repairs.vectors_as_matrices),
     **for_ops("any.default any.dim", _any),
     **long_sums(1 << 16),
     **for_ops("pow.Tensor_Scalar", repairs.root),

@@ -69,8 +69,12 @@ def _would_go_wrong(product: Node) -> bool:
         return False
     results = _static(_reshapes_of(product))
     candidates = itertools.product(*(_static(_sources(each)) for each in operands))
+    # The runtime's kernel is wrong for a transposed matrix times a vector.
+    is_transposed = any(op_name(each) == "permute" for each in list(_sources(operands[0]))[1:])
     return any(
-        _result(*pair) in results and _pairing(*pair) != _pairing(*own) for pair in candidates
+        (is_transposed and len(right) == 1) or _pairing(left, right) != _pairing(*own)
+        for left, right in candidates
+        if _result(left, right) in results
     )
 
 

@@ -60,6 +60,8 @@ _CONDITIONS: dict[str, Any] = {
     "aten.pow.Scalar": ["int64", "int32"],
     # The optimiser names constant limits after the input, so those of two calls would clash.
     "aten.clamp.Tensor": lambda _, least, most: least is None or most is None,
+    # For matrices, the exporter writes `Gemm`, which takes no integers.
+    "aten.linear.default": ["int64", "int32"],
     "aten.upsample_bilinear2d.vec": _resizes_both_axes,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
