@@ -5,6 +5,7 @@ Each function makes the equivalent call, or returns NotImplemented where it does
 
 import ctypes
 import functools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -197,6 +198,16 @@ def _with_one_dtype(op: OpOverload, named: Named, target: Target) -> Any:
     return _canonical_numbers(op, named)
 
 
+def _rounded(number: float, dtype: Any) -> float:
+    """To `dtype`, as eager does before it compares. A runtime may compare in float32."""
+    if not math.isfinite(number):
+        return number
+    limits = torch.finfo(dtype)
+    step = limits.eps * max(2.0 ** (math.frexp(number)[1] - 1), limits.tiny)
+    near: float = round(number / step) * step
+    return near if abs(near) <= limits.max else math.copysign(math.inf, number)
+
+
 def _canonical_numbers(op: OpOverload, named: Named) -> Any:
     """A boolean beside numbers is an integer, and the limits of a float tensor are floats."""
     dtype, changes = dtype_of(named), dict[str, Any]()
@@ -215,6 +226,8 @@ def _canonical_numbers(op: OpOverload, named: Named) -> Any:
             changes[name] = float(value)
         elif type(value) in (int, float) and name == "value" and dtype == torch.bool:
             changes[name] = bool(value)
+        elif type(value) in (int, float) and op._opname in _COMPARISONS and dtype in HALVES:
+            changes |= {name: near} if abs((near := _rounded(value, dtype)) - value) > 0 else {}
     return call_with(op, {**named, **changes}) if changes else NotImplemented
 
 

@@ -1,6 +1,7 @@
 """Formulas for ops that have no entry, for a target that lacks them in some dtypes or in all."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,6 +73,17 @@ def _power(self: Tensor, exponent: Tensor) -> Tensor:
     return torch.where((x < 0) & ~x.isinf() & ~is_whole, torch.nan, signed).to(self.dtype)
 
 
+def _erf(self: Tensor) -> Any:
+    """In float64: the Taylor series up to 1/2, and beyond that 1 - exp(-x^2) erfcx(x)."""
+    if self.dtype != torch.float64:
+        return NotImplemented
+    square, series = self * self, torch.zeros_like(self)
+    for n in reversed(range(13)):
+        series = 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) - square * series
+    tail = (-square).exp() * aten.special_erfcx(self.abs())
+    return torch.where(square < 0.25, self * series, self.sign() * (1 - tail))
+
+
 def _resized(op: OpOverload, x: Tensor, size: Any, align_corners: bool, factors: Any) -> Any:
     """Through the op's own entry. Torch's composite would give NaN beside an infinity."""
     size = size or upsample_compute_output_size(x.shape, None, factors)
@@ -82,6 +94,7 @@ _LINEAR = (aten.upsample_linear1d, aten.upsample_bilinear2d)
 EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {
     aten.sum.dim_IntList: _sum,
     **{each.vec: functools.partial(_resized, each.default) for each in _LINEAR},
+    aten.erf.default: _erf,
     aten.fmod.Tensor: _fmod,
     aten.pow.Tensor_Tensor: _power,
 }

@@ -77,9 +77,9 @@ def test_a_call_runs_in_a_wider_dtype_that_the_backend_has(dtype):
 
 def test_a_call_that_only_float32_has_loses_accuracy_with_a_warning():
     x = torch.randn(4, dtype=torch.float64)
-    with pytest.warns(decomps.TargetWarning, match="aten.erf.default runs in float32"):
-        lowered = decomps.lower(exported(torch.erf, x), target=backend({"erf": "float32"}))
-    assert_close(lowered.module()(x), x.float().erf().double())
+    with pytest.warns(decomps.TargetWarning, match="aten.sin.default runs in float32"):
+        lowered = decomps.lower(exported(torch.sin, x), target=backend({"sin": "float32"}))
+    assert_close(lowered.module()(x), x.float().sin().double())
 
 
 @pytest.mark.parametrize(

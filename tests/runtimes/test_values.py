@@ -33,7 +33,12 @@ def added_to_all_rows(x):
 
 
 def small_activations(x):
-    return x.sigmoid().log(), (-F.silu(x)).log(), F.elu(x.reciprocal() / 1e6).sign()
+    return (
+        x.sigmoid().log(),
+        (-F.silu(x)).log(),
+        F.elu(x.reciprocal() / 1e6).sign(),
+        F.softplus(x * 100).sign(),
+    )
 
 
 def saturated(x):
@@ -59,6 +64,7 @@ def not_finite(x):
         x.nan_to_num().round() // x.sign(),
         (x.diagonal(), x**0.5, x**-1.5),
         F.interpolate(x[None, None], (4, 6), mode="bilinear"),
+        F.interpolate(x[None, None], (6, 6), mode="bilinear", align_corners=True),
         F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
         F.batch_norm(x[:, :, None, None], *STATISTICS),
     )
@@ -126,7 +132,7 @@ def with_a_vector(x, v):
 
 
 def lone_halves(x):
-    return x.flip(0), x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
+    return x == 1e-8, x + 0.1 >= 0.1, x < 1e5, x.flip(0), x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
 
 
 def reflected(x):
@@ -196,7 +202,20 @@ def test_a_number_keeps_its_digits_in_float64(runtime):
         filled = torch.full_like(x, 0.1), x.masked_fill(x > 1, 0.1), x.clamp(0.1, 0.3)
         layers = F.softplus(x, 0.7), F.layer_norm(x / 1000, (3,)), F.group_norm(x / 1000, 1)
         layers += (F.adaptive_avg_pool2d(x[None], 2), x @ x[0], x[1] @ x[0])
-        return x * 0.1, x >= 0.1, x * 1e50, x / 1e-60, x + 1e-9, x % 0.7, *filled, *layers
+        return (
+            x * 0.1,
+            x >= 0.1,
+            x * 1e50,
+            x / 1e-60,
+            x.erf(),
+            F.gelu(x),
+            x.clamp(0, 1),
+            x.clamp(1, 2),
+            x + 1e-9,
+            x % 0.7,
+            *filled,
+            *layers,
+        )
 
     x = tensor([[0.1, -0.6, 3.3], [1e-3, 2.5, 0.3]], dtype=torch.float64)
     (got,) = results_on(runtime, decomps.lower(exported(function, x), target=runtime), [x])
@@ -241,6 +260,15 @@ def test_a_dynamic_size_may_be_an_operand(runtime):
     dynamic = ({0: Dim("n", min=3, max=8)},) * 2
     program = exported(with_a_dynamic_size, *calls[0], dynamic=dynamic)
     assert_runs(runtime, program, with_a_dynamic_size, *calls)
+
+
+@every_runtime
+def test_an_image_of_dynamic_size_is_pooled(runtime):
+    def function(x):
+        return F.adaptive_avg_pool2d(x, 3), F.adaptive_avg_pool1d(x.mT, 2)
+
+    program = exported(function, randn(2, 5, 4), dynamic=({1: Dim.AUTO(max=16)},))
+    assert_runs(runtime, program, function, *([randn(2, n, 4)] for n in (5, 2, 11)))
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
-_WITH_WEIGHTS = """matmul.default mm.default convolution.default conv1d.default conv2d.default
-    conv_transpose2d.input"""
+_WITH_WEIGHTS = """matmul.default mm.default addmm.default convolution.default conv1d.default
+    conv2d.default conv_transpose2d.input"""
 _ROUNDING_TO_FLOAT32 = """remainder.Scalar remainder.Tensor softplus.default group_norm.default
     native_group_norm.default _native_batch_norm_legit.no_stats adaptive_avg_pool1d.default
     adaptive_avg_pool2d.default _adaptive_avg_pool2d.default"""

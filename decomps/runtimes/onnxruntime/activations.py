@@ -41,5 +41,5 @@ def use_exact_activations(editor: GraphEditor) -> None:
             is_absorbed.add(node)
         elif node.target in _EXACT:
             editor.retrace(node, _EXACT[node.target])
-        elif node.target is aten.elu.default:
+        elif node.target in (aten.elu.default, aten.softplus.default):
             editor.decompose(node)

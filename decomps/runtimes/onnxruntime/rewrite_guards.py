@@ -51,6 +51,16 @@ def separate_fusions(editor: GraphEditor) -> None:
                 _hide_operand(editor, node, operand)
 
 
+def separate_clamps(editor: GraphEditor) -> None:
+    """The optimiser names a clamp's limits after its operand, so those of two clamps may clash."""
+    clamped: set[Node] = set()
+    for node in editor.nodes():
+        if op_name(node) == "clamp":
+            if (operand := node.all_input_nodes[0]) in clamped:
+                _hide_operand(editor, node, operand)
+            clamped.add(operand)
+
+
 def copy_before_views(editor: GraphEditor) -> None:
     """Copies what is viewed: the exporter may find other strides for it."""
     for node in editor.nodes():

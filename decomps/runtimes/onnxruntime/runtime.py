@@ -29,10 +29,11 @@ def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> boo
     return not projects and not (train and dropout and num_layers > 1)
 
 
-def _resizes_both_axes(x: Tensor, size: Any, _align_corners: bool, factors: Any) -> bool:
-    """Along an axis that keeps its size, the kernel spreads an infinity otherwise than eager."""
+def _is_plain_resize(x: Tensor, size: Any, align_corners: bool, factors: Any) -> bool:
+    """At aligned corners, or where a size stays, an infinity spreads otherwise than in eager."""
     sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    return not any(same_sizes([old], [new]) for old, new in zip(x.shape[2:], sizes, strict=True))
+    pairs = zip(x.shape[2:], sizes, strict=True)
+    return not align_corners and not any(same_sizes([old], [new]) for old, new in pairs)
 
 
 _EXTRA_OPS = {
@@ -43,7 +44,7 @@ _EXTRA_OPS = {
     "view_as_complex": None,
     **quantisation.OPS,
 }
-_WITH_CONSTANTS = "addmm elu hardtanh layer_norm leaky_relu log2 log10 softplus"
+_WITH_CONSTANTS = "addmm elu hardtanh leaky_relu log2 log10 softplus"
 _CONDITIONS: dict[str, Any] = {
     # Unless the optimiser folds them away, these become `Expand`, which has no such kernel.
     **dict.fromkeys(
@@ -55,14 +56,17 @@ _CONDITIONS: dict[str, Any] = {
     ),
     # The exporter writes their constants in float32.
     **{f"aten.{name}.default": "float64" for name in _WITH_CONSTANTS.split()},
+    # Its eps is a float32, and its default weight comes from `Expand`.
+    "aten.layer_norm.default": ["bfloat16", "float64"],
     # The kernel computes in float64, where 0 has negative powers.
     "aten.pow.Tensor_Tensor": ["int64", "int32"],
     "aten.pow.Scalar": ["int64", "int32"],
-    # The optimiser names constant limits after the input, so those of two calls would clash.
-    "aten.clamp.Tensor": lambda _, least, most: least is None or most is None,
     # For matrices, the exporter writes `Gemm`, which takes no integers.
     "aten.linear.default": ["int64", "int32"],
-    "aten.upsample_bilinear2d.vec": _resizes_both_axes,
+    # The exporter decomposes these for the example's size.
+    "aten.adaptive_avg_pool1d.default": lambda x, _: isinstance(x.shape[-1], int),
+    "aten._adaptive_avg_pool2d.default": lambda x, _: all(type(n) is int for n in x.shape[-2:]),
+    "aten.upsample_bilinear2d.vec": _is_plain_resize,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
     # The exporter transposes twice and scatters, which is far slower than joining slices.
@@ -103,6 +107,7 @@ class OnnxRuntime(Runtime):
         last = [
             rewrite_guards.add_to_all_rows,
             rewrite_guards.separate_fusions,
+            rewrite_guards.separate_clamps,
             rewrite_guards.copy_before_views,
             protect_small_constants,
             protect_reshaped_products,
