@@ -68,6 +68,8 @@ class _Noise(TorchDispatchMode):
         self.generator, self.sign = torch.Generator().manual_seed(seed), sign
 
     def _moved(self, tensor: Tensor, steps: int = 1) -> Tensor:
+        if tensor.dtype in (torch.int32, torch.int64):  # a float32 holds 24 bits of it
+            return tensor + self.sign * (tensor >> 21) * (tensor.abs() > 1 << 24)
         if not tensor.is_floating_point():
             return tensor
         step = steps * torch.finfo(tensor.dtype).eps * {2: 1, 4: 4, 8: 1024}[tensor.itemsize]

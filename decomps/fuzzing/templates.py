@@ -98,6 +98,7 @@ _FAMILIES = {
         F.conv2d(x, {weight:channels,channels,1,1})
         F.conv2d(x, {weight:2,channels,2,1}, dilation=2)
         F.conv2d(x, {weight:channels,1,3,3}, padding=1, groups=x.shape[1])
+        F.conv2d(x, {weight:channels,1,1,2}, {weight:channels}, groups=x.shape[1])
         F.conv2d(F.pad(x, (1, 0, {small}, 1), value={number}), {weight:4,channels,2,2})
         F.conv2d(x, {weight:4,channels,1,1}).softmax({dim})
         F.conv_transpose1d(x, {weight:channels,2,3}, stride={small})

@@ -224,6 +224,8 @@ def _canonical_numbers(op: OpOverload, named: Named) -> Any:
             changes[name] = int(value)
         elif type(value) in (int, bool) and name in ("min", "max") and dtype in INEXACT:
             changes[name] = float(value)
+        elif type(value) is int and name in ("min", "max") and dtype == torch.uint8 and value < 0:
+            changes[name] = value % 256
         elif type(value) in (int, float) and name == "value" and dtype == torch.bool:
             changes[name] = bool(value)
         elif type(value) in (int, float) and op._opname in _COMPARISONS and dtype in HALVES:

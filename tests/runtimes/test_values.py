@@ -15,6 +15,7 @@ from tests.runtimes.running import assert_runs, every_runtime, results_on
 pytestmark = pytest.mark.slow
 BOUNDS = tensor([[[0.5]]]), tensor(-0.25)
 STATISTICS = [torch.linspace(1, each, 4) for each in (2, 3, 4, 5)]
+FILTERS = [torch.linspace(1, 2, 4 * taps).view(4, 1, 1, taps) for taps in (1, 2, 5)]
 KERNEL = torch.linspace(-1, 1, 24).view(4, 3, 2, 1)
 
 
@@ -65,6 +66,7 @@ def not_finite(x):
         (x.diagonal(), x**0.5, x**-1.5),
         F.interpolate(x[None, None], (4, 6), mode="bilinear"),
         F.interpolate(x[None, None], (6, 6), mode="bilinear", align_corners=True),
+        [F.conv2d(x.repeat(1, 5)[None, :, None], each, groups=4) for each in FILTERS],
         F.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False),
         F.batch_norm(x[:, :, None, None], *STATISTICS),
     )
@@ -119,7 +121,7 @@ def exact_integers(n):
 
 
 def on_bytes(n):
-    return n + 100, n.clamp(3, 200), n > 130, n.maximum(n.flip(0)), n % 7, n.char().abs()
+    return n + 100, n.clamp(3, -9), n > 130, n.maximum(n.flip(0)), n % 7, n.char().abs()
 
 
 def constant_after_all(n):
@@ -156,7 +158,11 @@ def filtered(x, gain):
 
 
 def in_bfloat16(x):
-    return x.relu().expand(2, 3, 4), torch.full_like(x, 2) * x
+    return (
+        x.relu().expand(2, 3, 4),
+        torch.full_like(x, 2) * x,
+        x[:1, :2] @ x.view(2, 2, 3, 1).movedim(0, 2),
+    )
 
 
 CASES = {
@@ -260,6 +266,18 @@ def test_a_dynamic_size_may_be_an_operand(runtime):
     dynamic = ({0: Dim("n", min=3, max=8)},) * 2
     program = exported(with_a_dynamic_size, *calls[0], dynamic=dynamic)
     assert_runs(runtime, program, with_a_dynamic_size, *calls)
+
+
+@every_runtime
+def test_integers_of_dynamic_size_are_divided(runtime):
+    def function(a, b, short):
+        return a // b, a % b, a.fmod(b), short.to(torch.int16)
+
+    def inputs(n):
+        return torch.randint(-5, 5, (n, 17, 1)), torch.randint(1, 5, (n, 17, 1)), randn(2).short()
+
+    program = exported(function, *inputs(5), dynamic=(*[{0: Dim.AUTO(max=8)}] * 2, None))
+    assert_runs(runtime, program, function, inputs(2), inputs(7))
 
 
 @every_runtime

@@ -14,6 +14,7 @@ from decomps.ir import (
     base_of,
     contiguous_copy,
     is_training_step,
+    named_arguments,
     op_name,
     restride,
     same_sizes,
@@ -71,6 +72,29 @@ def equalise_ranks(editor: GraphEditor) -> None:
                 for _ in range(result.ndim - value.ndim):
                     widened = editor.insert(node, aten.unsqueeze.default, widened, 0)
                 node.replace_input_with(operand, widened)
+
+
+def double_depthwise_filters(editor: GraphEditor) -> None:
+    """Computes each channel twice where a depthwise filter is smaller than XNNPACK's kernel for it.
+
+    That kernel multiplies the next pixels by zeros, and so spreads NaN. Two filters avoid it.
+    """
+    written = {spec.target for spec in editor.signature.output_specs}
+    stored = {n: editor.state(spec) for n, spec in editor.inputs() if spec.target not in written}
+    for node in [
+        n for n in editor.graph.nodes if op_name(n) in ("conv1d", "conv2d", "convolution")
+    ]:
+        named = named_arguments(node)
+        tensors: Any = [stored.get(each) for each in (named["weight"], named["bias"]) if each]
+        if any(each is None or each.dtype != torch.float32 for each in tensors):
+            continue
+        taps = tensors[0][0].numel()
+        is_depthwise = tensors[0].shape[:2] == (named["groups"], 1) and not named.get("transposed")
+        if is_depthwise and taps < 25 and taps not in (3, 4, 9):
+            doubled = [editor.add_constant(t.detach().repeat_interleave(2, 0)) for t in tensors]
+            rest = node.args[1 + len(doubled) :]
+            both = editor.insert(node, cast(Any, node.target), node.args[0], *doubled, *rest)
+            editor.replace(node, editor.trace(node, lambda y: y[:, ::2].contiguous(), both))
 
 
 def decompose_lone_batch_norms(editor: GraphEditor) -> None:

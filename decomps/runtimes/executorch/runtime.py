@@ -67,7 +67,10 @@ class ExecuTorch(Runtime):
     repairs = REPAIRS
 
     def __init__(self, xnnpack: bool = True) -> None:
-        file, extra = Path(__file__).with_name("ops.json"), quantisation.OPS
+        file, extra = (
+            Path(__file__).with_name("ops.json"),
+            {"aten.clone.default": None, **quantisation.OPS},
+        )
         super().__init__(
             "executorch", file, extra_ops=extra, conditions=_CONDITIONS, plans_memory=True
         )
@@ -91,6 +94,7 @@ class ExecuTorch(Runtime):
         first = (
             quantisation.decompose_unfused,
             round_ties_as_eager,
+            passes.double_depthwise_filters,
             passes.decompose_lone_batch_norms,
         )
         zeros = Pass.of(keep_signed_zeros, ops=("neg", *SUMS))

@@ -55,10 +55,15 @@ def _periodic(op: OpOverload, x: Tensor) -> Any:
     return result.to(x.dtype)
 
 
-def _fmod(_op: OpOverload, x: Tensor, other: Tensor) -> Any:
+def _remainder(op: OpOverload, x: Tensor, other: Tensor) -> Any:
+    """An integer division by zero ends the process, even in a vector's unused lanes."""
+    return NotImplemented if x.is_floating_point() else op(x, other.masked_fill(other == 0, 1))
+
+
+def _fmod(op: OpOverload, x: Tensor, other: Tensor) -> Any:
     """The kernel multiplies a rounded quotient back, while `remainder` is exact."""
     if not x.is_floating_point():
-        return NotImplemented
+        return _remainder(op, x, other)
     rest = x.abs().remainder(other.abs())
     return torch.where((x < 0) | (x.reciprocal() < 0), -rest, rest)
 
@@ -112,6 +117,7 @@ REPAIRS = {
     **for_ops("constant_pad_nd.default", _pad),
     **for_ops("topk.default", _topk),
     **for_ops("sin.default cos.default", _periodic),
+    **for_ops("remainder.Tensor", _remainder),
     **for_ops("fmod.Tensor", _fmod),
     **for_ops(_INDEXING, repairs.clamped_indices),
     **for_ops(

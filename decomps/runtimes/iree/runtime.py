@@ -60,7 +60,7 @@ class Iree(Runtime):
         super().__init__(
             "iree",
             Path(__file__).with_name("ops.json"),
-            extra_ops=dict.fromkeys(["view_as_real", "view_as_complex"]),
+            extra_ops=dict.fromkeys(["clone.default", "view_as_real", "view_as_complex"]),
             conditions=_CONDITIONS,
             dtypes="float32 float16 bfloat16 int64 int32 int16 int8 uint8",
         )

@@ -51,6 +51,16 @@ def separate_fusions(editor: GraphEditor) -> None:
                 _hide_operand(editor, node, operand)
 
 
+def separate_casts_from_products(editor: GraphEditor) -> None:
+    """Through a cast, a permutation is fused into a product of unequal ranks, which crashes."""
+    for node in editor.nodes():
+        operands = node.all_input_nodes if op_name(node) == "matmul" else []
+        if len({each.meta["val"].ndim for each in operands}) > 1:
+            for each in operands:
+                if op_name(each) == "_to_copy" and op_name(each.args[0]) == "permute":
+                    _hide_operand(editor, node, each)
+
+
 def separate_clamps(editor: GraphEditor) -> None:
     """The optimiser names a clamp's limits after its operand, so those of two clamps may clash."""
     clamped: set[Node] = set()

@@ -30,15 +30,22 @@ def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> boo
 
 
 def _is_plain_resize(x: Tensor, size: Any, align_corners: bool, factors: Any) -> bool:
-    """At aligned corners, or where a size stays, an infinity spreads otherwise than in eager."""
+    """At aligned corners, or where a size stays or is 1, infinities spread unlike eager's."""
     sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    pairs = zip(x.shape[2:], sizes, strict=True)
+    pairs = [*zip(x.shape[2:], sizes, strict=True), *((n, 1) for n in x.shape[2:])]
     return not align_corners and not any(same_sizes([old], [new]) for old, new in pairs)
+
+
+def _has_static_windows(x: Tensor, size: Any) -> bool:
+    """The exporter decomposes for the example's size, into pools that few dtypes have."""
+    is_static = all(isinstance(n, int) for n in x.shape[-len(size) :])
+    return is_static and x.dtype in (torch.float32, torch.float16)
 
 
 _EXTRA_OPS = {
     "aten.lstm.input": {"dtypes": "float32", "if": _is_plain_layer},
     "aten.gru.input": {"dtypes": "float32", "if": _is_plain_layer},
+    "aten.clone.default": None,  # also of dtypes that only `_to_copy` takes
     # The exporter itself writes a complex input or output as a pair.
     "view_as_real": None,
     "view_as_complex": None,
@@ -63,9 +70,8 @@ _CONDITIONS: dict[str, Any] = {
     "aten.pow.Scalar": ["int64", "int32"],
     # For matrices, the exporter writes `Gemm`, which takes no integers.
     "aten.linear.default": ["int64", "int32"],
-    # The exporter decomposes these for the example's size.
-    "aten.adaptive_avg_pool1d.default": lambda x, _: isinstance(x.shape[-1], int),
-    "aten._adaptive_avg_pool2d.default": lambda x, _: all(type(n) is int for n in x.shape[-2:]),
+    "aten.adaptive_avg_pool1d.default": _has_static_windows,
+    "aten._adaptive_avg_pool2d.default": _has_static_windows,
     "aten.upsample_bilinear2d.vec": _is_plain_resize,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
@@ -107,6 +113,7 @@ class OnnxRuntime(Runtime):
         last = [
             rewrite_guards.add_to_all_rows,
             rewrite_guards.separate_fusions,
+            rewrite_guards.separate_casts_from_products,
             rewrite_guards.separate_clamps,
             rewrite_guards.copy_before_views,
             protect_small_constants,
