@@ -279,6 +279,10 @@ def _without_redundant_arguments(op: OpOverload, named: Named) -> Any:
     is_number = isinstance(first, int | float | torch.SymInt | torch.SymFloat)
     if op._overloadname.startswith("Tensor") and is_number:
         return with_tensors(op, named)
+    if op is aten.addmm.default and named["alpha"] == 0 and first.dtype not in HALVES:
+        # BLAS skips the product, and any NaN in it.
+        scaled = first * named["beta"] if named["beta"] else torch.zeros_like(first)
+        return scaled.expand(expected(op, named).shape).clone()
     if op is aten.flip.default and first.ndim == 0:
         return first.clone()
     if "dim" in named and isinstance(first, Tensor) and first.ndim == 0:

@@ -63,6 +63,7 @@ def not_finite(x):
         F.interpolate(x[None, None], (7, 6), mode="bilinear"),
         F.interpolate(x[None], scale_factor=1.5, mode="linear"),
         x.nan_to_num().round() // x.sign(),
+        (x.addmm(x, x, alpha=0), x.addmm(x, x, alpha=0, beta=0)),
         (x.diagonal(), x**0.5, x**-1.5),
         F.interpolate(x[None, None], (4, 6), mode="bilinear"),
         F.interpolate(x[None, None], (6, 6), mode="bilinear", align_corners=True),
