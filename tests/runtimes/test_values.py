@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 BOUNDS = tensor([[[0.5]]]), tensor(-0.25)
 STATISTICS = [torch.linspace(1, each, 4) for each in (2, 3, 4, 5)]
 FILTERS = [torch.linspace(1, 2, 4 * taps).view(4, 1, 1, taps) for taps in (1, 2, 5)]
+HALF_FILTER = torch.full((3, 1, 1, 2), 0.5).half()
 KERNEL = torch.linspace(-1, 1, 24).view(4, 3, 2, 1)
 
 
@@ -63,6 +64,7 @@ def not_finite(x):
         F.interpolate(x[None, None], (7, 6), mode="bilinear"),
         F.interpolate(x[None], scale_factor=1.5, mode="linear"),
         x.nan_to_num().round() // x.sign(),
+        F.conv2d(x[None, :3, None].half(), HALF_FILTER, groups=3),
         (x.addmm(x, x, alpha=0), x.addmm(x, x, alpha=0, beta=0)),
         (x.diagonal(), x**0.5, x**-1.5),
         F.interpolate(x[None, None], (4, 6), mode="bilinear"),

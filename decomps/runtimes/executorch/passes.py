@@ -95,6 +95,7 @@ def double_depthwise_filters(editor: GraphEditor) -> None:
             rest = node.args[1 + len(doubled) :]
             both = editor.insert(node, cast(Any, node.target), node.args[0], *doubled, *rest)
             editor.replace(node, editor.trace(node, lambda y: y[:, ::2].contiguous(), both))
+            decompose_lone_batch_norms(editor)
 
 
 def decompose_lone_batch_norms(editor: GraphEditor) -> None:

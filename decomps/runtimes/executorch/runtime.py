@@ -85,6 +85,7 @@ class ExecuTorch(Runtime):
             passes.make_inputs_contiguous,
             passes.copy_results_of_branches,
             passes.store_widened_weights,
+            passes.double_depthwise_filters,
             passes.split_addmm,
             passes.unshare_matrices,
             passes.equalise_ranks,
@@ -94,7 +95,6 @@ class ExecuTorch(Runtime):
         first = (
             quantisation.decompose_unfused,
             round_ties_as_eager,
-            passes.double_depthwise_filters,
             passes.decompose_lone_batch_norms,
         )
         zeros = Pass.of(keep_signed_zeros, ops=("neg", *SUMS))
