@@ -41,6 +41,11 @@ class Undefined(Exception):
 
 
 def _require_defined(op: Any, args: Sequence[Any], result: Any) -> None:
+    if op._opname in ("remainder", "fmod") and result.is_floating_point():
+        # Eager's vectorised kernel gives NaN where the quotient overflows.
+        operands = torch.broadcast_tensors(*(torch.as_tensor(each) for each in args))
+        if (result.isnan() & operands[0].isfinite() & (operands[1].abs() > 0)).any():
+            raise Undefined
     if op is not aten._to_copy.default or not args[0].is_floating_point():
         return
     _require_no_overflow(result, args[0])
@@ -74,6 +79,8 @@ class _Noise(TorchDispatchMode):
             return tensor
         step = steps * torch.finfo(tensor.dtype).eps * {2: 1, 4: 4, 8: 1024}[tensor.itemsize]
         directions = torch.randint(2, tensor.shape, generator=self.generator) * 2.0 - 1
+        if tensor.itemsize > 2:  # equal steps could be multiples of the divisor of a remainder
+            directions *= 0.5 + torch.rand(tensor.shape, generator=self.generator)
         return (tensor.double() * (1 + self.sign * step * directions.double())).to(tensor.dtype)
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
