@@ -143,6 +143,8 @@ def _expected(want: Tensor, others: Sequence[Tensor], digits: float) -> Expected
     errors = (torch.stack(list(others)).double() - want.double()).abs()
     spread = errors.nan_to_num(math.inf, math.inf).amax(0).masked_fill(is_stable, 0)
     size = want.double().abs().nan_to_num(0, 0)
+    is_near_a_pole = (size > 1000) & (spread > size / 2)
+    spread = spread.masked_fill(is_near_a_pole, math.inf)
     return Expected(want, _SPREADS * spread + digits * (size + SMALLEST_SCALE))
 
 

@@ -124,7 +124,15 @@ def exact_integers(n):
 
 
 def on_bytes(n):
-    return n + 100, n.clamp(3, -9), n > 130, n.maximum(n.flip(0)), n % 7, n.char().abs()
+    return (
+        n + 100,
+        n.clamp(3, -9),
+        n > 130,
+        n.maximum(n.flip(0)),
+        n % 7,
+        n.sort(0, True),
+        n.char().abs(),
+    )
 
 
 def constant_after_all(n):

@@ -22,7 +22,7 @@ def _is_plain_convolution(*arguments: Any) -> bool:
 
 
 _ARITHMETIC = """abs add clamp div eq fmod ge gt hardtanh le lt maximum minimum mul ne neg relu
-    remainder scatter_reduce sign sub"""
+    remainder scatter_reduce sign sub topk"""
 _OVERLOADS = ("default", "Scalar", "Tensor", "Tensor_mode", "two")
 _BYTES = ["int8", "uint8"]
 _CONDITIONS: dict[str, Any] = {
