@@ -130,7 +130,7 @@ def on_bytes(n):
         n > 130,
         n.maximum(n.flip(0)),
         n % 7,
-        n.sort(0, True),
+        n.sort(0, True).values,
         n.char().abs(),
     )
 
