@@ -11,16 +11,19 @@ from decomps.lowering.targets import find_target
 
 if TYPE_CHECKING:
     from decomps import ir, rewrite, runtimes, testing
+    from decomps.bundle.methods import BundleError
     from decomps.checking.loading import load
     from decomps.checking.model import check
     from decomps.checking.report import InputError, Report
     from decomps.lowering.pipelines import lower, pipeline
     from decomps.passes.pipeline import Pass, Pipeline
+    from decomps.saving import VerificationError, save
     from decomps.training.errors import TrainingError
     from decomps.training.step import TrainingStep, training_step
 
 __version__ = "0.2.0"
 __all__ = [
+    "BundleError",
     "Declined",
     "InputError",
     "LeftoverWarning",
@@ -32,6 +35,7 @@ __all__ = [
     "TargetWarning",
     "TrainingError",
     "TrainingStep",
+    "VerificationError",
     "check",
     "find_target",
     "install",
@@ -42,6 +46,7 @@ __all__ = [
     "register",
     "rewrite",
     "runtimes",
+    "save",
     "table",
     "testing",
     "training_step",
@@ -50,16 +55,19 @@ __all__ = [
 
 # These import much of torch's compiler, which takes seconds.
 _LAZY = {
+    "BundleError": "decomps.bundle.methods",
     "InputError": "decomps.checking.report",
     "Pass": "decomps.passes.pipeline",
     "Pipeline": "decomps.passes.pipeline",
     "Report": "decomps.checking.report",
     "TrainingError": "decomps.training.errors",
     "TrainingStep": "decomps.training.step",
+    "VerificationError": "decomps.saving",
     "check": "decomps.checking.model",
     "load": "decomps.checking.loading",
     "lower": "decomps.lowering.pipelines",
     "pipeline": "decomps.lowering.pipelines",
+    "save": "decomps.saving",
     "training_step": "decomps.training.step",
 }
 

@@ -12,10 +12,16 @@ _MULTIPLIERS = (0x7FEB352D, 0x846CA68B - 2**32)
 """The multipliers of Chris Wellons's `lowbias32`."""
 
 
-def new_key() -> Tensor:
-    """(seed, number of the step). The seed follows from torch's generator, which stays as it is."""
+def new_key(after: Tensor | None = None) -> Tensor:
+    """(seed, number of the step). The seed follows from torch's generator, which stays as it is.
+
+    A run that goes on `after` another key gets another seed, even if the generator has not moved.
+    """
     copy = torch.Generator().set_state(torch.get_rng_state())
-    return torch.tensor([torch.randint(2**31, (), generator=copy), 0], dtype=torch.int32)
+    seed = torch.randint(2**31, (1,), generator=copy).int()
+    if after is not None:
+        seed = _hash(seed, *round_keys(after.cpu())) & (2**31 - 1)
+    return torch.cat([seed, torch.zeros_like(seed)])
 
 
 def next_key(key: Tensor) -> Tensor:

@@ -6,10 +6,15 @@ from typing import Any, Literal, NamedTuple
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec
 
+from decomps.bundle import names
 from decomps.ir import signatures
 from decomps.ir.editor import GraphEditor
 
-Role = Literal["state", "batch", "update", "loss", "gradient", "output"]
+Role = Literal["state", "batch", "update", "loss", "gradient", "output", "mutation"]
+
+
+class BundleError(ValueError):
+    """The methods do not fit together, or do not fit a file."""
 
 
 class Port(NamedTuple):
@@ -17,9 +22,11 @@ class Port(NamedTuple):
 
     name: str
     role: Role
-    """`state` or `batch` for an input; `update`, `loss`, `gradient` or `output` for an output."""
+    """An input is `state` or `batch`. A `mutation` is the new value of a batch's input."""
     of: str | None = None
-    """The entry of the state that an update replaces, or that a gradient belongs to."""
+    """The input that an update or a mutation replaces, or that a gradient belongs to."""
+    user_name: str | None = None
+    """The user's name for it, if that is taken by another port."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +44,24 @@ class Method:
     @staticmethod
     def stateless(program: ExportedProgram) -> "Method":
         """Any exported program. Numbers and None among its inputs and outputs are left out."""
-        flat = signatures.on_flat_tensors(program)
-        signature = flat.graph_signature
-        inputs = [Port(str(name), "batch") for name in signature.user_inputs]
-        return Method(flat, inputs, [Port(str(name), "output") for name in signature.user_outputs])
+        inputs = [Port(name, "batch") for name in names.of_inputs(program)]
+        outputs = [Port(name, "output") for name in names.of_outputs(program)]
+        return Method.with_distinct_ports(signatures.on_flat_tensors(program), inputs, outputs)
+
+    @staticmethod
+    def with_distinct_ports(
+        program: ExportedProgram, inputs: list[Port], outputs: list[Port]
+    ) -> "Method":
+        """The state keeps its names. Another port whose name is taken gets its role in front."""
+        taken = {port.name for port in inputs if port.role == "state"}
+        ports = []
+        for port in (*inputs, *outputs):
+            while port.role != "state" and port.name in taken:
+                own = port.user_name or port.name
+                port = port._replace(name=f"{port.role}.{port.name}", user_name=own)
+            taken.add(port.name)
+            ports.append(port)
+        return Method(program, ports[: len(inputs)], ports[len(inputs) :])
 
     @property
     def has_state(self) -> bool:
@@ -67,8 +88,8 @@ class Method:
         if not self.updates:
             return self.program
         editor = GraphEditor(self.program)
-        specs, names = editor.signature.output_specs, editor.signature.user_inputs
+        specs, given = editor.signature.output_specs, editor.signature.user_inputs
         for i, input in self.updates.items():
-            specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(names[input]))
+            specs[i] = OutputSpec(OutputKind.USER_INPUT_MUTATION, specs[i].arg, str(given[input]))
         signatures.flatten_calls(editor)
         return editor.finish()

@@ -121,6 +121,6 @@ def eager_step(step: TrainingStep, batch: Batch, state: State, noise: float = 0)
     Random ops draw from the state's key. With `noise`, the gradients get errors of that size.
     """
     with _on_copies(step._step_function):
-        step.load(state)
+        step._put(state)
         copies = tree_map_only(Tensor, lambda t: t.detach().clone(), batch)
         return _one_step(step._step_function, state, copies, noise)

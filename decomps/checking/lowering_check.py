@@ -55,13 +55,14 @@ class LoweringCheck:
     checks: bool = True
     report: Report = dataclasses.field(default_factory=Report)
 
-    def lower(self, program: ExportedProgram) -> PipelineResult:
-        with self.stage("Lowering"):
+    def lower(self, program: ExportedProgram, name: str = "") -> PipelineResult:
+        with self.stage(f"Lowering {name}".strip()):
             result = pipeline_with(self.options, self.table, self.max_size, self.checks).run(
                 program
             )
         report, lowered = self.report, result.program
-        report.notes += [f"{text}." for text, kind in result.losses.items() if kind != Loss.CHECKS]
+        notes = [f"{text}." for text, kind in result.losses.items() if kind != Loss.CHECKS]
+        report.notes += [note for note in notes if note not in report.notes]
         report.unchecked = list(dict.fromkeys([*report.unchecked, *assertions.unchecked(lowered)]))
         counts = collections.Counter(op for op, _ in op_nodes(lowered.graph_module))
         report.ops = dict(counts + collections.Counter(report.ops))

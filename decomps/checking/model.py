@@ -7,14 +7,16 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
+from decomps.bundle.sharing import Bundle, Sources, make_bundle
 from decomps.checking import loading
+from decomps.checking.bundle_check import Batches, BundleCheck, example_batches
 from decomps.checking.lowering_check import LoweringCheck, reporting_on
+from decomps.checking.references import batches_for
 from decomps.checking.report import NO_GRADIENTS, InputError, Report
 from decomps.checking.running import ModelRun
 from decomps.checking.table_check import TableCheck
 from decomps.checking.target_check import TargetCheck
 from decomps.checking.text import first_line
-from decomps.checking.training_check import TrainingCheck, batches_for
 from decomps.core import selection
 from decomps.core.inputs import as_arguments
 from decomps.core.options import Options
@@ -30,7 +32,7 @@ from metas.compat import tracing
 
 @tracing.comparing()
 def check(
-    model: Callable[..., Any] | ExportedProgram | TrainingStep,
+    model: Callable[..., Any] | Sources,
     inputs: Any = None,
     table: Mapping[Any, Callable[..., Any]] | None = None,
     *,
@@ -51,7 +53,8 @@ def check(
     seconds. Gradients are checked by default only without a target.
 
     A `TrainingStep` takes `steps` steps beside eager, on its example batch, or on `inputs`: one
-    batch, or an iterable of them.
+    batch, or an iterable of them. A dict of methods, as `save` takes it, is called in turn `steps`
+    times. `inputs` may then give a method, by its name, a list of inputs in place of its example.
     """
     if table is not None and target is not None:
         raise ValueError("give either a table or a target: a target has its own table")
@@ -73,11 +76,15 @@ def check(
             raise ValueError(
                 "a training step has its own dynamic sizes, and always a backward pass"
             )
-        return TrainingCheck(model, lowering, backend).run(
-            batches_for(model, inputs, kwargs, steps)
-        )
+        batches = {"step": batches_for(model, inputs, kwargs, steps)}
+        return BundleCheck(make_bundle(model), lowering, backend).report_on(batches)
+    if isinstance(model, Mapping):
+        if dynamic or backward or kwargs:
+            raise ValueError("methods take neither dynamic, backward nor kwargs")
+        bundle = make_bundle(model)
+        return BundleCheck(bundle, lowering, backend).report_on(_batches(bundle, inputs, steps))
     if steps is not None:
-        raise ValueError("steps is for what `training_step` returns")
+        raise ValueError("steps is for what `training_step` returns, and for a dict of methods")
     backward = target is None if backward is None else backward
     program = model if isinstance(model, ExportedProgram) else None
     report = lowering.report
@@ -103,6 +110,18 @@ def check(
                 TargetCheck(lowering).run(run, program, backward, dynamic)
     report.notes += [f"Not verified: {each}." for each in sorted(unverified)]
     return report
+
+
+def _batches(bundle: Bundle, inputs: Any, steps: int | None) -> Batches:
+    if steps is not None and steps < 1:
+        raise ValueError(f"steps must be positive, got {steps}")
+    if not isinstance(inputs := inputs or {}, Mapping) or inputs.keys() - bundle.sources.keys():
+        raise ValueError(f"inputs must be a dict with some of the keys {', '.join(bundle.sources)}")
+    batches = dict(example_batches(bundle, steps))
+    for name, own in inputs.items():
+        listed = own if isinstance(own, list) and own else [own] * len(batches[name])
+        batches[name] = [as_arguments(each, None) for each in listed[:steps]]
+    return batches
 
 
 def _has_gradients(results: Results) -> bool:

@@ -56,6 +56,17 @@ def output_differences(
     return {name: text for name, text in found.items() if not isinstance(text, ignored)}
 
 
+def runtime_differences(
+    program: ExportedProgram, got: Results, want: Results, rerun: Callable[[Rounding], Results]
+) -> dict[str, str]:
+    """As `output_differences`, for the results of a runtime."""
+    precision = precision_of(program)
+    found = output_differences(program, got, want, rerun)
+    return {
+        n: text for n, text in found.items() if not _has_half_the_digits(got[n], want[n], precision)
+    }
+
+
 @dataclasses.dataclass
 class RuntimeCheck:
     """A lowered program on a runtime, beside the same program in torch."""
@@ -86,15 +97,11 @@ class RuntimeCheck:
         want = _as_reals(in_torch.in_eager())
         if len(got) != len(want):
             raise RuntimeFailure(f"it gives {len(got)} outputs, not {len(want)}")
-        actual, precision = _as_reals(dict(zip(want, got, strict=True))), precision_of(program)
-        found = output_differences(
+        actual = _as_reals(dict(zip(want, got, strict=True)))
+        found = runtime_differences(
             program, actual, want, lambda rounding: _as_reals(in_torch.as_reference(rounding))
         )
-        return {
-            position: found[name]
-            for position, name in enumerate(want)
-            if name in found and not _has_half_the_digits(actual[name], want[name], precision)
-        }
+        return {position: found[name] for position, name in enumerate(want) if name in found}
 
     def _first_fault(self, problem: str) -> RuntimeFault:
         """Bisects the graph. Each prefix runs as a whole, so the converter fuses it as before."""

@@ -4,7 +4,6 @@ import contextlib
 import json
 import logging
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -80,17 +79,6 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-@contextlib.contextmanager
-def stage(text: str) -> Iterator[None]:
-    """Tells on standard error what is going on, and then how long it took."""
-    click.echo(f"{printable(text)} ... ", err=True, nl=False)
-    start = time.monotonic()
-    try:
-        yield
-    finally:
-        click.echo(f"{time.monotonic() - start:.1f} s", err=True)
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -12,6 +12,8 @@ import torch
 from torch.export import ExportedProgram
 
 import decomps
+from decomps.bundle.methods import Method
+from decomps.checking.progress import stage
 from decomps.checking.text import Section, first_line, printable
 from decomps.cli import loading
 from decomps.cli.console import (
@@ -24,7 +26,6 @@ from decomps.cli.console import (
     quietly,
     replacing,
     require_writable,
-    stage,
     target_options,
 )
 from decomps.core import selection
@@ -141,7 +142,11 @@ class _Job:
         except Exception as error:
             raise Misuse(f"the program fails on its example inputs: {first_line(error)}") from error
         lowered, report = self._lowered(program, None if runtime else path), self.check.report
-        convert = functools.partial(run_from_file, runtime, path) if runtime else None
+        convert = None
+        if runtime:
+            named = Method.stateless(lowered)
+            ports = named.inputs, named.outputs
+            convert = functools.partial(run_from_file, runtime, path, ports=ports)
         try:
             with reporting_on(runtime, report):
                 self.check.compare(lowered, original, convert, finds_node=False)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -140,6 +140,22 @@ class GraphEditor:
         specs.insert(place, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), name))
         self.constants[name] = value
         return node
+
+    def store_inputs(self, values: Mapping[Node, Tensor]) -> None:
+        """These inputs of the user's become parameters, with these values."""
+        inputs = self.inputs()
+        for node, spec in inputs:
+            if node in values:
+                spec.kind, spec.target = InputKind.PARAMETER, f"stored_{node.name}"
+                self.state_dict[spec.target] = torch.nn.Parameter(values[node], False)
+        self.order_inputs(sorted(inputs, key=lambda pair: pair[0] not in values))
+
+    def order_inputs(self, inputs: Sequence[tuple[Node, InputSpec]]) -> None:
+        """`inputs` has every placeholder, with its entry in the signature from now on."""
+        first = next(node for node in self.graph.nodes if node.op != "placeholder")
+        for node, _ in inputs:
+            first.prepend(node)
+        self.signature.input_specs = [spec for _, spec in inputs]
 
     @contextlib.contextmanager
     def _without_data(self) -> Iterator[None]:

@@ -1,8 +1,8 @@
 """The protocol of a runtime. These names are for runtimes, in this package or outside it."""
 
-from decomps.bundle.arrays import Array, to_array, to_tensor
 from decomps.bundle.description import Description
 from decomps.bundle.methods import Method, Port
+from decomps.core.arrays import Array, digest_of, to_array, to_tensor
 from decomps.runtimes.protocol import LoadedMethod, Runtime, State
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Port",
     "Runtime",
     "State",
+    "digest_of",
     "to_array",
     "to_tensor",
 ]

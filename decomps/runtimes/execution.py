@@ -1,48 +1,70 @@
-"""The jobs that run a lowered program, or the steps of a training run, in an isolated process."""
+"""The jobs that run a lowered program, or the calls of a bundle, in an isolated process."""
 
+import functools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from decomps.bundle.arrays import to_tensor
 from decomps.bundle.methods import Method
+from decomps.core.arrays import to_array, to_tensor
 from decomps.core.target import Runner
 from decomps.runtimes.folders import load_bundle
-from decomps.runtimes.protocol import Runtime
 
 Compiler = Callable[[ExportedProgram], Runner]
-Stateful = tuple[Runner, Callable[[], Mapping[str, Tensor]]]
-"""A function that updates a state and gives the other outputs, and one that reads that state."""
+Stateful = tuple[Mapping[str, Runner], Callable[[], Mapping[str, Tensor]]]
+"""Functions that update a state and give the other outputs, and one that reads that state."""
 
 
 def run_program(compile: Compiler, program: ExportedProgram, inputs: list[Tensor]) -> list[Tensor]:
     return list(compile(program)(*inputs))
 
 
-def stateful_from_folder(runtime: Runtime, name: str, folder: Path) -> Stateful:
-    methods, state = load_bundle(runtime, [name], folder)
-    return methods[name], lambda: {key: to_tensor(array) for key, array in state.items()}
+def stateful_from_folder(folder: Path) -> Stateful:
+    model = load_bundle(folder)
+
+    def call(name: str, about: Any, *inputs: Tensor) -> list[Tensor]:
+        names = [p.get("user_name", p["name"]) for p in about["inputs"] if p["role"] == "batch"]
+        given = dict(zip(names, (to_array(each.clone()) for each in inputs), strict=True))
+        outputs = list(getattr(model, name)(**given).values())
+        outputs += [given[port["of"]] for port in about["outputs"] if port["role"] == "mutation"]
+        return list(map(to_tensor, outputs))
+
+    described = {name: json.loads((folder / f"{name}.json").read_bytes()) for name in model.methods}
+    methods = {name: functools.partial(call, name, about) for name, about in described.items()}
+    return methods, lambda: {name: to_tensor(array) for name, array in model.state.items()}
 
 
 def stateful_from_compiler(
-    compile: Compiler, method: Method, start: Mapping[str, Tensor]
+    compile: Compiler, methods: Mapping[str, Method], state: Mapping[str, Tensor]
 ) -> Stateful:
-    run, state = compile(method.program), {name: t.clone() for name, t in start.items()}
-
-    def step(*inputs: Tensor) -> list[Tensor]:
-        outputs = [each.clone() for each in run(*state.values(), *inputs)]
+    def call(method: Method, run: Runner, *inputs: Tensor) -> list[Tensor]:
+        stored = [state[port.name] for port in method.inputs if port.role == "state"]
+        outputs = [each.clone() for each in run(*stored, *inputs)]
         for output, input in method.updates.items():
-            state[method.inputs[input].name].copy_(outputs[output])
+            stored[input].copy_(outputs[output])
         return outputs[len(method.updates) :]
 
-    return step, lambda: state
+    runners = {n: functools.partial(call, m, compile(m.program)) for n, m in methods.items()}
+    return runners, lambda: state
 
 
-def run_steps(load: Callable[[], Stateful], batches: Mapping[Path, Sequence[Tensor]]) -> None:
-    """Each step's outputs and state go to its file, as those of all may not fit into memory."""
-    step, read_state = load()
-    for file, batch in batches.items():
-        torch.save((list(step(*batch)), dict(read_state())), file)
+def run_calls(
+    load: Callable[[], Stateful], calls: Mapping[Path, tuple[str, Sequence[Tensor]]]
+) -> None:
+    """Each call's outputs and state go to its file, as those of all may not fit into memory.
+
+    A call that fails has its error in place of the outputs.
+    """
+    methods, read_state = load()
+    for file, (name, inputs) in calls.items():
+        outputs: list[Tensor] | str
+        try:
+            outputs = list(methods[name](*inputs))
+        except ValueError as error:
+            outputs = str(error)
+        torch.save((outputs, dict(read_state())), file)

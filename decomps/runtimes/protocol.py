@@ -1,12 +1,15 @@
 """A runtime: a target that can convert methods to files, and load them."""
 
 import abc
+import copy
 import importlib.metadata
+import runpy
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import torch
@@ -14,9 +17,9 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from decomps.blocks.bits import ALL_FLOAT8S
-from decomps.bundle.arrays import Array, to_array, to_tensor
 from decomps.bundle.description import Description, describe
-from decomps.bundle.methods import Method
+from decomps.bundle.methods import Method, Port
+from decomps.core.arrays import Array, to_array, to_tensor
 from decomps.core.target import Runner, Target
 from decomps.lowering import target_files
 from metas import schemas
@@ -45,6 +48,12 @@ class Runtime(Target, abc.ABC):
 
     suffix: ClassVar[str]
     """That of its files, with the dot."""
+    loader: ClassVar[Path]
+    """A Python file that defines `load_methods`. It becomes part of each bundle's loader.py."""
+    extra_files: ClassVar[Sequence[Path]] = ()
+    """Further files for each bundle, such as a loader in another language."""
+    default_options: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    """The options of its converter. `self.options` has them with the user's values."""
     packages: ClassVar[Sequence[str]] = ()
     """The distributions that converting and running need. Reports and files name their versions."""
     install_hint: ClassVar[str | None] = None
@@ -63,7 +72,7 @@ class Runtime(Target, abc.ABC):
         conditions: Mapping[str, Callable[..., bool] | Sequence[str]] | None = None,
         **options: Any,
     ) -> None:
-        self.ops_file = ops_file
+        self.ops_file, self.options = ops_file, dict(self.default_options)
         measured = target_files.read(ops_file) if ops_file.exists() else {}
         self.measured_with: dict[str, str] = measured.get("measured_with", {})
         ops = {op: calls for op, calls in measured.get("ops", {}).items() if _exists(op)}
@@ -85,15 +94,23 @@ class Runtime(Target, abc.ABC):
         The file of a lone method is its name with `suffix`. Other files may lie beside it.
         """
 
-    @abc.abstractmethod
-    def load(
-        self, methods: Mapping[str, Description], folder: Path, state: State
-    ) -> Mapping[str, LoadedMethod]:
-        """A function for each method that `convert` wrote. Arrays are as the description says.
+    def with_options(self, options: Mapping[str, Any]) -> "Runtime":
+        """A copy whose converter has these `options`. A bad one raises ValueError."""
+        if unknown := [str(name) for name in options if name not in self.default_options]:
+            known = ", ".join(self.default_options) or "none"
+            raise ValueError(f"{self.name} has no option {unknown[0]}. Its options are: {known}")
+        changed = copy.copy(self)
+        changed.options = {**self.options, **options}
+        changed.needs()
+        return changed
 
-        Each call reads `state`, and leaves its updates there, in the same arrays or in new ones.
-        Between calls, the caller may write into those arrays. Outputs are the caller's own.
-        """
+    def needs(self) -> dict[str, Any]:
+        """What a machine must have to run files made with `self.options`. The loader gets this."""
+        return {}
+
+    def runs_here(self) -> bool:
+        """If not, the files are verified as those that the default options give."""
+        return True
 
     def without_delegates(self) -> "Runtime":
         """What `decomps probe` measures. A delegate for some calls could hide a missing kernel."""
@@ -161,13 +178,24 @@ def on_tensors(method: LoadedMethod, description: Description) -> Runner:
     return run
 
 
-def run_from_file(runtime: Runtime, path: Path, program: ExportedProgram) -> Runner:
-    """Convert a program without state to `path`, and load it from there."""
-    name = path.stem
-    description = convert(runtime, {name: Method.stateless(program)}, path.parent)[name]
+def run_from_file(
+    runtime: Runtime,
+    path: Path,
+    program: ExportedProgram,
+    ports: tuple[list[Port], list[Port]] | None = None,
+) -> Runner:
+    """Convert a program without state to `path`, and load it from there.
+
+    `ports` names its inputs and outputs. No input is checked before the runtime gets it.
+    """
+    name, method = path.stem, Method.stateless(program)
+    method = Method(method.program, *ports) if ports else method
+    description = convert(runtime, {name: method}, path.parent)[name]
     (path.parent / description["program"]).replace(path)  # the suffix may be in another case
     description["program"] = path.name
-    return on_tensors(runtime.load({name: description}, path.parent, {})[name], description)
+    load = runpy.run_path(str(runtime.loader))["load_methods"]
+    loaded = load({name: description}, path.parent, {}, torch.get_num_threads())
+    return on_tensors(loaded[name], description)
 
 
 def _exists(name: str) -> bool:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from decomps.bundle.arrays import to_tensor
 from decomps.bundle.methods import Method, Port
 from decomps.checking.model import check
+from decomps.core.arrays import to_tensor
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import export_function
 from decomps.lowering.pipelines import pipeline

@@ -2,8 +2,9 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +20,16 @@ from decomps.lowering.targets import TargetLike
 from decomps.training.errors import TrainingError
 from decomps.training.objective import Objective
 from decomps.training.observers import sized_observers
+from decomps.training.settings import UntraceableSettings
 from decomps.training.sparse_tensors import is_sparse
-from decomps.training.states import checked_state
-from decomps.training.step_function import COUNT, StepFunction, sum_name
+from decomps.training.states import checked_state, fingerprint, read_checkpoint
+from decomps.training.step_function import COUNT, KEY, StepFunction, loaded_keys, sum_name
 from decomps.training.swap_parameters import tensors_by_name
 from decomps.training.tracing import export_step
 from decomps.training.update import State, Update
+
+if TYPE_CHECKING:
+    from decomps.checking.report import Report
 
 
 class TrainingStep:
@@ -34,16 +39,48 @@ class TrainingStep:
         self.program = program
         """From (state, *inputs) to (loss, new state). It changes none of its arguments."""
         self.state = state
-        """A copy of the model's and the optimizer's tensors, as they were before any step."""
+        """A copy of the model's and the optimizer's tensors, as exported or last loaded."""
         self._step_function = step_function
         self._layout = {name: tensor.to("meta") for name, tensor in state.items()}
         own = tensors_by_name(step_function.objective.model)
         self._first_shapes = {name: tensor.shape for name, tensor in own.items()}
         """Those of an observer that had not run differ from the state's."""
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        """Put tensors or arrays into the model and the optimizer, or raise and change nothing."""
-        new, step_function = self._checked(state), self._step_function
+    def load(self, state: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Put a state into the model, the optimizer and `self.state`, or raise and change nothing.
+
+        `state` holds tensors or arrays, or is a checkpoint's file. It may lack what never changes.
+        """
+        model = self._step_function.objective.model
+        if isinstance(state, str | os.PathLike):
+            state = read_checkpoint(state, self._fingerprint(), self._layout)
+        elif isinstance(state, Mapping):  # a bundle's other methods may update further buffers
+            unused = tensors_by_name(model).keys() - self._layout.keys()
+            state = {name: value for name, value in state.items() if name not in unused}
+        new = self._checked(state, self._unchanging())
+        self._put(new)
+        self.state = {
+            name: new[name].to(old.device, copy=True).contiguous()
+            for name, old in self.state.items()
+        }
+        if KEY in new:
+            loaded_keys[model] = self.state[KEY].clone()
+
+    def _unchanging(self) -> State:
+        """The entries that a step gives back as they were, with their present values."""
+        given = self.program.graph_signature.user_inputs
+        new = self.program.graph_signature.user_outputs[1:]  # the loss comes first
+        pairs = zip(self._layout, given, new, strict=False)
+        own = tensors_by_name(self._step_function.objective.model)
+        return {name: own.get(name, self.state[name]) for name, old, out in pairs if old == out}
+
+    def _fingerprint(self) -> str:
+        model, trained = self._step_function.objective.model, self._step_function.trained()
+        return fingerprint([p for n, p in model.named_parameters() if n not in trained], trained)
+
+    def _put(self, new: State) -> None:
+        """`new` is known to fit."""
+        step_function = self._step_function
         own = {k: v for k, v in tensors_by_name(step_function.objective.model).items() if k in new}
         for name, tensor in own.items():
             if tensor.shape not in (new[name].shape, self._first_shapes.get(name)):
@@ -66,19 +103,15 @@ class TrainingStep:
         folder: str | os.PathLike[str],
         target: TargetLike,
         max_size: int | None = None,
-        *,
-        checks: bool = True,
-    ) -> None:
-        """Write the runtime's file, `state.safetensors` and `step.json` into `folder`.
+        **options: Any,
+    ) -> "Report":
+        """`decomps.save` for this step alone."""
+        from decomps.saving import save  # it stands on this package
 
-        `max_size` and `checks` are those of `decomps.lower`. A failure leaves the folder as it was.
-        """
-        from decomps.runtimes.saving import save_step  # runtimes stand on this package
+        return save(self, folder, target, max_size=max_size, **options)
 
-        save_step(self, folder, target, max_size, checks)
-
-    def _checked(self, state: Mapping[str, Any]) -> State:
-        return checked_state(state, self._layout)
+    def _checked(self, state: Mapping[str, Any], defaults: State | None = None) -> State:
+        return checked_state(state, self._layout, defaults or {})
 
 
 def training_step(
@@ -106,16 +139,24 @@ def training_step(
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
     _check_options(model, optimizer, max_grad_norm, accumulate)
     tables.apply_patches()
-    update = None if optimizer is None else Update(optimizer, dict(model.named_parameters()))
+    objective = Objective(model, loss, outputs)
     modes = {module: module.training for module in model.modules()}
-    step_function = StepFunction(
-        Objective(model, loss, outputs), update, max_grad_norm, accumulate, modes
-    )
     args, keywords = as_arguments(inputs, kwargs)
-    names = step_function.objective.input_names(args, keywords)
-    with sized_observers(model, step_function.objective, args, keywords):
-        state = step_function.initial_state()
-        program, state = export_step(step_function, state, args, keywords, names, dynamic_shapes)
+    names = objective.input_names(args, keywords)
+
+    def traced(rate_only: bool) -> tuple[ExportedProgram, State, StepFunction]:
+        update = optimizer and Update(optimizer, dict(model.named_parameters()), rate_only)
+        function = StepFunction(objective, update, max_grad_norm, accumulate, modes)
+        with sized_observers(model, objective, args, keywords):
+            state = function.initial_state()
+            return *export_step(function, state, args, keywords, names, dynamic_shapes), function
+
+    try:
+        program, state, step_function = traced(rate_only=False)
+    except UntraceableSettings as error:
+        program, state, step_function = traced(rate_only=True)
+        text = "needs Python numbers for its settings, so all but the learning rate are fixed"
+        warnings.warn(f"{error} {text}", stacklevel=2)
     for op, node in op_nodes(program.graph_module):
         if is_random(op) and draws(op, node.args, node.kwargs):
             raise TrainingError(f"{op} in a branch or a loop cannot draw from the key in the state")

@@ -1,5 +1,6 @@
 """One step of training, as a function from a state and a batch to a loss and the next state."""
 
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from decomps.training.update import State, Update
 
 KEY = "random.key"
 COUNT = "accumulated.count"
+loaded_keys = weakref.WeakKeyDictionary[torch.nn.Module, Tensor]()
+"""The key that was last loaded with each model's weights. A new step must not replay its draws."""
 
 
 def sum_name(parameter: str) -> str:
@@ -41,7 +44,8 @@ class StepFunction:
 
     def initial_state(self) -> State:
         """Every tensor that a step may need. The trace tells which ones it does need."""
-        own = {KEY: generator.new_key()} | (self.update.initial_state() if self.update else {})
+        key = generator.new_key(loaded_keys.get(self.objective.model))
+        own = {KEY: key} | (self.update.initial_state() if self.update else {})
         if self.accumulate > 1:
             own[COUNT] = torch.tensor(0, dtype=torch.int32)
             own |= {sum_name(name): torch.zeros_like(p) for name, p in self.trained().items()}

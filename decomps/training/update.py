@@ -12,15 +12,12 @@ from decomps.training import optimizers
 from decomps.training.errors import TrainingError, some_of
 from decomps.training.optimizers import Slots
 from decomps.training.scalars import TensorsForNumbers
+from decomps.training.settings import UntraceableSettings, loaded_setting, setting_name, settings_of
 
 State = dict[str, Tensor]
 STARTED, _STEP = "optimizer.started", "optimizer.step"
 _BRANCHING = (torch.optim.RAdam,)
 """These branch in Python on the step count, unless they are capturable."""
-
-
-def rate_name(group: int) -> str:
-    return f"optimizer.group{group}.lr"
 
 
 def _is_state(slot: str, value: Any) -> bool:
@@ -32,7 +29,10 @@ def _same(one: Any, other: Any) -> bool:
 
 
 class Update:
-    def __init__(self, optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, optimizer: Optimizer, parameters: Mapping[str, Tensor], rate_only: bool = False
+    ) -> None:
+        """With `rate_only`, the learning rate is the only setting that is state."""
         optimizers.require_traceable(optimizer)
         self.optimizer, self._kind = optimizer, type(optimizer).__name__
         names = {parameter: name for name, parameter in parameters.items()}
@@ -48,6 +48,13 @@ class Update:
         self.trained = {name: parameters[name] for group in self._groups for name in group}
         is_wide = any(p.dtype.to_real() == torch.float64 for p in self.trained.values())
         self._dtype = torch.float64 if is_wide else torch.float32
+        self._settings = [
+            {k: v for k, v in settings_of(group).items() if k == "lr" or not rate_only}
+            for group in optimizer.param_groups
+        ]
+        self.setting_names = [
+            setting_name(i, k) for i, own in enumerate(self._settings) for k in own
+        ]
         self._slots: dict[str, Slots] = {}
         self._unstarted: set[str] = set()
         """The parameters whose first step differs from the later ones, and is still to come."""
@@ -64,8 +71,8 @@ class Update:
     def initial_state(self) -> State:
         state = {}
         for i, (group, members) in enumerate(self._each_group()):
-            if isinstance(group.get("lr"), int | float | Tensor):
-                state[rate_name(i)] = torch.tensor(float(group["lr"]), dtype=self._dtype)
+            for setting, value in self._settings[i].items():
+                state[setting_name(i, setting)] = torch.tensor(value, dtype=self._dtype)
             for name in members:
                 slots = self._first_slots(group, name)
                 tensors = {k: torch.as_tensor(v) for k, v in slots.items() if _is_state(k, v)}
@@ -128,10 +135,17 @@ class Update:
     def _step(self, state: State, parameters: State, unstarted: set[str]) -> State:
         stepped = [name for name in self.trained if parameters[name].grad is not None]
         self._sharing_count.intersection_update(stepped)
-        rates = {i: rate_name(i) for i in range(len(self._groups)) if rate_name(i) in state}
+        mode = TensorsForNumbers(self._dtype)
+
+        def traced(group: int, setting: str, first: Any) -> Any:
+            tensor = state[setting_name(group, setting)]
+            if isinstance(first, list):
+                return tuple(map(mode.setting, tensor, first))
+            return tensor if setting == "lr" else mode.setting(tensor, first)
+
         groups = [
             optimizers.unfused_group(group, [parameters[name] for name in members])
-            | ({"lr": state[rates[i]]} if i in rates else {})
+            | {setting: traced(i, setting, first) for setting, first in self._settings[i].items()}
             | ({"capturable": True} if isinstance(self.optimizer, _BRANCHING) else {})
             for i, (group, members) in enumerate(self._each_group())
         ]
@@ -144,8 +158,8 @@ class Update:
             if name not in unstarted
         }
         clone = optimizers.shallow_copy(self.optimizer, groups, slots)
-        self._run(clone)
-        result = {name: state[name] for name in rates.values()}
+        self._run(clone, mode)
+        result = {name: state[name] for name in self.setting_names}
         for name in stepped:
             for slot, value in clone.state[parameters[name]].items():
                 if isinstance(value, Tensor) and self.slot_name(name, slot) in state:
@@ -156,13 +170,17 @@ class Update:
                     raise self._untraceable_attribute(slot)
         return result
 
-    def _run(self, clone: Optimizer) -> None:
+    def _run(self, clone: Optimizer, mode: TensorsForNumbers) -> None:
         homes = [vars(clone), *clone.param_groups]
         before = [dict(home) for home in homes]
         try:
-            with TensorsForNumbers(self._dtype):
+            with mode:
                 clone.step()
-        except GuardOnDataDependentSymNode as error:
+        except Exception as error:
+            if any(own.keys() - {"lr"} for own in self._settings):
+                raise UntraceableSettings(self._kind) from error
+            if not isinstance(error, GuardOnDataDependentSymNode):
+                raise
             cause = "its step turns a tensor into a Python number, or branches on one"
             raise TrainingError(f"{self._kind} cannot be traced: {cause}") from error
         for home, old in zip(homes, before, strict=True):
@@ -177,11 +195,8 @@ class Update:
     def load(self, state: State) -> None:
         """`state` is known to fit."""
         for i, (group, members) in enumerate(self._each_group()):
-            if (rate := state.get(rate_name(i))) is not None:
-                if isinstance(group["lr"], Tensor):
-                    group["lr"].fill_(rate)
-                elif rate != group["lr"]:  # else keep the digits that float32 lacks
-                    group["lr"] = rate.item()
+            for setting in self._settings[i]:
+                group[setting] = loaded_setting(group[setting], state[setting_name(i, setting)])
             for name in members:
                 if name in self._unstarted and not state.get(STARTED):
                     self.optimizer.state.pop(self.trained[name], None)

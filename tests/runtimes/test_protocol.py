@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import decomps
-from decomps.bundle.arrays import to_array, to_tensor
+from decomps.core.arrays import to_array, to_tensor
 from decomps.lowering import targets
 from decomps.runtimes.isolation.client import run_isolated
 from decomps.testing import assert_runtime_conforms

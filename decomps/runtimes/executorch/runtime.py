@@ -1,9 +1,10 @@
 """The runtime `executorch`."""
 
-import functools
+import pkgutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -11,16 +12,7 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule
 
 from decomps import Pass, Pipeline
-from decomps.runtimes import (
-    Array,
-    Description,
-    LoadedMethod,
-    Method,
-    Runtime,
-    State,
-    to_array,
-    to_tensor,
-)
+from decomps.runtimes import Method, Runtime
 from decomps.runtimes.executorch import passes, quantisation
 from decomps.runtimes.executorch.repairs import REPAIRS
 from decomps.runtimes.pt2e import round_ties_as_eager
@@ -28,6 +20,11 @@ from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
+_DELEGATES = {
+    "xnnpack": "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner",
+    "vulkan": "executorch.backends.vulkan.partitioner.vulkan_partitioner:VulkanPartitioner",
+    "coreml": "executorch.backends.apple.coreml.partition:CoreMLPartitioner",
+}
 _WITH_WEIGHTS = """matmul.default mm.default addmm.default convolution.default conv1d.default
     conv2d.default conv_transpose2d.input"""
 _ROUNDING_TO_FLOAT32 = """remainder.Scalar remainder.Tensor softplus.default group_norm.default
@@ -61,12 +58,14 @@ class ExecuTorch(Runtime):
     packages = ("executorch",)
     install_hint = "torch-decomps[executorch]"
     preload = ("executorch.backends.xnnpack.partition.xnnpack_partitioner", f"{__name__}:_warm_up")
+    loader = Path(__file__).with_name("loader.py")
+    default_options = MappingProxyType({"delegates": ("xnnpack",)})
     returns_updates = False
     fails_by = "index"
     size_ops = ("mod",)
     repairs = REPAIRS
 
-    def __init__(self, xnnpack: bool = True) -> None:
+    def __init__(self) -> None:
         file, extra = (
             Path(__file__).with_name("ops.json"),
             {"aten.clone.default": None, **quantisation.OPS},
@@ -75,10 +74,9 @@ class ExecuTorch(Runtime):
             "executorch", file, extra_ops=extra, conditions=_CONDITIONS, plans_memory=True
         )
         self.dtypes -= {torch.uint64}
-        self.xnnpack = xnnpack
 
     def without_delegates(self) -> Runtime:
-        return ExecuTorch(xnnpack=False)
+        return self.with_options({"delegates": []})
 
     def choose_passes(self, pipeline: Pipeline) -> Pipeline:
         last = [
@@ -111,14 +109,13 @@ class ExecuTorch(Runtime):
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
         """All methods go into one file, which holds their weights once."""
-        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 
         is_lone = len(methods) == 1
         entries = {_LONE_METHOD if is_lone else name: each for name, each in methods.items()}
         edge = to_edge_transform_and_lower(
             {name: each.mutating_program() for name, each in entries.items()},
-            partitioner=[XnnpackPartitioner()] if self.xnnpack else [],
+            partitioner=self._partitioners(),
         )
         planning = {name: _memory_planning(each) for name, each in entries.items()}
         converted = edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning))
@@ -126,19 +123,32 @@ class ExecuTorch(Runtime):
         (folder / file).write_bytes(converted.buffer)
         return dict.fromkeys(methods, file)
 
-    def load(
-        self, methods: Mapping[str, Description], folder: Path, state: State
-    ) -> dict[str, LoadedMethod]:
-        from executorch import runtime
+    def _partitioners(self) -> list[Any]:
+        given = self.options["delegates"]
+        names = given.replace(",", " ").split() if isinstance(given, str) else given
+        return [_partitioner(each) for each in names]
 
-        @functools.cache
-        def program(file: str) -> Any:
-            return runtime.Runtime.get().load_program((folder / file).read_bytes())
+    def needs(self) -> dict[str, Any]:
+        return {"backends": [_backend_of(each) for each in self._partitioners()]}
 
-        return {
-            name: _loaded(program(each["program"]), name, each, state)
-            for name, each in methods.items()
-        }
+    def runs_here(self) -> bool:
+        from decomps.runtimes.executorch.loader import missing_backends
+
+        return not missing_backends(self.needs())
+
+
+def _partitioner(delegate: Any) -> Any:
+    if not isinstance(delegate, str):
+        return delegate
+    try:
+        return pkgutil.resolve_name(_DELEGATES.get(delegate, delegate))()
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        known = f"A delegate is one of {', '.join(_DELEGATES)}, or a partitioner, or module:Class"
+        raise ValueError(f"cannot load the delegate {delegate}: {error}. {known}.") from error
+
+
+def _backend_of(partitioner: Any) -> str:
+    return str(partitioner.delegation_spec.backend_id)
 
 
 def _memory_planning(method: Method) -> Any:
@@ -155,23 +165,6 @@ def _memory_planning(method: Method) -> Any:
             return result
 
     return WithoutUpdates(alloc_graph_input=False) if method.has_state else MemoryPlanningPass()
-
-
-def _loaded(program: Any, name: str, description: Description, state: State) -> LoadedMethod:
-    method = program.load_method(name if name in program.method_names else _LONE_METHOD)
-    stored = [port["name"] for port in description["inputs"] if port["role"] == "state"]
-    count = len(description["outputs"])
-    images = [i for i, port in enumerate(description["inputs"]) if port.get("channels_last")]
-
-    def run(*inputs: Array, _owner: Any = program) -> list[Array]:
-        tensors = [to_tensor(each) for each in (*map(state.get, stored), *inputs)]
-        for i in images:
-            tensors[i] = tensors[i].contiguous(memory_format=torch.channels_last)
-        outputs = method.execute(tensors)  # buffers and inputs that it wrote may come first
-        # The next run overwrites the outputs.
-        return [to_array(torch.as_tensor(t).clone()) for t in outputs[len(outputs) - count :]]
-
-    return run
 
 
 def _warm_up() -> None:

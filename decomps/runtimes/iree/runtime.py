@@ -1,15 +1,12 @@
 """The runtime `iree`."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
-import torch
-
 from decomps import Pass, Pipeline
-from decomps.ir import GraphEditor
-from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
+from decomps.runtimes import Method, Runtime
 from decomps.runtimes.iree import passes
 from decomps.runtimes.iree.repairs import REPAIRS
 from decomps.runtimes.signed_zeros import keep_signed_zeros
@@ -52,6 +49,10 @@ class Iree(Runtime):
     packages = ("iree-base-compiler", "iree-base-runtime", "iree-turbine")
     install_hint = "torch-decomps[iree]"
     preload = (__name__, "iree.compiler", "iree.runtime", "iree.turbine.aot")
+    loader = Path(__file__).with_name("loader.py")
+    default_options = MappingProxyType(
+        {"triple": None, "cpu": None, "cpu_features": None, "device": "local", "flags": ()}
+    )
     fails_by = "assertion"
     branches = False
     repairs = REPAIRS
@@ -81,34 +82,21 @@ class Iree(Runtime):
         return Pipeline([*pipeline.before("simplify", zeros), *last])
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
-        """Updates stay outputs: the compiler may overwrite an input before it has been read."""
-        import iree.compiler
-        from iree.turbine import aot
+        from decomps.runtimes.iree import compilation
 
-        flags = ["--iree-llvmcpu-target-cpu=host"]
-        flags += ["--mlir-disable-threading"] * (torch.get_num_threads() == 1)
-        files = {name: name + self.suffix for name in methods}
-        for name, method in methods.items():
-            # Saving and loading a program undoes the first pass, and makes work for the second.
-            passes.add_tensor_meta(editor := GraphEditor(method.program))
-            passes.drop_proven_assertions(editor)
-            aot.export(editor.finish()).mlir_module.write_bytecode(code := io.BytesIO())
-            iree.compiler.compile_str(
-                code.getvalue(),
-                target_backends=["llvm-cpu"],
-                input_type="torch",
-                extra_args=flags,
-                output_file=str(folder / files[name]),
-            )
-        return files
+        file = (next(iter(methods)) if len(methods) == 1 else "methods") + self.suffix
+        compilation.write(methods, folder / file, self.options)
+        return dict.fromkeys(methods, file)
 
-    def load(
-        self, methods: Mapping[str, Description], folder: Path, state: State
-    ) -> dict[str, LoadedMethod]:
-        from decomps.runtimes.iree.devices import Device
+    def needs(self) -> dict[str, Any]:
+        from decomps.runtimes.iree import compilation
 
-        device = Device(state, torch.get_num_threads())
-        return {name: device.load(each, folder) for name, each in methods.items()}
+        return compilation.needs(self.options)
+
+    def runs_here(self) -> bool:
+        from decomps.runtimes.iree.loader import why_not_here
+
+        return self.options["device"] == "local" and not why_not_here(self.needs())
 
 
 RUNTIME = Iree()

@@ -1,8 +1,10 @@
 """The runtime `onnxruntime`."""
 
 import functools
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from torch.export.graph_signature import OutputKind
 
 from decomps import Pass, Pipeline
 from decomps.ir import GraphEditor, report_loss, same_sizes
-from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State
+from decomps.runtimes import Method, Runtime
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
 from decomps.runtimes.onnxruntime.activations import use_exact_activations
 from decomps.runtimes.onnxruntime.repairs import REPAIRS
@@ -99,6 +101,9 @@ class OnnxRuntime(Runtime):
     packages = ("onnxruntime", "onnx", "onnxscript")
     install_hint = "torch-decomps[onnxruntime]"
     preload = ("onnxruntime", "onnxscript.optimizer", f"{__name__}:_warm_up")
+    loader = Path(__file__).with_name("loader.py")
+    extra_files = (Path(__file__).with_name("loader.mjs"),)
+    default_options = MappingProxyType({"opset_version": None})
     fails_by = "index"
     size_ops = ("mod", "sym_max", "sym_min")
     repairs = REPAIRS
@@ -130,43 +135,16 @@ class OnnxRuntime(Runtime):
         return _translations().is_registered(op) if self.is_installed() else None
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
-        files = {name: name + self.suffix for name in methods}
-        for name, method in methods.items():
-            _exported(method).save(folder / files[name])
-        return files
+        from decomps.runtimes.onnxruntime import conversion
 
-    def load(
-        self, methods: Mapping[str, Description], folder: Path, state: State
-    ) -> dict[str, LoadedMethod]:
-        from decomps.runtimes.onnxruntime.sessions import Session
-
-        threads = torch.get_num_threads()
-        return {name: Session(each, folder, state, threads) for name, each in methods.items()}
-
-
-def _exported(method: Method) -> Any:
-    from onnxscript import optimizer
-
-    from decomps.runtimes.onnxruntime import in_place
-
-    # On a graph as large as a training step, the optimiser's rewrites take quadratic time.
-    optimize = not method.has_state
-    converted: Any = torch.onnx.export(
-        method.program, dynamo=True, verbose=False, optimize=optimize
-    )
-    if method.has_state:
-        optimizer.inline(converted.model)
-        optimizer.fold_constants(converted.model)
-        optimizer.optimize_ir(converted.model, num_iterations=0)
-        in_place.order_for_sharing(converted.model.graph, method.updates)
-        names = ([port.name for port in ports] for ports in (method.inputs, method.outputs))
-        in_place.rename(converted.model.graph, *names)
-    return converted
+        return conversion.write(methods, folder, self.options)
 
 
 def _warm_up() -> None:
     """The first export parses the source of every translation."""
-    _exported(Method.stateless(torch.export.export(torch.nn.ReLU(), (torch.ones(1),))))
+    method = Method.stateless(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)))
+    with tempfile.TemporaryDirectory() as folder:
+        RUNTIME.convert({"forward": method}, Path(folder))
 
 
 RUNTIME = OnnxRuntime()

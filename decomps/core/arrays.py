@@ -1,5 +1,6 @@
 """Between torch's tensors and the NumPy arrays that a runtime takes and gives."""
 
+import hashlib
 import importlib
 from typing import Any
 
@@ -38,3 +39,11 @@ def to_tensor(array: Array) -> Tensor:
     # By name, since NumPy has two types for uint64, and torch knows only one.
     plain = dtype_name(_BITS[dtype.itemsize] if _is_foreign_to_numpy(dtype) else dtype)
     return torch.from_numpy(array[...].view(plain)).view(dtype)
+
+
+def digest_of(tensor: Tensor) -> str:
+    """The same for tensors of the same dtype, shape and bytes."""
+    data = as_pairs(tensor.detach().to_dense().cpu()).flatten().contiguous()
+    digest = hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode())
+    digest.update(data.as_strided(data.shape, [1]).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
