@@ -49,8 +49,8 @@ def save(
     """Write methods that share a state into `folder`, once they have agreed with eager on `target`.
 
     `methods` is an exported program, a training step, or a dict of either by name. `options` go to
-    the runtime's converter, and `max_size` and `checks` are those of `decomps.lower`. `calls` is how
-    often each method is called on its example inputs; with 0, nothing is verified.
+    the runtime's converter, and `max_size` and `checks` are those of `decomps.lower`. `calls` is
+    how often each method is called on its example inputs; with 0, nothing is verified.
 
     The folder is replaced whole or not at all. A state that was changed there is replaced only with
     `overwrite`.

@@ -40,13 +40,16 @@ class Method:
     program: ExportedProgram
     inputs: list[Port]
     outputs: list[Port]
+    self_contained: bool = False
+    """If it is the only method, its file should hold its weights, as the converter's own would."""
 
     @staticmethod
     def stateless(program: ExportedProgram) -> "Method":
         """Any exported program. Numbers and None among its inputs and outputs are left out."""
         inputs = [Port(name, "batch") for name in names.of_inputs(program)]
         outputs = [Port(name, "output") for name in names.of_outputs(program)]
-        return Method.with_distinct_ports(signatures.on_flat_tensors(program), inputs, outputs)
+        method = Method.with_distinct_ports(signatures.on_flat_tensors(program), inputs, outputs)
+        return dataclasses.replace(method, self_contained=True)
 
     @staticmethod
     def with_distinct_ports(

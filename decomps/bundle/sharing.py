@@ -55,10 +55,11 @@ class _Use(NamedTuple):
     method: str
     name: str
     value: Tensor
-    identity: Hashable
+    """For a step, this is a copy of `original`."""
+    original: Tensor | None
+    """The model's tensor. An optimizer's has none."""
+    identity: Any
     is_state: bool
-    owner: Hashable = None
-    """The optimizer, if the tensor is none of the model's."""
 
 
 def named_sources(methods: Sources) -> dict[str, Source]:
@@ -106,7 +107,7 @@ def _uses_of_program(method: str, program: ExportedProgram) -> Iterator[_Use]:
     for spec in program.graph_signature.input_specs:
         if (tensor := stored.get(str(spec.target))) is not None:
             is_written = spec.arg.name in written
-            yield _Use(method, str(spec.target), tensor, _identity(tensor), is_written)
+            yield _Use(method, str(spec.target), tensor, tensor, _identity(tensor), is_written)
 
 
 def _uses_of_step(method: str, step: TrainingStep) -> Iterator[_Use]:
@@ -118,9 +119,9 @@ def _uses_of_step(method: str, step: TrainingStep) -> Iterator[_Use]:
     for name, value in step._checked(step.state).items():
         is_state = name not in unchanging or name in settable
         if name in own:
-            yield _Use(method, name, value, _identity(own[name]), is_state)
+            yield _Use(method, name, value, own[name], _identity(own[name]), is_state)
         else:
-            yield _Use(method, name, value, (owner, name), is_state, owner)
+            yield _Use(method, name, value, None, (owner, name), is_state)
 
 
 def _require_agreement(uses: list[_Use]) -> None:
@@ -128,7 +129,7 @@ def _require_agreement(uses: list[_Use]) -> None:
     first = uses[0]
     for use in uses[1:]:
         is_copy = _identity(use.value) != _identity(first.value)
-        if is_copy and use.owner is None and digest_of(use.value) != digest_of(first.value):
+        if is_copy and use.original is not None and digest_of(use.value) != digest_of(first.value):
             advice = "Call `step.load(step.state)`, or make the step again from the model"
             subject = f"{first.method} and {use.method} have different values"
             raise BundleError(f"{subject} for {first.name}. {advice}.")
@@ -136,11 +137,11 @@ def _require_agreement(uses: list[_Use]) -> None:
 
 def _require_distinct(state: Mapping[Hashable, _Use], uses: list[_Use]) -> None:
     """A copy or a view of an entry of the state would not see its updates."""
-    by_name = {use.name: use for use in uses if use.identity in state and use.owner is None}
+    by_name = {use.name: use for use in uses if use.identity in state and use.original is not None}
     by_memory = collections.defaultdict(list)
     for use in uses:
-        if _has_memory(use.value):
-            by_memory[use.value.untyped_storage().data_ptr()].append(use)
+        if use.original is not None and _has_memory(use.original):
+            by_memory[use.original.untyped_storage().data_ptr()].append(use)
         other = by_name.get(use.name)
         if other and other.identity != use.identity:
             subject = f"{other.method} and {use.method} have different tensors named {use.name}"
@@ -148,12 +149,15 @@ def _require_distinct(state: Mapping[Hashable, _Use], uses: list[_Use]) -> None:
             raise BundleError(f"{subject}, and one of them is updated. {advice}.")
     for group in by_memory.values():
         for one, other in itertools.product((u for u in group if u.identity in state), group):
-            if one.identity != other.identity and _overlap(one.value, other.value):
+            # A step takes each of its tensors for one of its own.
+            is_apart = one.method == other.method and one.value is not one.original
+            is_apart = one.name != other.name if is_apart else one.identity != other.identity
+            if is_apart and _overlap(one.original, other.original):
                 subject = f"{other.name} is a view of {one.name}, which is updated"
                 raise BundleError(f"{subject}. Keep one buffer, and take the view in the method.")
 
 
-def _overlap(*tensors: Tensor) -> bool:
+def _overlap(*tensors: Any) -> bool:
     def end(t: Tensor) -> int:
         last = sum((size - 1) * stride for size, stride in zip(t.shape, t.stride(), strict=True))
         return t.data_ptr() + (last + 1) * t.itemsize
@@ -162,7 +166,7 @@ def _overlap(*tensors: Tensor) -> bool:
 
 
 def make_bundle(methods: Sources) -> Bundle:
-    """A tensor is state if any method writes to it. It has its name in a step, or else its first."""
+    """A tensor is state if any method writes to it. A step's name for it comes before others."""
     sources = named_sources(methods)
     steps = {name: each for name, each in sources.items() if isinstance(each, TrainingStep)}
     uses = [use for name, step in steps.items() for use in _uses_of_step(name, step)]
@@ -175,9 +179,9 @@ def make_bundle(methods: Sources) -> Bundle:
         _require_agreement(group)
     state = {key: group[0] for key, group in groups.items() if any(u.is_state for u in group)}
     _require_distinct(state, uses)
-    has_owners = len({use.owner for use in uses} - {None}) > 1
+    has_optimizers = len({use.identity[0] for use in uses if use.original is None}) > 1
     named = {
-        key: f"{use.method}.{use.name}" if use.owner and has_owners else use.name
+        key: f"{use.method}.{use.name}" if use.original is None and has_optimizers else use.name
         for key, use in state.items()
     }
     names: dict[str, dict[str, str]] = {method: {} for method in sources}

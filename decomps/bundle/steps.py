@@ -1,5 +1,6 @@
 """A training step as a method of a bundle."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 from torch import Tensor
@@ -30,8 +31,8 @@ def step_method(
 ) -> Method:
     """It gives the entries of the state that change, then the loss, and then the rest.
 
-    `state` has the bundle's name for each entry that is state. The others are stored in the program,
-    with their values in `start`.
+    `state` has the bundle's name for each entry that is state. The others are stored in the
+    program, with their values in `start`.
     """
     program, unchanging = step.program, step._unchanging()
     ports = _outputs(program, has_gradients=step._step_function.update is None)
@@ -51,4 +52,4 @@ def step_method(
         if not isinstance(value, Tensor):
             raise TrainingError(f"{port.name} is a dynamic number, but a file has only tensors")
     signatures.record_updates(method.program, method.updates)
-    return method
+    return dataclasses.replace(method, self_contained=True)

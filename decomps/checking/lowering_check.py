@@ -43,6 +43,15 @@ def reporting_on(target: Target | None, report: Report) -> Iterator[None]:
     report.notes += dict.fromkeys(diagnostics.notes)
 
 
+def _with_later_calls(run: ModelRun, lowered: ExportedProgram) -> ModelRun:
+    """Three calls show a value that passes two buffers. Eager may refuse, if a cache is full."""
+    for calls in (3, 2) if lowered.graph_signature.buffers_to_mutate else ():
+        with contextlib.suppress(Exception):
+            (longer := ModelRun(run.model, run.args, run.kwargs, False, calls)).in_eager()
+            return longer
+    return run
+
+
 @dataclasses.dataclass
 class LoweringCheck:
     """What `check`, `decomps lower` and `decomps ship` share. Its findings go into `report`."""
@@ -81,20 +90,26 @@ class LoweringCheck:
         `original` must have run in eager. With `finds_node`, a fault of the backend is bisected.
         """
         report, target = self.report, self.options.target
+        original = _with_later_calls(original, lowered)
         args, kwargs = self._as_lowered((original.args, original.kwargs))
 
         def reference(rounding: Rounding = EAGER) -> Results:
             return self._as_lowered(outputs_of(original.as_reference(rounding, self.table)))
 
         with self.stage("Comparing with the original"):
-            got, want = ModelRun(lowered.module(), args, kwargs, False).in_eager(), reference()
+            got, want = (
+                ModelRun(lowered.module(), args, kwargs, False, original.calls).in_eager(),
+                reference(),
+            )
             report.differences = dict(output_differences(lowered, got, want, reference))
         if report.differences or compile is None or target is None:
             return
         flat = signatures.on_flat_tensors(lowered)
         inputs = signatures.flat_tensors(lowered, args, kwargs)
         with self.stage(f"Converting and running {len(flat.graph.nodes)} nodes on {target.name}"):
-            on_runtime = RuntimeCheck(compile, flat, inputs, self.timeout, target.preload)
+            on_runtime = RuntimeCheck(
+                compile, flat, inputs, self.timeout, target.preload, original.calls
+            )
             found, report.runtime_fault = on_runtime.run(finds_node)
         names = [name for name, value in want.items() if isinstance(value, Tensor)]
         report.differences = {names[position]: text for position, text in found.items()}

@@ -86,6 +86,7 @@ def check(
     if steps is not None:
         raise ValueError("steps is for what `training_step` returns, and for a dict of methods")
     backward = target is None if backward is None else backward
+    needs_bundle = None
     program = model if isinstance(model, ExportedProgram) else None
     report = lowering.report
     if program is not None:
@@ -107,7 +108,13 @@ def check(
             if backend is None:
                 TableCheck(run, options, table, dynamic, report).run(eager, program)
             else:
-                TargetCheck(lowering).run(run, program, backward, dynamic)
+                (on_target := TargetCheck(lowering)).run(run, program, backward, dynamic)
+                needs_bundle = on_target.needs_bundle
+    if needs_bundle is not None and not backward:
+        report.notes = [f"It was checked as a bundle, since `lower` refuses it. {report.error}"]
+        report.error, bundle = None, make_bundle(needs_bundle)
+        given = {"forward": [(args, keywords)] * 3} if program else example_batches(bundle, 3)
+        BundleCheck(bundle, lowering, backend).report_on(given)
     report.notes += [f"Not verified: {each}." for each in sorted(unverified)]
     return report
 

@@ -77,6 +77,7 @@ class RuntimeCheck:
     inputs: Sequence[Tensor]
     timeout: float
     preload: Sequence[str]
+    calls: int = 1
 
     def run(self, finds_node: bool) -> tuple[dict[int, str], RuntimeFault | None]:
         """The outputs that differ, by their position, and the fault if there is one."""
@@ -91,9 +92,10 @@ class RuntimeCheck:
 
     def _differences(self, program: ExportedProgram) -> dict[int, str]:
         """This raises `RuntimeFailure` if the program does not run."""
-        job = run_program, self.compile, program, [each.detach().clone() for each in self.inputs]
+        calls = self.calls if program.graph_signature.buffers_to_mutate else 1
+        job = run_program, self.compile, program, [each.detach() for each in self.inputs], calls
         got = run_isolated(*job, timeout=self.timeout, preload=self.preload)
-        in_torch = ModelRun(program.module(), tuple(self.inputs), {}, backward=False)
+        in_torch = ModelRun(program.module(), tuple(self.inputs), {}, False, calls)
         want = _as_reals(in_torch.in_eager())
         if len(got) != len(want):
             raise RuntimeFailure(f"it gives {len(got)} outputs, not {len(want)}")

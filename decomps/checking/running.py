@@ -16,6 +16,7 @@ from decomps.checking import tracer_faults
 from decomps.checking.results import autograd_leaves, named_leaves
 from decomps.core.cotangents import cotangents_for
 from decomps.core.snapshots import same_random_numbers
+from decomps.core.tensors import tensors_in
 from decomps.verify import reference
 from decomps.verify.calls import exact_copy, is_inexact
 from decomps.verify.comparison import Results
@@ -29,9 +30,13 @@ Phase = Literal["forward", "backward"]
 class ModelRun:
     """A model with its inputs. Every run starts from the same state, and restores it."""
 
-    def __init__(self, model: Callable[..., Any], args: Any, kwargs: Any, backward: bool) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: Any, kwargs: Any, backward: bool, calls: int = 1
+    ) -> None:
         self.model, self.args, self.kwargs, self.backward = model, args, kwargs, backward
         self.differentiates_inputs = False
+        self.calls = calls
+        """With more, the model is called again on the same inputs, and its state goes on."""
         self.write_log = WriteLog()
         self.names: dict[int, str] = {}
         self.root_names: list[str] = []
@@ -59,6 +64,13 @@ class ModelRun:
             with same_random_numbers(), torch.set_grad_enabled(self.backward):
                 with self.write_log.recording() if is_eager else contextlib.nullcontext():
                     outputs = dict(named_leaves(function(*args, **kwargs), "output"))
+                    if self.calls > 1:  # an output may be a buffer
+                        outputs = tree_map_only(Tensor, torch.clone, outputs)
+                    for call in range(2, self.calls + 1):
+                        again = tree_map_only(Tensor, self._copy, (self.args, self.kwargs))
+                        self.write_log.note_fresh(tensors_in(again))
+                        later = tree_map_only(Tensor, torch.clone, function(*again[0], **again[1]))
+                        outputs |= named_leaves(later, f"output of call {call}")
                 roots = {n: t for n, t in outputs.items() if getattr(t, "requires_grad", False)}
                 if is_eager:
                     self.root_names = list(roots)

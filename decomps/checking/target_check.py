@@ -16,7 +16,7 @@ from decomps.checking.running import ModelRun
 from decomps.checking.table_check import TableCheck
 from decomps.checking.text import first_line
 from decomps.core.cotangents import cotangents_for
-from decomps.core.diagnostics import LoweringError
+from decomps.core.diagnostics import LoweringError, StateError
 from decomps.ir import signatures
 from decomps.training import gradients
 from decomps.verify.calls import is_inexact
@@ -84,6 +84,8 @@ def _gradient_run(program: ExportedProgram, run: ModelRun) -> tuple[ModelRun, li
 @dataclasses.dataclass
 class TargetCheck:
     lowering: LoweringCheck
+    needs_bundle: ExportedProgram | None = None
+    """The program, if `lower` has refused it since only a bundle keeps its state."""
 
     def run(
         self, run: ModelRun, program: ExportedProgram | None, backward: bool, dynamic: bool
@@ -98,6 +100,7 @@ class TargetCheck:
                 self._check_gradients(program, run)
         except LoweringError as error:
             report.error = "; ".join(map(str, error.obstacles))
+            self.needs_bundle = program if isinstance(error, StateError) else None
         except Exception as error:
             report.error = first_line(error)
 

@@ -59,7 +59,7 @@ def check(
     """Compare a lowered step with eager, and name the wrong entries.
 
     MODEL is a .pt2 file, or package.module:factory, where factory() returns (model, inputs),
-    (model, inputs, optimizer) or a training step.
+    (model, inputs, optimizer), a training step, or a dict of methods.
 
     Loading a .pt2 file can run code: open only files that you trust.
 
@@ -73,25 +73,27 @@ def check(
         backend = loading.target(target, runs=True)
         entries = loading.table(table) if table else None
         function, inputs, kwargs = loading.model_and_inputs(model)
-        if not isinstance(function, decomps.TrainingStep):
+        if not isinstance(function, decomps.TrainingStep | dict):
             if steps is not None:
                 raise Misuse(f"--steps needs a training step, and {model} gives none")
         elif dynamic or inference:
-            raise Misuse("a training step takes neither --dynamic nor --inference")
+            raise Misuse(
+                "a training step or a dict of methods takes neither --dynamic nor --inference"
+            )
         try:
             report = decomps.check(
                 function,
                 inputs,
                 entries,
                 kwargs=kwargs,
-                backward=None if inference is None else not inference,
+                backward=None if inference is None or isinstance(function, dict) else not inference,
                 dynamic=dynamic,
                 target=backend,
                 max_size=max_size,
                 timeout=timeout,
                 steps=steps,
             )
-        except decomps.InputError as error:
+        except (decomps.InputError, decomps.BundleError) as error:
             raise Misuse(error) from error
     click.echo(report.to_json() if as_json else report)
     if html is not None:

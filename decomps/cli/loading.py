@@ -113,19 +113,39 @@ def _as_training_step(spec: str, made: Any) -> Any:
     return made if isinstance(made, decomps.TrainingStep) else None
 
 
-def training_step(spec: str) -> Any:
-    if (step := _as_training_step(spec, _called(spec, named_object(spec)))) is None:
-        raise Misuse(f"{spec} must return a training step, or (model, inputs, optimizer)")
-    return step
+def _is_file(spec: str) -> bool:
+    return ":" not in spec or spec.endswith(".pt2") or Path(spec).exists()
+
+
+def _as_methods(spec: str, made: Any) -> Any:
+    from decomps.bundle.sharing import named_sources
+
+    try:
+        return named_sources(made)
+    except (TypeError, ValueError) as error:
+        raise Misuse(f"{spec}: {error}") from error
+
+
+def methods(spec: str) -> Any:
+    made = program(Path(spec)) if _is_file(spec) else _called(spec, named_object(spec))
+    if not isinstance(
+        made := _as_training_step(spec, made) or made,
+        decomps.TrainingStep | ExportedProgram | Mapping,
+    ):
+        kinds = "a training step, an exported program, a dict of either"
+        raise Misuse(f"{spec} must return {kinds}, or (model, inputs, optimizer)")
+    return _as_methods(spec, made)
 
 
 def model_and_inputs(spec: str) -> tuple[Any, Any, Any]:
-    if ":" not in spec or spec.endswith(".pt2") or Path(spec).exists():
+    if _is_file(spec):
         loaded = program(Path(spec))
         return loaded, *example_inputs(loaded, Path(spec))
     made = _called(spec, named_object(spec))
     if (step := _as_training_step(spec, made)) is not None:
         return step, None, None
+    if isinstance(made, Mapping):
+        return _as_methods(spec, made), None, None
     if isinstance(made, ExportedProgram):
         return made, *example_inputs(made, Path(spec))
     if not (isinstance(made, tuple) and len(made) in (2, 3) and callable(made[0])):

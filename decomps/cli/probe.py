@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from decomps.checking.progress import stage
 from decomps.checking.text import printable
 from decomps.cli import loading
 from decomps.cli.console import (
@@ -14,7 +15,6 @@ from decomps.cli.console import (
     quietly,
     replacing,
     require_writable,
-    stage,
 )
 from decomps.cli.explain import matcher
 

@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 import decomps
+from decomps.checking.progress import stage
 from decomps.checking.text import Section, first_line, printable
 from decomps.cli import loading
 from decomps.cli.console import (
@@ -23,7 +24,6 @@ from decomps.cli.console import (
     quietly,
     replacing,
     require_writable,
-    stage,
 )
 from decomps.inductor import policy
 from decomps.inductor.policy import local as local_policy

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch._ops import OpOverload
@@ -55,6 +55,17 @@ class LoweringError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.obstacles))
+
+
+class StateError(LoweringError):
+    """The target's own converter would lose these updates. A bundle keeps them."""
+
+    @staticmethod
+    def of(names: Iterable[str], reason: str) -> "StateError":
+        first, *others = names
+        subject = first + (f" and {len(others)} more" if others else "")
+        advice = "Ship it with `decomps.save` or `decomps ship`, or write to a clone"
+        return StateError(Obstacle(f"The update of {subject}", None, reason, advice))
 
 
 class Loss(enum.Enum):

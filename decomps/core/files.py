@@ -78,10 +78,10 @@ def _move_files(files: list[Path], folder: Path, names: Collection[str], backup:
 
 
 def replace_files(new: Path, folder: Path, stale: Collection[str], index: str) -> None:
-    """Give `folder` the files of `new`, which is from `scratch_beside`, in place of the `stale` ones.
+    """Give `folder` the files of `new`, from `scratch_beside`, in place of the `stale` ones.
 
-    While they move, a finished copy made of hard links stands in for the folder, so a kill leaves it
-    whole. Where that cannot be done, the file `index` leaves first and comes last.
+    While they move, a finished copy made of hard links stands in for the folder, so a kill leaves
+    it whole. Where that cannot be done, the file `index` leaves first and comes last.
     """
     folder = folder.resolve()
     files = sorted(_prepare(new, folder), key=lambda file: file.name == index)

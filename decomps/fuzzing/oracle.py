@@ -46,6 +46,10 @@ def _require_defined(op: Any, args: Sequence[Any], result: Any) -> None:
         operands = torch.broadcast_tensors(*(torch.as_tensor(each) for each in args))
         if (result.isnan() & operands[0].isfinite() & (operands[1].abs() > 0)).any():
             raise Undefined
+        # A runtime may hold a 16-bit dividend in float32, which changes the whole result.
+        spacing = operands[0].abs().nan_to_num(0, 0) * torch.finfo(result.dtype).eps
+        if result.itemsize == 2 and ((spacing > operands[1].abs()) & (operands[1] != 0)).any():
+            raise Undefined
     if op is not aten._to_copy.default or not args[0].is_floating_point():
         return
     _require_no_overflow(result, args[0])
@@ -96,7 +100,10 @@ class _Noise(TorchDispatchMode):
         if is_exact or not floats:
             return result
         if self.sign:
-            other = op(*tree_map_only(Tensor, self._moved, args), **kwargs)
+            moved = tree_map_only(Tensor, self._moved, args)
+            if op is aten.pow.Tensor_Tensor and self.sign > 0:
+                moved = moved[0], _snapped(args[1], moved[1])
+            other = op(*moved, **kwargs)
             other = tree_map_only(Tensor, lambda t: self._moved(t, 2), other)  # 1 could cancel
         else:
             other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
@@ -106,6 +113,14 @@ class _Noise(TorchDispatchMode):
                 own.copy_(torch.where((new == 0) & (own == 0), own, new))
                 own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | bool(self.sign) | own.isnan())
         return result
+
+
+def _snapped(exponent: Tensor, moved: Tensor) -> Tensor:
+    """A rounding may give a whole exponent, and only for those has a negative base a power."""
+    if not exponent.is_floating_point():
+        return moved
+    whole = exponent.round()
+    return whole.where((exponent - whole).abs() <= _SPREADS * (moved - exponent).abs(), moved)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -143,8 +158,8 @@ def _expected(want: Tensor, others: Sequence[Tensor], digits: float) -> Expected
     errors = (torch.stack(list(others)).double() - want.double()).abs()
     spread = errors.nan_to_num(math.inf, math.inf).amax(0).masked_fill(is_stable, 0)
     size = want.double().abs().nan_to_num(0, 0)
-    is_near_a_pole = (size > 1000) & (spread > size / 2)
-    spread = spread.masked_fill(is_near_a_pole, math.inf)
+    # Near a pole, no digit is stable, and another rounding may hit the pole itself.
+    spread = spread.masked_fill(spread > size.clamp(min=1) / 2, math.inf)
     return Expected(want, _SPREADS * spread + digits * (size + SMALLEST_SCALE))
 
 

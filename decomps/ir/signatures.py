@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_structure
 from decomps.core.tensors import tensors_in
 from decomps.core.traits import is_empty
 from decomps.ir.editor import GraphEditor
+from decomps.ir.nodes import named_arguments, op_name
 from decomps.ir.strides import separate_outputs
 
 _UPDATES = "decomps_updates_v1"
@@ -103,12 +104,13 @@ def up_to(program: ExportedProgram, name: str) -> ExportedProgram | None:
 
 
 def record_updates(program: ExportedProgram, updates: Mapping[int, int]) -> None:
-    """Note in a training step which output replaces which input, both counted among the user's."""
+    """Note which output replaces which input, both counted among the user's."""
     meta = program.graph_module.meta
     meta["custom"] = {**meta.get("custom", {}), _UPDATES: [list(each) for each in updates.items()]}
 
 
-def is_training_step(editor: GraphEditor) -> bool:
+def has_explicit_state(editor: GraphEditor) -> bool:
+    """Whether the program takes its state as inputs: a training step, or a bundle's method."""
     return _UPDATES in editor.module.meta.get("custom", {})
 
 
@@ -120,3 +122,30 @@ def updates_of(editor: GraphEditor) -> dict[int, Node]:
     given = [node for node, spec in inputs if spec.kind == InputKind.USER_INPUT]
     recorded = editor.module.meta.get("custom", {}).get(_UPDATES, [])
     return written | {len(written) + output: given[input] for output, input in recorded}
+
+
+def carried_state(editor: GraphEditor) -> dict[int, Node]:
+    """Of the buffers and inputs that a program writes to, those that a later output depends on.
+
+    They are given as by `updates_of`. A training batch norm's statistics are not among them.
+    """
+    results: Any = editor.graph.output_node().args[0]
+    specs = editor.signature.output_specs
+    updates = {i: old for i, old in updates_of(editor).items() if specs[i].target}
+    new_values = {old: results[i] for i, old in updates.items()}
+    pending, reached = [node for i, node in enumerate(results) if i not in updates], set()
+    while pending and updates:
+        if isinstance(node := pending.pop(), Node) and node not in reached:
+            reached.add(node)
+            pending += [new_values.get(node), *_operands_of_value(node)]
+    return {i: old for i, old in updates.items() if old in reached}
+
+
+def _operands_of_value(node: Node) -> list[Node]:
+    source: Any = node.args[0] if node.target is operator.getitem else None
+    if op_name(source).endswith("_norm_legit_functional") and node.args[1] in (0, 1, 2):
+        named = named_arguments(source)  # only the other results depend on the statistics
+        return (
+            [named[key] for key in ("input", "weight", "bias")] if named["training"] else [source]
+        )
+    return node.all_input_nodes

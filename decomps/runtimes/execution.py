@@ -20,8 +20,12 @@ Stateful = tuple[Mapping[str, Runner], Callable[[], Mapping[str, Tensor]]]
 """Functions that update a state and give the other outputs, and one that reads that state."""
 
 
-def run_program(compile: Compiler, program: ExportedProgram, inputs: list[Tensor]) -> list[Tensor]:
-    return list(compile(program)(*inputs))
+def run_program(
+    compile: Compiler, program: ExportedProgram, inputs: list[Tensor], calls: int = 1
+) -> list[Tensor]:
+    """The outputs of all calls. Each gets its own copy of the inputs."""
+    run = compile(program)
+    return [t.clone() for _ in range(calls) for t in run(*(each.clone() for each in inputs))]
 
 
 def stateful_from_folder(folder: Path) -> Stateful:

@@ -24,7 +24,6 @@ from decomps.core.target import Runner, Target
 from decomps.lowering import target_files
 from metas import schemas
 
-State = dict[str, Array]
 LoadedMethod = Callable[..., Sequence[Array]]
 """From the inputs that are not state to the outputs that are not updates."""
 
@@ -189,7 +188,7 @@ def run_from_file(
     `ports` names its inputs and outputs. No input is checked before the runtime gets it.
     """
     name, method = path.stem, Method.stateless(program)
-    method = Method(method.program, *ports) if ports else method
+    method = Method(method.program, *ports, self_contained=True) if ports else method
     description = convert(runtime, {name: method}, path.parent)[name]
     (path.parent / description["program"]).replace(path)  # the suffix may be in another case
     description["program"] = path.name

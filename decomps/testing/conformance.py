@@ -1,6 +1,7 @@
 """Whether a runtime keeps the protocol of `decomps.runtimes.Runtime`."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,14 +13,14 @@ from torch.export import Dim
 
 from decomps.bundle.methods import Method, Port
 from decomps.checking.model import check
-from decomps.core.arrays import to_tensor
+from decomps.core.arrays import to_array, to_tensor
 from decomps.core.diagnostics import recording
 from decomps.core.graphs import export_function
 from decomps.lowering.pipelines import pipeline
 from decomps.lowering.targets import TargetLike
 from decomps.runtimes.discovery import find_runtime
 from decomps.runtimes.folders import load_bundle, write_bundle
-from decomps.runtimes.protocol import Runtime, State
+from decomps.runtimes.protocol import Runtime
 from decomps.training.step import training_step
 
 
@@ -48,7 +49,7 @@ def _require_close(got: Any, want: Any, rule: str) -> None:
 
 def _shipped(
     runtime: Runtime, methods: Mapping[str, Method], state: Mapping[str, Tensor], folder: Path
-) -> tuple[Mapping[str, Callable[..., Any]], State]:
+) -> tuple[Mapping[str, Callable[..., Any]], Any]:
     """The methods, loaded from another folder than the one that they were written to."""
     passes, written = pipeline(target=runtime), folder.with_suffix(".written")
     lowered = {
@@ -56,12 +57,17 @@ def _shipped(
         for name, method in methods.items()
     }
     written.mkdir()
-    write_bundle(runtime, lowered, state, [], written)
+    write_bundle(runtime, lowered, state, written)
     written.rename(folder)
     if len(methods) == 1:
         file = folder / f"{next(iter(methods))}{runtime.suffix}"
         _require(file.is_file(), f"the file of a lone method must be {file.name}")
-    return load_bundle(runtime, methods, folder)
+    model = load_bundle(folder)
+
+    def call(name: str, *inputs: Tensor) -> list[Tensor]:
+        return list(map(to_tensor, getattr(model, name)(*map(to_array, inputs)).values()))
+
+    return {name: functools.partial(call, name) for name in methods}, model.state
 
 
 class _Network(nn.Module):

@@ -40,6 +40,7 @@ def read_checkpoint(path: str | os.PathLike[str], model: str, known: Container[s
 
 
 def _as_tensor(value: Any) -> Tensor:
+    value = value.to_host() if hasattr(value, "to_host") else value  # as IREE's arrays have
     if isinstance(value, Tensor) or not hasattr(value, "__array__"):
         return torch.as_tensor(value)
     return to_tensor(value.__array__().copy())

@@ -24,12 +24,12 @@ from torch.export import ExportedProgram
 
 import decomps
 import metas
-from decomps.core.files import staging
+from decomps.core.files import replace_files, scratch_beside
 from decomps.core.target import Runner
 from decomps.lowering.targets import runtime_names
 from decomps.runtimes import Method
 from decomps.runtimes.discovery import find_runtime
-from decomps.runtimes.folders import load_bundle, write_bundle
+from decomps.runtimes.folders import INDEX, load_bundle, write_bundle
 from decomps.runtimes.isolation.client import RuntimeFailure, run_isolated
 from decomps.runtimes.protocol import Runtime
 
@@ -102,17 +102,19 @@ def _convert(name: str, runtime: Runtime, way: str, folder: Path) -> None:
         decomps.uninstall()
     else:
         program = decomps.lower(program, target=runtime)
-    with staging(folder) as scratch:
-        write_bundle(runtime, {"forward": Method.stateless(program)}, {}, [], scratch)
+    with scratch_beside(folder) as new:
+        write_bundle(runtime, {"forward": Method.stateless(program)}, {}, new)
+        replace_files(new, folder, (), INDEX)
 
 
-def _load(runtime: Runtime, folder: Path) -> Runner:
-    return load_bundle(runtime, ["forward"], folder)[0]["forward"]
+def _load(folder: Path) -> Runner:
+    model = load_bundle(folder)
+    return lambda *inputs: list(map(torch.from_numpy, model.forward(*inputs).values()))
 
 
-def _race(runtime: Runtime, paths: dict[str, Path], inputs: Any, expected: Tensor) -> list[str]:
+def _race(paths: dict[str, Path], inputs: Any, expected: Tensor) -> list[str]:
     """The ways take turns, so that a slow minute of the machine hits both."""
-    runners = {way: _load(runtime, path) for way, path in paths.items()}
+    runners = {way: _load(path) for way, path in paths.items()}
     errors = {way: (run(*inputs)[-1] - expected).abs().max() for way, run in runners.items()}
     times: dict[str, list[float]] = {way: [] for way in runners}
     while min(map(len, times.values())) < 5 or sum(map(sum, times.values())) < 4:
@@ -142,12 +144,12 @@ def measure(name: str, captured: Any, runtime: Runtime, converts_only: bool) -> 
             if not path.exists():
                 isolated(_convert, name, runtime, way, path)
             if not converts_only:
-                isolated(lambda folder: _load(runtime, folder)(*inputs), path)
+                isolated(lambda folder: _load(folder)(*inputs), path)
             paths[way] = path
         except RuntimeFailure as failure:
             parts.append(f"{way} fails: {str(failure)[:160]}")
     if paths and not converts_only:
-        parts += isolated(_race, runtime, paths, inputs, expected)
+        parts += isolated(_race, paths, inputs, expected)
         parts.append(_lowering_time(program, runtime))
     return parts
 

@@ -1,6 +1,5 @@
 """A workload's step as files, and those files running in place."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 import decomps
-from decomps.runtimes.discovery import find_runtime
 from decomps.runtimes.folders import load_bundle
 from tools.training.workloads import Batch
 
@@ -17,11 +15,9 @@ Trainer = Callable[[Batch], float]
 
 
 def save(model: Module, batch: Batch, optimizer: Optimizer, runtime: str, folder: Path) -> None:
-    decomps.training_step(model, batch, optimizer).save(folder, runtime)
+    decomps.training_step(model, batch, optimizer).save(folder, runtime, calls=0, progress=False)
 
 
 def trainer(folder: Path) -> Trainer:
-    about = json.loads((folder / "step.json").read_bytes())
-    step = load_bundle(find_runtime(about["target"]), ["step"], folder)[0]["step"]
-    names = [port["name"] for port in about["inputs"] if port["role"] == "batch"]
-    return lambda batch: step(*(batch[name] for name in names))[0].item()
+    model = load_bundle(folder)
+    return lambda batch: float(model.step(**batch)["loss"])

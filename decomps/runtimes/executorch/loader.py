@@ -27,17 +27,18 @@ def _copy_of(result: Any) -> Any:
 
 
 def _loaded(program: Any, name: str, about: Any, state: dict[str, Any]) -> Any:
-    method = program.load_method(name if name in program.method_names else "forward")
+    entry = name if name in program.method_names() else "forward"
     stored = [
         _as_tensor(state[port["name"]]) for port in about["inputs"] if port["role"] == "state"
     ]
     images = [i for i, port in enumerate(about["inputs"]) if port.get("channels_last")]
 
-    def run(*inputs: Any, _owner: Any = program) -> list[Any]:
+    def run(*inputs: Any) -> list[Any]:
         tensors = [*stored, *map(_as_tensor, inputs)]
         for i in images:
             tensors[i] = tensors[i].contiguous(memory_format=torch.channels_last)
-        outputs = method.execute(tensors)  # buffers and inputs that it wrote may come first
+        outputs = program.run_method(entry, tensors, clone_outputs=False)
+        # Buffers and inputs that it wrote may come first.
         return [_copy_of(each) for each in outputs[len(outputs) - len(about["outputs"]) :]]
 
     return run
@@ -52,7 +53,8 @@ def load_methods(
     methods: Mapping[str, Any], folder: Path, state: dict[str, Any], threads: int | None
 ) -> dict[str, Any]:
     """All programs of a process share one pool of threads."""
-    if missing := missing_backends(next(iter(methods.values())).get("needs", {})):
+    first = next(iter(methods.values()))
+    if missing := missing_backends(first.get("needs", {})):
         raise ValueError(
             f"{folder} needs {', '.join(missing)}, which this build of ExecuTorch lacks"
         )
@@ -61,6 +63,7 @@ def load_methods(
 
     @functools.cache
     def program(file: str) -> Any:
-        return runtime.Runtime.get().load_program((folder / file).read_bytes())
+        data = [str(folder / name) for name in first.get("files", ()) if name.endswith(".ptd")]
+        return portable_lib._load_for_executorch(str(folder / file), *data)
 
     return {n: _loaded(program(each["program"]), n, each, state) for n, each in methods.items()}

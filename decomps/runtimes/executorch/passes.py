@@ -13,7 +13,7 @@ from decomps.ir import (
     GraphEditor,
     base_of,
     contiguous_copy,
-    is_training_step,
+    has_explicit_state,
     named_arguments,
     op_name,
     restride,
@@ -42,7 +42,7 @@ def make_inputs_contiguous(editor: GraphEditor) -> None:
         is_image = value.ndim == 4 and value.is_contiguous(memory_format=torch.channels_last)
         is_image = is_image and not is_contiguous_or_false(value)
         is_given = spec.kind == InputKind.USER_INPUT and node.name not in written
-        if is_image and is_given and not is_training_step(editor):
+        if is_image and is_given and not has_explicit_state(editor):
             node.replace_all_uses_with(contiguous_copy(editor, first, node), users.__contains__)
         else:
             with editor.fake_mode:
@@ -127,6 +127,27 @@ def store_widened_weights(editor: GraphEditor) -> None:
             editor.set_state(spec, weight.detach().float())
             for user in list(node.users):
                 editor.replace(user, node)
+
+
+def restore_linear_layers(editor: GraphEditor) -> None:
+    """Makes a `linear` of each product with a transposed stored weight, as a training step has.
+
+    XNNPACK takes such a weight only as that of a linear layer.
+    """
+    stored = {node for node, spec in editor.inputs() if spec.kind != InputKind.USER_INPUT}
+    for node in [
+        n for n in editor.graph.nodes if n.target in (aten.mm.default, aten.addmm.default)
+    ]:
+        *bias, rows, matrix = cast(Any, node.args)
+        is_plain = not node.kwargs and node.meta["val"].dtype == torch.float32
+        if is_plain and matrix.target is aten.permute.default and matrix.args[0] in stored:
+            own = [each for each in bias if each in stored and each.meta["val"].ndim == 1]
+            own = [each for each in own if len(each.meta["val"]) == matrix.meta["val"].shape[1]]
+            result = editor.insert(node, aten.linear.default, rows, matrix.args[0], *own)
+            if bias != own:
+                result = editor.insert(node, aten.add.Tensor, result, *bias)
+            editor.replace(node, result)
+    editor.eliminate_dead_code()
 
 
 def split_addmm(editor: GraphEditor) -> None:

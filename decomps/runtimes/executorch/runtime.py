@@ -9,17 +9,14 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.fx import GraphModule
 
 from decomps import Pass, Pipeline
 from decomps.runtimes import Method, Runtime
-from decomps.runtimes.executorch import passes, quantisation
+from decomps.runtimes.executorch import buffers, passes, quantisation
 from decomps.runtimes.executorch.repairs import REPAIRS
 from decomps.runtimes.pt2e import round_ties_as_eager
 from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
-_LONE_METHOD = "forward"
-"""The name that ExecuTorch's own runners call."""
 _DELEGATES = {
     "xnnpack": "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner",
     "vulkan": "executorch.backends.vulkan.partitioner.vulkan_partitioner:VulkanPartitioner",
@@ -84,6 +81,7 @@ class ExecuTorch(Runtime):
             passes.copy_results_of_branches,
             passes.store_widened_weights,
             passes.double_depthwise_filters,
+            passes.restore_linear_layers,
             passes.split_addmm,
             passes.unshare_matrices,
             passes.equalise_ranks,
@@ -91,6 +89,7 @@ class ExecuTorch(Runtime):
             passes.repeat_for_clone,
         ]
         first = (
+            buffers.start_from_first_values,
             quantisation.decompose_unfused,
             round_ties_as_eager,
             passes.decompose_lone_batch_norms,
@@ -108,19 +107,10 @@ class ExecuTorch(Runtime):
         return any(name.startswith(f"{op._schema.name}.") for name in kernels)
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
-        """All methods go into one file, which holds their weights once."""
-        from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+        from decomps.runtimes.executorch import conversion
 
-        is_lone = len(methods) == 1
-        entries = {_LONE_METHOD if is_lone else name: each for name, each in methods.items()}
-        edge = to_edge_transform_and_lower(
-            {name: each.mutating_program() for name, each in entries.items()},
-            partitioner=self._partitioners(),
-        )
-        planning = {name: _memory_planning(each) for name, each in entries.items()}
-        converted = edge.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning))
-        file = (next(iter(methods)) if is_lone else "methods") + self.suffix
-        (folder / file).write_bytes(converted.buffer)
+        file = (next(iter(methods)) if len(methods) == 1 else "methods") + self.suffix
+        conversion.write(methods, folder / file, self._partitioners())
         return dict.fromkeys(methods, file)
 
     def _partitioners(self) -> list[Any]:
@@ -149,22 +139,6 @@ def _partitioner(delegate: Any) -> Any:
 
 def _backend_of(partitioner: Any) -> str:
     return str(partitioner.delegation_spec.backend_id)
-
-
-def _memory_planning(method: Method) -> Any:
-    """The state stays in the caller's memory, and its updates are no outputs."""
-    from executorch.exir.passes import MemoryPlanningPass
-
-    class WithoutUpdates(MemoryPlanningPass):  # type: ignore[misc]
-        def run(self, module: GraphModule, signature: Any = None) -> Any:
-            # Were an input an output too, the Python binding would swap its memory for zeros.
-            result = super().run(module, signature)
-            output = result.graph_module.graph.output_node()
-            output.args = (tuple(output.args[0][len(method.updates) :]),)
-            output.meta["spec"] = [node.meta["spec"] for node in output.args[0]]
-            return result
-
-    return WithoutUpdates(alloc_graph_input=False) if method.has_state else MemoryPlanningPass()
 
 
 def _warm_up() -> None:

@@ -21,7 +21,7 @@ _NUMPY_FEATURES = {
 
 
 def why_not_here(needs: Mapping[str, Any]) -> str | None:
-    """The runtime checks no features of the CPU, and would crash on an instruction that it lacks."""
+    """The runtime does not check the CPU, and would crash on an instruction that it lacks."""
     here = _ARCHITECTURES.get(machine := platform.machine().lower(), machine)
     wanted = needs.get("architecture", here)
     if _ARCHITECTURES.get(wanted, wanted) != here:

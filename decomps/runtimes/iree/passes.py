@@ -7,11 +7,12 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils._pytree import tree_leaves, tree_map
 
-from decomps.ir import GraphEditor, named_arguments, op_name, same_sizes
+from decomps.ir import GraphEditor, named_arguments, op_name, same_sizes, updates_of
 
 aten = torch.ops.aten
 _WINDOWED = {"convolution": None} | {
@@ -193,6 +194,25 @@ def widen_constants(editor: GraphEditor) -> None:
             users = set(node.users)
             original = editor.insert(first, aten._to_copy.default, node, dtype=value.dtype)
             node.replace_all_uses_with(original, users.__contains__)
+
+
+def _computed(old: Tensor, new: Tensor) -> Tensor:
+    """`new`, though the compiler cannot see that. It takes a copy of a buffer for that buffer."""
+    number = old.float()
+    return old.where((number > 0) & (number < 0), new)
+
+
+def copy_into_buffers(editor: GraphEditor) -> None:
+    """Ends with an op for each updated buffer that reads its old value and gives the new one.
+
+    Turbine stores a buffer as soon as its new value is there, and must have loaded it by then.
+    """
+    output, specs = editor.graph.output_node(), editor.signature.output_specs
+    results: list[Any] = list(cast(Any, output.args[0]))
+    for i, old in updates_of(editor).items():
+        if specs[i].kind == OutputKind.BUFFER_MUTATION:
+            results[i] = editor.trace(output, _computed, old, results[i])
+    output.args = (tuple(results),)
 
 
 def drop_proven_assertions(editor: GraphEditor) -> None:

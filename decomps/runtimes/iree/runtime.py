@@ -75,6 +75,7 @@ class Iree(Runtime):
             passes.keep_reduction_loops,
             passes.flatten_before_view,
             passes.widen_constants,
+            passes.copy_into_buffers,
             passes.add_tensor_meta,
         ]
         zeros = Pass.of(keep_signed_zeros, ops=("cumsum", "erf", "hardtanh", "relu", "trunc"))

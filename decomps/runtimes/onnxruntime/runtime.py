@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch.export.graph_signature import OutputKind
 
 from decomps import Pass, Pipeline
-from decomps.ir import GraphEditor, report_loss, same_sizes
+from decomps.ir import GraphEditor, StateError, carried_state, report_loss, same_sizes
 from decomps.runtimes import Method, Runtime
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
 from decomps.runtimes.onnxruntime.activations import use_exact_activations
@@ -82,9 +82,11 @@ _CONDITIONS: dict[str, Any] = {
 }
 
 
-def report_lost_updates(editor: GraphEditor) -> None:
-    """Reports the updates of buffers and inputs, which an ONNX file cannot hold."""
+def refuse_lost_updates(editor: GraphEditor) -> None:
+    """Refuses updates of buffers and inputs that later outputs need, and reports the others."""
     specs = editor.signature.output_specs
+    if carried := [str(specs[i].target) for i in carried_state(editor)]:
+        raise StateError.of(carried, "an ONNX file keeps no state, so later calls would be wrong")
     if updated := [str(each.target) for each in specs if each.kind != OutputKind.USER_OUTPUT]:
         report_loss(f"an ONNX file keeps no state: it loses the updates of {', '.join(updated)}")
 
@@ -123,11 +125,10 @@ class OnnxRuntime(Runtime):
             rewrite_guards.copy_before_views,
             protect_small_constants,
             protect_reshaped_products,
-            report_lost_updates,
         ]
         quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
         zeros = Pass.of(keep_signed_zeros, ops=("add", "trunc", "where", *SUMS))
-        pipeline = pipeline.after("decompose", *quantised, round_ties_as_eager)
+        pipeline = pipeline.after("decompose", refuse_lost_updates, *quantised, round_ties_as_eager)
         pipeline = pipeline.before("simplify", use_exact_activations, zeros)
         return Pipeline([*pipeline, *last])
 

@@ -11,9 +11,8 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 
 from decomps.ir import GraphEditor
-from decomps.runtimes import Description, LoadedMethod, Method, Runtime, State, to_array
-from decomps_numpy import interpreter
-from decomps_numpy.kernels import KERNELS
+from decomps.runtimes import Method, Runtime, to_array
+from decomps_numpy.loader import GRAPH, KERNELS, VERSION
 
 # Hints about the ranges of sizes, which only a compiler could use.
 _HINTS = ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size")
@@ -47,7 +46,7 @@ def _write(method: Method, file: Path) -> None:
     calls = [node for node in editor.graph.nodes if node.op == "call_function"]
     results: Any = editor.graph.output_node().args[0]
     graph = {
-        "version": interpreter.VERSION,
+        "version": VERSION,
         "inputs": [name for name, tensor in stored.items() if tensor is None],
         "calls": [
             _call(node) for node in calls if getattr(node.target, "_opname", "") not in _HINTS
@@ -55,12 +54,13 @@ def _write(method: Method, file: Path) -> None:
         "outputs": [node.name for node in results[len(results) - len(method.outputs) :]],
     }
     arrays: dict[str, Any] = {name: to_array(t) for name, t in stored.items() if t is not None}
-    arrays[interpreter.GRAPH] = json.dumps(graph)
+    arrays[GRAPH] = json.dumps(graph)
     np.savez(file, **arrays)
 
 
 class NumpyRuntime(Runtime):
     suffix = ".npz"
+    loader = Path(__file__).with_name("loader.py")
     packages = ("numpy",)
 
     def convert(self, methods: Mapping[str, Method], folder: Path) -> dict[str, str]:
@@ -68,11 +68,6 @@ class NumpyRuntime(Runtime):
         for name, method in methods.items():
             _write(method, folder / files[name])
         return files
-
-    def load(
-        self, methods: Mapping[str, Description], folder: Path, state: State
-    ) -> dict[str, LoadedMethod]:
-        return {name: interpreter.load(each, folder, state) for name, each in methods.items()}
 
 
 RUNTIME = NumpyRuntime(
