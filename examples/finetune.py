@@ -19,7 +19,6 @@ from pydoc_data.topics import topics
 import numpy as np
 import torch
 import transformers
-from safetensors.torch import load_file
 
 import decomps
 
@@ -79,7 +78,7 @@ def main(folder: Path) -> None:
     files = [folder / name for name in ("step", "batches.npz", "trained.safetensors")]
     subprocess.run([python_without_torch(folder / "venv"), "-I", script, *files], check=True)
 
-    step.load(load_file(folder / "trained.safetensors"))
+    step.load(folder / "trained.safetensors")
     print(f"Accuracy after, in torch: {accuracy(model, held_out):.1%}")
 
 

@@ -19,7 +19,7 @@ _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymB
 
 def without_folders(text: str) -> str:
     """A source line keeps its file's name, but not where that lies on this machine."""
-    return re.sub(r"(?:[A-Za-z]:)?[\\/](?:[^\\/:\n()]*[\\/])*(?=[^\\/:]+:\d)", "", text)
+    return re.sub(r"(\(| at )[^\s(\\/]*[\\/][^:\n]*?(?<=[\\/])(?=[^\\/:\n]+:\d)", r"\1", text)
 
 
 def _entry(port: Port, value: Any) -> dict[str, Any]:

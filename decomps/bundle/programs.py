@@ -26,7 +26,7 @@ def program_method(program: ExportedProgram, state: Mapping[str, str]) -> Method
     `state` has the bundle's name for each parameter, buffer or constant that is state.
     """
     plain = Method.stateless(program)
-    editor, in_place = GraphEditor(plain.program), written_in_place(plain.program)
+    editor, in_place = GraphEditor(plain.program), written_in_place(plain.program.graph_module)
     inputs, output = editor.inputs(), editor.graph.output_node()
     by_target = {spec.target or node.name: node for node, spec in inputs}
     results: list[tuple[OutputSpec, Any]] = list(
@@ -36,7 +36,7 @@ def program_method(program: ExportedProgram, state: Mapping[str, str]) -> Method
     written = {node for node, _ in inputs if node.name in in_place}
     lifted: dict[str, Node] = {}
     for node, spec in inputs:
-        if spec.target in state:
+        if spec.target is not None and spec.target in state:
             editor.state_dict.pop(spec.target, None)
             editor.constants.pop(spec.target, None)
             with editor.fake_mode:

@@ -15,6 +15,7 @@ from decomps.bundle.methods import BundleError, Method
 from decomps.bundle.programs import program_method
 from decomps.bundle.steps import step_method
 from decomps.core.arrays import digest_of
+from decomps.core.tensors import has_memory, identity_of
 from decomps.ir.writes import written_inputs
 from decomps.training.states import fingerprint
 from decomps.training.step import TrainingStep
@@ -40,7 +41,7 @@ class Bundle:
         """That of each step's model, or else one of the parameters that are not state."""
         steps = [each for each in self.sources.values() if isinstance(each, TrainingStep)]
         frozen = {
-            _identity(tensor): tensor
+            identity_of(tensor): tensor
             for method, source in self.sources.items()
             if not steps
             for name, tensor in _stored(source).items()
@@ -85,17 +86,6 @@ def named_sources(methods: Sources) -> dict[str, Source]:
     return dict(methods)
 
 
-def _identity(tensor: Tensor) -> Hashable:
-    if not _has_memory(tensor):
-        return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _has_memory(tensor: Tensor) -> bool:
-    is_plain = type(tensor) in (Tensor, nn.Parameter) and str(tensor.layout) == "torch.strided"
-    return is_plain and bool(tensor.data_ptr())
-
-
 def _stored(program: Any) -> dict[str, Tensor]:
     held = program.state_dict | program.constants
     targets = (spec.target for spec in program.graph_signature.input_specs)
@@ -107,7 +97,7 @@ def _uses_of_program(method: str, program: ExportedProgram) -> Iterator[_Use]:
     for spec in program.graph_signature.input_specs:
         if (tensor := stored.get(str(spec.target))) is not None:
             is_written = spec.arg.name in written
-            yield _Use(method, str(spec.target), tensor, tensor, _identity(tensor), is_written)
+            yield _Use(method, str(spec.target), tensor, tensor, identity_of(tensor), is_written)
 
 
 def _uses_of_step(method: str, step: TrainingStep) -> Iterator[_Use]:
@@ -119,7 +109,7 @@ def _uses_of_step(method: str, step: TrainingStep) -> Iterator[_Use]:
     for name, value in step._checked(step.state).items():
         is_state = name not in unchanging or name in settable
         if name in own:
-            yield _Use(method, name, value, own[name], _identity(own[name]), is_state)
+            yield _Use(method, name, value, own[name], identity_of(own[name]), is_state)
         else:
             yield _Use(method, name, value, None, (owner, name), is_state)
 
@@ -128,7 +118,7 @@ def _require_agreement(uses: list[_Use]) -> None:
     """These are one tensor, but a step has its own copy of it."""
     first = uses[0]
     for use in uses[1:]:
-        is_copy = _identity(use.value) != _identity(first.value)
+        is_copy = identity_of(use.value) != identity_of(first.value)
         if is_copy and use.original is not None and digest_of(use.value) != digest_of(first.value):
             advice = "Call `step.load(step.state)`, or make the step again from the model"
             subject = f"{first.method} and {use.method} have different values"
@@ -140,7 +130,7 @@ def _require_distinct(state: Mapping[Hashable, _Use], uses: list[_Use]) -> None:
     by_name = {use.name: use for use in uses if use.identity in state and use.original is not None}
     by_memory = collections.defaultdict(list)
     for use in uses:
-        if use.original is not None and _has_memory(use.original):
+        if use.original is not None and has_memory(use.original):
             by_memory[use.original.untyped_storage().data_ptr()].append(use)
         other = by_name.get(use.name)
         if other and other.identity != use.identity:

@@ -109,7 +109,9 @@ class BundleCheck:
         """A runtime's files go into `folder`, if there is one."""
         self._references = self._checked_references(batches)
         rounds = itertools.zip_longest(*([(n, b) for b in own] for n, own in batches.items()))
-        turns = [(i, *call) for i, calls in enumerate(rounds, 1) for call in calls if call]
+        turns: list[Any] = [
+            (i, *call) for i, calls in enumerate(rounds, 1) for call in calls if call
+        ]
         with reporting_on(self.target, self.report), tempfile.TemporaryDirectory() as scratch:
             calls = {Path(scratch, f"{i}.pt"): turn for i, turn in enumerate(turns)}
             (own := Path(scratch, "bundle")).mkdir()

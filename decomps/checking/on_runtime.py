@@ -41,7 +41,7 @@ def draws_random_numbers(program: ExportedProgram) -> bool:
 def _has_half_the_digits(got: Tensor, want: Tensor, precision: torch.dtype) -> bool:
     """A runtime approximates `exp` and its kin in its own way, which no run in torch shows."""
     if got.shape != want.shape or not (want.is_floating_point() and got.is_floating_point()):
-        return False
+        return got.dtype == want.dtype and got.equal(want)
     sizes, tolerance = want.abs()[want.isfinite()], math.sqrt(torch.finfo(precision).eps)
     floor = tolerance * float(sizes.median()) if sizes.numel() else 0
     return torch.allclose(got.double(), want.double(), tolerance, floor, equal_nan=True)
@@ -61,10 +61,9 @@ def runtime_differences(
 ) -> dict[str, str]:
     """As `output_differences`, for the results of a runtime."""
     precision = precision_of(program)
-    found = output_differences(program, got, want, rerun)
-    return {
-        n: text for n, text in found.items() if not _has_half_the_digits(got[n], want[n], precision)
-    }
+    doubtful = [n for n in want if not _has_half_the_digits(got[n], want[n], precision)]
+    found = output_differences(program, got, want, rerun) if doubtful else {}
+    return {name: found[name] for name in doubtful if name in found}
 
 
 @dataclasses.dataclass

@@ -1,5 +1,6 @@
 """Small helpers on tensors that several layers share."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -14,3 +15,15 @@ def tensors_in(tree: Any) -> list[Tensor]:
 def as_pairs(tensor: Tensor) -> Tensor:
     """A complex tensor as a real one with a last dimension of size 2; any other as it is."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def has_memory(tensor: Tensor) -> bool:
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and bool(tensor.data_ptr())
+
+
+def identity_of(tensor: Tensor) -> Hashable:
+    """The same for two tensors that are the same elements of the same memory."""
+    if not has_memory(tensor):
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()

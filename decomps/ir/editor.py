@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -23,6 +23,8 @@ from decomps.core.layout import match_layout
 from decomps.ir.nodes import fake_arguments, tensors_of
 from decomps.ir.splicing import Table, inherit, splice
 from decomps.ir.tags import complete_phases
+
+_ORDER_OF_INPUTS = {InputKind.PARAMETER: 0, InputKind.BUFFER: 1, InputKind.USER_INPUT: 3}
 
 
 def _copied(module: GraphModule) -> GraphModule:
@@ -148,10 +150,11 @@ class GraphEditor:
             if node in values:
                 spec.kind, spec.target = InputKind.PARAMETER, f"stored_{node.name}"
                 self.state_dict[spec.target] = torch.nn.Parameter(values[node], False)
-        self.order_inputs(sorted(inputs, key=lambda pair: pair[0] not in values))
+        self.order_inputs(inputs)
 
-    def order_inputs(self, inputs: Sequence[tuple[Node, InputSpec]]) -> None:
-        """`inputs` has every placeholder, with its entry in the signature from now on."""
+    def order_inputs(self, inputs: Iterable[tuple[Node, InputSpec]]) -> None:
+        """These are all the inputs from now on. Within each kind, they keep this order."""
+        inputs = sorted(inputs, key=lambda pair: _ORDER_OF_INPUTS.get(pair[1].kind, 2))
         first = next(node for node in self.graph.nodes if node.op != "placeholder")
         for node, _ in inputs:
             first.prepend(node)

@@ -55,10 +55,10 @@ def _bodies(module: GraphModule, call: Node) -> list[GraphModule]:
     return [each for each in found if isinstance(each, GraphModule)]
 
 
-def written_in_place(program: ExportedProgram) -> set[str]:
+def written_in_place(module: GraphModule) -> set[str]:
     """The names of the placeholders that an op may write to, itself or through a view."""
-    inputs, written = program.graph.find_nodes(op="placeholder"), set[Node]()
-    _trace(program.graph_module, {node: {node} for node in inputs}, written)
+    inputs, written = module.graph.find_nodes(op="placeholder"), set[Node]()
+    _trace(module, {node: {node} for node in inputs}, written)
     return {node.name for node in written}
 
 
@@ -67,4 +67,4 @@ def written_inputs(program: ExportedProgram) -> set[str]:
     signature = program.graph_signature
     targets = {spec.target for spec in signature.output_specs if spec.target}
     declared = {s.arg.name for s in signature.input_specs if (s.target or s.arg.name) in targets}
-    return declared | written_in_place(program)
+    return declared | written_in_place(program.graph_module)

@@ -31,7 +31,7 @@ from decomps.passes.legalize import (
 )
 from decomps.passes.memory import bounds
 from decomps.passes.pipeline import Pass, PassLike, Pipeline
-from decomps.passes.simplify import cleanup
+from decomps.passes.simplify import attention, cleanup
 from metas.schemas import Ops
 
 
@@ -112,6 +112,8 @@ def _before_decomposing(options: Options, max_size: int | None) -> Iterator[Pass
         yield Pass.of(dtypes.replace_floats, allowed=target.dtypes)
     yield buffers.size_observers
     yield buffers.merge_tied_buffers
+    if target is not None and not options.expects(attention.ATTENTION):
+        yield attention.group_attention_heads
     yield retracing.lift_constants
     yield retracing.separate_sizes
     if not options.expects(strides.STRIDED[0]):

@@ -145,7 +145,8 @@ def training_step(
     names = objective.input_names(args, keywords)
 
     def traced(rate_only: bool) -> tuple[ExportedProgram, State, StepFunction]:
-        update = optimizer and Update(optimizer, dict(model.named_parameters()), rate_only)
+        parameters = dict(model.named_parameters())
+        update = None if optimizer is None else Update(optimizer, parameters, rate_only)
         function = StepFunction(objective, update, max_grad_norm, accumulate, modes)
         with sized_observers(model, objective, args, keywords):
             state = function.initial_state()

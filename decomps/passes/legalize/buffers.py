@@ -1,12 +1,15 @@
 """Buffers that `run_decompositions` cannot update as they were exported."""
 
+import collections
+
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
+from decomps.core.tensors import identity_of
 from decomps.ir.editor import GraphEditor
+from decomps.ir.writes import written_in_place
 from metas.ops.aten.quantisation import OBSERVER_STATE, is_unused_observer
 from metas.schemas import bind
 
@@ -37,22 +40,25 @@ def size_observers(editor: GraphEditor) -> None:
             editor.set_state(spec, new)
 
 
-def _may_write(node: Node) -> bool:
-    """The schemas of the norms do not declare that they update their statistics."""
-    op = node.target
-    return isinstance(op, OpOverload) and (op._schema.is_mutable or op._opname.endswith("_norm"))
-
-
 def merge_tied_buffers(editor: GraphEditor) -> None:
-    """A tied buffer that is updated keeps its first name alone. Export cannot update two."""
-    buffers, first = _buffers(editor), dict[Tensor, Node]()
-    written = {t for node, t in buffers.items() if any(map(_may_write, node.users))}
+    """An updated tensor becomes one buffer. Export can update neither two names, nor a constant.
+
+    A non-strict export has such constants if an object holds the tensors, as a static cache does.
+    """
+    in_place, groups = written_in_place(editor.module), collections.defaultdict(list)
     for node, spec in editor.inputs():
-        if buffers.get(node) in written and first.setdefault(buffers[node], node) is not node:
-            node.replace_all_uses_with(first[buffers[node]])
+        if spec.kind != InputKind.PARAMETER and (tensor := editor.state(spec)) is not None:
+            groups[identity_of(tensor)].append((node, spec))
+    written = [own for own in groups.values() if any(node.name in in_place for node, _ in own)]
+    inputs = dict(editor.inputs())
+    for (first, kept), *others in written:
+        if kept.kind == InputKind.CONSTANT_TENSOR:
+            kept.kind, kept.persistent = InputKind.BUFFER, False
+        for node, spec in others:
+            node.replace_all_uses_with(first)
             editor.graph.erase_node(node)
-            editor.signature.input_specs = [
-                s for s in editor.signature.input_specs if s is not spec
-            ]
+            del inputs[node]
             for home in (editor.state_dict, editor.constants):
                 home.pop(str(spec.target), None)
+    if written:
+        editor.order_inputs(inputs.items())

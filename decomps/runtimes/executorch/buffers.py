@@ -24,8 +24,7 @@ def start_from_first_values(editor: GraphEditor) -> None:
     spec = dict(editor.inputs())[started]
     editor.constants[_STARTED] = editor.constants.pop(str(spec.target))
     spec.kind, spec.target, spec.persistent = InputKind.BUFFER, _STARTED, False
-    stored = InputKind.PARAMETER, InputKind.BUFFER
-    editor.order_inputs(sorted(editor.inputs(), key=lambda pair: pair[1].kind not in stored))
+    editor.order_inputs(editor.inputs())
     top = next(node for node in editor.graph.nodes if node.op != "placeholder")
     for node, value in firsts.items():
         users, first = set(node.users), editor.add_constant(value.detach().clone())

@@ -33,7 +33,7 @@ def _large_weights(programs: Iterable[ExportedProgram]) -> Iterator[tuple[Node, 
 
 def _has_weights_of_two_uses(programs: Iterable[ExportedProgram]) -> bool:
     """A `.pte` keeps a delegate's weights apart from its own, and so has a tied embedding twice."""
-    uses = collections.defaultdict(set)
+    uses = collections.defaultdict[str, set[str]](set)
     for node, tensor in _large_weights(programs):
         uses[digest_of(tensor)].update(map(op_name, node.users))
     return any(len(ops) > 1 for ops in uses.values())

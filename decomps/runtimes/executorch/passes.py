@@ -140,7 +140,8 @@ def restore_linear_layers(editor: GraphEditor) -> None:
     ]:
         *bias, rows, matrix = cast(Any, node.args)
         is_plain = not node.kwargs and node.meta["val"].dtype == torch.float32
-        if is_plain and matrix.target is aten.permute.default and matrix.args[0] in stored:
+        is_transposed = matrix.target is aten.permute.default and matrix.args[1][0] % 2 == 1
+        if is_plain and is_transposed and matrix.args[0] in stored:
             own = [each for each in bias if each in stored and each.meta["val"].ndim == 1]
             own = [each for each in own if len(each.meta["val"]) == matrix.meta["val"].shape[1]]
             result = editor.insert(node, aten.linear.default, rows, matrix.args[0], *own)

@@ -17,11 +17,35 @@ _LARGEST_INLINE = 4096
 _ALIGNMENT = 64
 
 
-def _may_fold(node: ir.Node) -> bool | None:
-    """A transposed copy of a weight could not be shared with the other methods."""
-    source = node.inputs[0] if node.op_type == "Transpose" else None
+def _transposed_weight(node: ir.Node | None) -> ir.Value | None:
+    """The large matrix that `node` transposes. A copy could not be shared with other methods."""
+    source = node.inputs[0] if node is not None and node.op_type == "Transpose" else None
     tensor = None if source is None else source.const_value
-    return False if tensor is not None and tensor.nbytes > _LARGEST_INLINE else None
+    is_large = tensor is not None and len(tensor.shape) == 2 and tensor.nbytes > _LARGEST_INLINE
+    return source if is_large and list(node.attributes.get_ints("perm", [1, 0])) == [1, 0] else None  # type: ignore[union-attr]
+
+
+def _use_gemm(graph: ir.Graph) -> None:
+    """Lets each product read its weight as it is stored, or the runtime would make a copy."""
+    for node in [each for each in graph if each.op_type in ("MatMul", "Gemm")]:
+        x: Any = node.inputs[0]
+        weight: Any = _transposed_weight(node.inputs[1].producer())  # type: ignore[union-attr]
+        if weight is None or weight.const_value.dtype != ir.DataType.FLOAT:
+            continue
+        if node.op_type == "Gemm":
+            node.attributes["transB"] = ir.AttrInt64(
+                "transB", 1 - node.attributes.get_int("transB", 0)
+            )
+            node.replace_input_with(1, weight)
+            continue
+        tape = ir.tape.Tape()
+        width = tape.op("Constant", [], {"value_ints": [weight.const_value.shape[0]]})
+        rows = tape.op("Gemm", [tape.op("Flatten", [x], {"axis": -1}), weight], {"transB": 1})
+        shape = tape.op("Concat", [tape.op("Shape", [x], {"end": -1}), width], {"axis": 0})
+        result = tape.op("Reshape", [rows, shape], {"allowzero": 1})
+        ir.convenience.replace_nodes_and_values(
+            graph, node, [node], tape.nodes, node.outputs, [result]
+        )
 
 
 def _exported(method: Method, is_plain: bool, options: Mapping[str, Any]) -> Any:
@@ -33,7 +57,10 @@ def _exported(method: Method, is_plain: bool, options: Mapping[str, Any]) -> Any
     if not is_plain:
         # On a graph as large as a training step, the optimiser's rewrites take quadratic time.
         optimizer.inline(model)
-        optimizer.fold_constants(model, should_fold=_may_fold)
+        _use_gemm(model.graph)
+        optimizer.fold_constants(
+            model, should_fold=lambda n: False if _transposed_weight(n) else None
+        )
         optimizer.optimize_ir(model, num_iterations=0)
         in_place.order_for_sharing(model.graph, method.updates)
     names = ([port.name for port in ports] for ports in (method.inputs, method.outputs))

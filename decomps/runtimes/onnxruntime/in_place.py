@@ -10,6 +10,8 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 _ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Where", "Max", "Min"}
+_SCATTERS = {"ScatterElements", "ScatterND"}
+"""Their kernels copy nothing if their first input and their output have one buffer."""
 _OF_SHAPES = {"Shape", "Size"}
 _VIEWS = {
     *("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Tile"),
@@ -113,13 +115,20 @@ class _Ordering:
         awaited = [node for node in readers if not self._surely_precedes(node, writer)]
         values = [max(node.outputs, key=lambda each: len(each.uses())) for node in awaited]
         is_circular = not set(awaited).isdisjoint(self._reached([value], stops=False))
-        if is_circular or writer.op_type not in _ELEMENTWISE:
+        is_scatter = writer.op_type in _SCATTERS and self._scatters_into(writer, source)
+        if is_circular or not (writer.op_type in _ELEMENTWISE or is_scatter):
             self._copy_output(position, "Reshape", [*values, value])
         elif values:
-            operand = writer.inputs[0]
+            operand = writer.inputs[place := 2 if is_scatter else 0]
             assert operand is not None
             shape = self._shape_after(operand, values)
-            writer.replace_input_with(0, self._add("Reshape", operand, shape, allowzero=1))
+            writer.replace_input_with(place, self._add("Reshape", operand, shape, allowzero=1))
+
+    def _scatters_into(self, writer: Node, source: Value) -> bool:
+        """Its indices and its values must be no views of the buffer that it writes."""
+        views = [n for n in self._consumers([source]) if n is not writer and _may_defer_reading(n)]
+        is_operand = writer in self._reached((v for n in views for v in n.outputs), stops=True)
+        return writer.inputs[0] is source and source not in writer.inputs[1:] and not is_operand
 
     def _surely_precedes(self, reader: Node, writer: Node) -> bool:
         """A product that goes straight into the writer's sum may become one node with it."""

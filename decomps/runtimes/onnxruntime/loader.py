@@ -36,13 +36,18 @@ class _Session:
     No option here changes a result, so a session with the default options gives the same.
     """
 
-    def __init__(self, method: Any, folder: Path, state: Any, threads: int | None) -> None:
+    def __init__(
+        self, method: Any, folder: Path, state: Any, threads: int | None, is_alone: bool
+    ) -> None:
         stored = [port["name"] for port in method["inputs"] if port["role"] == "state"]
         updates = [port for port in method["outputs"] if port["role"] == "update"]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or 0
-        # For a training step, the plan takes more memory.
-        options.enable_mem_pattern = all(port["role"] != "loss" for port in method["outputs"])
+        is_step = any(port["role"] == "loss" for port in method["outputs"])
+        options.enable_mem_pattern = not is_step  # for a training step, the plan takes more memory
+        if not is_alone and (is_step or method["sizes"]):
+            # Packing pays for products of few rows. Without it, methods share the mapped weights.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         options.log_severity_level = 4
         # Or one method's idle threads would hold the cores that the next method needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -78,4 +83,7 @@ class _Session:
 def load_methods(
     methods: Mapping[str, Any], folder: Path, state: dict[str, Any], threads: int | None
 ) -> dict[str, Any]:
-    return {name: _Session(each, folder, state, threads) for name, each in methods.items()}
+    return {
+        name: _Session(each, folder, state, threads, len(methods) == 1)
+        for name, each in methods.items()
+    }

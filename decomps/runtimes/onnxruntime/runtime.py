@@ -17,6 +17,7 @@ from decomps.ir import GraphEditor, StateError, carried_state, report_loss, same
 from decomps.runtimes import Method, Runtime
 from decomps.runtimes.onnxruntime import quantisation, rewrite_guards
 from decomps.runtimes.onnxruntime.activations import use_exact_activations
+from decomps.runtimes.onnxruntime.caches import scatter_into_state
 from decomps.runtimes.onnxruntime.repairs import REPAIRS
 from decomps.runtimes.onnxruntime.reshaped_products import protect_reshaped_products
 from decomps.runtimes.onnxruntime.small_constants import protect_small_constants
@@ -128,7 +129,9 @@ class OnnxRuntime(Runtime):
         ]
         quantised = quantisation.decompose_requantisation, quantisation.store_unsigned_weights
         zeros = Pass.of(keep_signed_zeros, ops=("add", "trunc", "where", *SUMS))
-        pipeline = pipeline.after("decompose", refuse_lost_updates, *quantised, round_ties_as_eager)
+        pipeline = pipeline.after(
+            "decompose", refuse_lost_updates, scatter_into_state, *quantised, round_ties_as_eager
+        )
         pipeline = pipeline.before("simplify", use_exact_activations, zeros)
         return Pipeline([*pipeline, *last])
 
