@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec
 
@@ -27,6 +28,8 @@ class Port(NamedTuple):
     """The input that an update or a mutation replaces, or that a gradient belongs to."""
     user_name: str | None = None
     """The user's name for it, if that is taken by another port."""
+    complex: bool = False
+    """Whether it is complex in the user's model. Lowering may make it pairs of reals."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +61,11 @@ class Method:
         """The state keeps its names. Another port whose name is taken gets its role in front."""
         taken = {port.name for port in inputs if port.role == "state"}
         ports = []
-        for port in (*inputs, *outputs):
+        values = Method(program, inputs, outputs)
+        for port, value in zip(
+            (*inputs, *outputs), (*values.input_values(), *values.output_values()), strict=True
+        ):
+            port = port._replace(complex=isinstance(value, Tensor) and value.is_complex())
             while port.role != "state" and port.name in taken:
                 own = port.user_name or port.name
                 port = port._replace(name=f"{port.role}.{port.name}", user_name=own)

@@ -23,6 +23,7 @@ from decomps.core.layout import match_layout
 from decomps.ir.nodes import fake_arguments, tensors_of
 from decomps.ir.splicing import Table, inherit, splice
 from decomps.ir.tags import complete_phases
+from metas.compat.tracing import drop_ranges_of_expressions
 
 _ORDER_OF_INPUTS = {InputKind.PARAMETER: 0, InputKind.BUFFER: 1, InputKind.USER_INPUT: 3}
 
@@ -68,6 +69,7 @@ class GraphEditor:
         self.ranges = dict(program.range_constraints)
         self.example_inputs = program.example_inputs
         self.fake_mode = _fake_mode_of(self.module)
+        drop_ranges_of_expressions(self.fake_mode.shape_env)
         complete_phases(self.graph)
 
     @property

@@ -102,6 +102,14 @@ def copy_expanded_int32_indices(editor: GraphEditor) -> None:
                 node.update_arg(2, contiguous_copy(editor, node, index))
 
 
+def _copied_as_real(editor: GraphEditor, before: Node, source: Node) -> Node:
+    """A target may know complex numbers only as its inputs and outputs."""
+    if source.target is not aten.view_as_complex.default:
+        return contiguous_copy(editor, before, source)
+    pairs = contiguous_copy(editor, before, source.all_input_nodes[0])
+    return editor.insert(before, aten.view_as_complex.default, pairs)
+
+
 def separate_outputs(editor: GraphEditor) -> None:
     """No output shares memory with an input, or with another output."""
     output = editor.graph.output_node()
@@ -111,6 +119,6 @@ def separate_outputs(editor: GraphEditor) -> None:
         if isinstance(result, Node) and isinstance(result.meta.get("val"), Tensor):
             base = base_of(result)
             if base.op == "placeholder" or base in taken:
-                results[i] = contiguous_copy(editor, output, result)
+                results[i] = _copied_as_real(editor, output, result)
             taken.add(base)
     output.args = (tuple(results),)

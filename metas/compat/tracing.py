@@ -142,3 +142,9 @@ def isolated_compiler() -> Iterator[Callable[..., Any]]:
 def replaying_views() -> Any:
     """A block in which autograd replays a view with the view's own op, not with `as_strided`."""
     return torch.autograd._force_original_view_tracking(True)  # type: ignore[call-arg]
+
+
+def drop_ranges_of_expressions(shape_env: Any) -> None:
+    """Loading a program notes a range for a size such as 2*s + 1, on which later traces fail."""
+    for size in [each for each in getattr(shape_env, "var_to_range", ()) if not each.is_Symbol]:
+        del shape_env.var_to_range[size]

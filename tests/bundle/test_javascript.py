@@ -25,7 +25,7 @@ import { load } from "./bundle/loader.mjs";
 
 const ort = await import(process.argv[2]);
 let model = await load("bundle", { ort, threads: 1, state: "from_python" });
-await assert.rejects(model.write([1], [8]), /index_copy: index out of range/);
+await assert.rejects(model.write([1], [8]), /index_copy.*: index out of range/);
 await assert.rejects(model.write([1, 2], [0]), /must be 2, to fit/);
 await assert.rejects(model.write([1.5], [0]), RangeError);
 await assert.rejects(model.read([1]), /must have the shape/);

@@ -38,7 +38,7 @@ def snapshot(model):
         (([[1]], [0]), "must have the shape"),
         (([1] * 7, range(7)), "at most 6, got 7"),
         (([1, 2], [0]), "size 0 of inputs_1 must be 2"),
-        (([1], [8]), r"index_copy: index out of range \(models\.py:\d+\)$"),
+        (([1], [8]), r"index_copy.*: index out of range \(models\.py:\d+\)$"),
         (([-1], [0]), "embedding: index out of range"),
     ],
 )

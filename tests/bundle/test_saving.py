@@ -145,7 +145,8 @@ def test_a_language_model_generates_eager_s_tokens_without_torch(runtime, tmp_pa
     model = transformers.LlamaForCausalLM(config).eval()
     want = model.generate(tensor([[5, 9, 7]]), max_new_tokens=8, eos_token_id=None)[0].tolist()
     save(methods_of(model, 16), tmp_path, runtime)
-    barred = ["decomps", "onnx", "ml_dtypes", "torch"][: 1 if runtime == "executorch" else None]
+    barred = ["decomps", "onnx", *["torch"] * (runtime != "executorch")]
+    barred += ["ml_dtypes"] * (runtime == "onnxruntime")
     code = f"""import sys
 sys.modules.update(dict.fromkeys({barred}))
 from loader import load

@@ -118,11 +118,11 @@ def classifier_step():
 @every_runtime
 def test_a_failed_step_leaves_the_state_as_it_was(runtime, tmp_path):
     def work(target):
-        methods, state = load_bundle(target, ["step"], tmp_path)
+        state = (model := load_bundle(tmp_path)).state
         before, changed = {name: array.copy() for name, array in state.items()}, []
         for inputs in (spoiled(0, -1), spoiled(0, 5), spoiled(1, 2), GOOD):
             try:
-                methods["step"](*inputs[:2])
+                model.step(*inputs[:2])
                 failed = False
             except Exception:
                 failed = True

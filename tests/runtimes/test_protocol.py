@@ -22,6 +22,28 @@ from tests.runtimes.running import RUNTIMES, every_runtime
 
 EXAMPLE = ROOT / "examples" / "numpy_runtime"
 FOR_RUNTIMES = ("long_sums", "pt2e", "repairs", "signed_zeros")
+SPOILED = """
+def spoiled(method):
+    kept = []
+
+    def call(*inputs):
+        outputs = method(*inputs)
+        if fault == "written inputs":
+            inputs[0][...] = 0
+        for old in kept if fault == "reused outputs" else ():
+            old[...] = 0
+        kept[:] = outputs
+        return [np.array(each + 1) for each in outputs] if fault == "wrong values" else outputs
+
+    return call
+
+def load_methods(methods, folder, state, threads):
+    def state_of(name):
+        is_apart = fault == "state for each method" and name == "read"
+        return dict(state) if fault == "private state" or is_apart else state
+
+    return {name: spoiled(_load(each, folder, state_of(name))) for name, each in methods.items()}
+"""
 PUBLIC = ("decomps", "decomps.ir", "decomps.runtimes")
 
 
@@ -156,32 +178,8 @@ class TestInstalledRuntime:
             ("wrong values", "eager's outputs"),
         ],
     )
-    def test_the_conformance_test_finds_a_broken_rule(self, example, fault, rule):
-        def spoiled(method):
-            kept = []
-
-            def call(*inputs):
-                outputs = method(*inputs)
-                if fault == "written inputs":
-                    inputs[0][...] = 0
-                for old in kept if fault == "reused outputs" else ():
-                    old[...] = 0
-                kept[:] = outputs
-                return [each + 1 for each in outputs] if fault == "wrong values" else outputs
-
-            return call
-
-        class Broken(type(example)):
-            def load(self, methods, folder, state):
-                def state_of(name):
-                    is_private = fault == "private state"
-                    is_apart = fault == "state for each method" and name == "read"
-                    return dict(state) if is_private or is_apart else state
-
-                load = super().load
-                return {
-                    n: spoiled(load({n: m}, folder, state_of(n))[n]) for n, m in methods.items()
-                }
-
+    def test_the_conformance_test_finds_a_broken_rule(self, example, fault, rule, tmp_path):
+        (broken := example.with_options({})).loader = tmp_path / "loader.py"
+        broken.loader.write_text(f"{example.loader.read_text()}\nfault = {fault!r}{SPOILED}")
         with pytest.raises(AssertionError, match=rule):
-            assert_runtime_conforms(Broken("numpy", example.ops_file, dtypes=example.dtypes))
+            assert_runtime_conforms(broken)

@@ -57,6 +57,7 @@ def not_finite(x):
     flipped, index = x.flip(1), tensor([[0, 0, 1, 1]]).expand(4, 4)
     return (
         (x.amax(1), x.amin(0), x.maximum(flipped), x.minimum(flipped), x.topk(2).values),
+        (x[0, 0].minimum(x), x[:, :1].maximum(x[None]), x[:, :1].minimum(x.flatten())),
         (x.clamp(0, 2), x.clamp(min=0), x.clamp(max=5), F.hardtanh(x), x.sign()),
         (x.exp(), x.sqrt(), x.rsqrt(), F.softplus(x), x % 3, x.fmod(flipped), x.acosh()),
         (F.max_pool2d(x[None, None], 2), F.max_pool2d(x[None], 3, 1, 1, return_indices=True)),
@@ -327,3 +328,16 @@ def test_a_gate_keeps_the_fast_sigmoid():
 
     lowered = decomps.lower(exported(gated, randn(3, 4)), target="onnxruntime")
     assert torch.ops.aten.exp.default not in {node.target for node in lowered.graph.nodes}
+
+
+@pytest.mark.filterwarnings("ignore::decomps.TargetWarning")
+@every_runtime
+def test_calls_that_a_converter_takes_and_then_fails_on(runtime):
+    weight = randn(5, 5)
+
+    def function(x, y):
+        shared = torch.addmm(x, x, weight, beta=-2.5, alpha=-1)
+        return shared, y.double().log_softmax(-1).float()
+
+    inputs = randn(1, 5), randn(1, 1, 1, 2)
+    assert_runs(runtime, exported(function, *inputs), function, inputs)

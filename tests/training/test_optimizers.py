@@ -155,4 +155,56 @@ def test_a_parameter_that_joined_late_keeps_its_own_count():
 
     step = assert_trains_as_eager(Regression(), pairs(), with_a_late_bias)
     counts = {name: count.item() for name, count in step.state.items() if name.endswith(".step")}
-    assert counts == {"optimizer.step": 3, "optimizer.layers.2.bias.step": 0}
+    assert counts == {"optimizer.step": 3 + 4, "optimizer.layers.2.bias.step": 4}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: torch.optim.SGD(p, lr=0.1, momentum=0.9, nesterov=True, weight_decay=0.1),
+        lambda p: torch.optim.AdamW(p, weight_decay=0.1),
+        lambda p: torch.optim.RMSprop(p, momentum=0.9, weight_decay=0.1),
+    ],
+)
+def test_a_schedule_of_momentum_and_weight_decay_is_followed(make):
+    torch.manual_seed(0)
+    twin = copy.deepcopy(model := Regression())
+    optimizer, own = make(model.parameters()), make(twin.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(own, 0.05, total_steps=6, base_momentum=0.3)
+    step = decomps.training_step(model, pairs()[0], optimizer)
+    run, state, group = step.program.module(), step.state, own.param_groups[0]
+    for batch in pairs(5):
+        group["weight_decay"] *= 2
+        for name in group.keys() & {"lr", "momentum", "betas", "weight_decay"}:
+            state[f"optimizer.group0.{name}"] = torch.tensor(group[name])
+        _, state = run(state, *batch)
+        eager_step(twin, own, batch)
+        schedule.step()
+    step.load(state)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+    assert optimizer.param_groups[0]["weight_decay"] == pytest.approx(3.2)
+
+
+def test_an_optimizer_that_needs_numbers_keeps_its_settings_fixed():
+    class Branching(torch.optim.SGD):
+        def step(self):
+            assert self.param_groups[0]["momentum"] > 0.5
+            super().step()
+
+    model = Regression()
+    with pytest.warns(UserWarning, match="all but the learning rate are fixed"):
+        step = decomps.training_step(model, pairs()[0], Branching(model.parameters(), momentum=0.9))
+    assert [name for name in step.state if "group" in name] == ["optimizer.group0.lr"]
+
+
+def test_load_changes_what_is_saved_and_the_seed_of_the_next_step():
+    model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 4))
+    arguments = model, pairs()[0], torch.optim.SGD(model.parameters(), lr=0.1)
+    step = decomps.training_step(*arguments, loss=torch.nn.MSELoss())
+    _, state = step.program.module()(step.state, *pairs()[0])
+    with pytest.raises(decomps.TrainingError, match=r"lacks 1\.bias"):
+        step.load({name: t for name, t in state.items() if name != "1.bias"})
+    step.load({name: t for name, t in state.items() if name != "optimizer.group0.lr"})
+    torch.testing.assert_close(step.state, state)
+    again = decomps.training_step(*arguments, loss=torch.nn.MSELoss())
+    assert again.state["random.key"][0] != state["random.key"][0]

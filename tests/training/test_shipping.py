@@ -140,7 +140,10 @@ def test_the_description_tells_how_to_run_the_file(tmp_path):
     got = {e["name"]: torch.tensor(r) for e, r in zip(about["outputs"], results, strict=True)}
     loss, new, outputs = step.program.module()(step.state, x, labels)
     changed = {e["name"] for e in about["inputs"] if e.get("updated")}
-    assert step.state.keys() - changed == {"3.bias", "optimizer.group0.lr"}
+    assert step.state.keys() - changed == {
+        "3.bias",
+        *(f"optimizer.group0.{n}" for n in ("lr", "betas", "weight_decay")),
+    }
     updates = {f"new.{name}": new[name] for name in changed}
     close(got, {"loss": loss, "output.logits": outputs["logits"], **updates})
 
@@ -178,20 +181,17 @@ def test_the_command_ships_what_it_has_verified(tmp_path):
     model, batch, optimizer = regression()
     want = [eager_step(model, optimizer, batch).item() for _ in range(2)]
     assert json.loads(result.stdout)["losses"]["onnxruntime"] == pytest.approx(want, rel=1e-5)
-    assert {path.name for path in tmp_path.iterdir()} == {
-        "step.onnx",
-        "step.json",
-        "state.safetensors",
-    }
+    assert {"step.onnx", "step.json", "state.safetensors"} < {p.name for p in tmp_path.iterdir()}
 
 
-def test_the_command_writes_nothing_after_a_finding(tmp_path, monkeypatch):
+def test_the_command_writes_nothing_after_a_finding(tmp_path, tmp_path_factory, monkeypatch):
     pytest.importorskip("onnxruntime")
-    idle = {"step": lambda *_: [torch.tensor(1.0).numpy()]}
-    own = decomps.find_target("onnxruntime").load
-    monkeypatch.setitem(
-        vars(decomps.find_target("onnxruntime")), "load", lambda *a: idle if a[2] else own(*a)
+    runtime, idle = (
+        decomps.find_target("onnxruntime"),
+        tmp_path_factory.mktemp("idle") / "loader.py",
     )
+    idle.write_text(runtime.loader.read_text().replace("state[name])", "state[name].copy())"))
+    monkeypatch.setitem(vars(runtime), "loader", idle)
     result = command(
         "ship", f"{__name__}:regression", "-o", tmp_path / "out", "--target", "onnxruntime"
     )

@@ -163,6 +163,8 @@ def split_addmm(editor: GraphEditor) -> None:
         if is_plain and base_of(weight) not in stored:
             product = editor.insert(node, aten.mm.default, rows, weight)
             editor.replace(node, editor.insert(node, aten.add.Tensor, product, bias))
+        elif bias is rows:  # it would take this, and then miss an operand
+            editor.decompose(node)
 
 
 def unshare_matrices(editor: GraphEditor) -> None:

@@ -1,5 +1,6 @@
 """Repairs for the kernels of ExecuTorch and of XNNPACK."""
 
+import functools
 from typing import Any
 
 import torch
@@ -14,11 +15,14 @@ aten = torch.ops.aten
 _DELEGATED = (torch.float32, torch.float16)
 
 
-def _keep_nan_of_first(op: OpOverload, x: Tensor, *others: Tensor) -> Any:
+def _keep_nan(op: OpOverload, x: Tensor, *others: Tensor) -> Any:
+    """XNNPACK loses the NaN of one operand. Which one depends on how they are broadcast."""
     if x.dtype not in _DELEGATED:
         return NotImplemented
-    marks = nan_or_zero(x)
-    return op(x, *others) - (marks.abs() if others else marks)  # -0 - -0 would be 0
+    if not others:
+        return op(x) - nan_or_zero(x)
+    marks = (nan_or_zero(each).abs() for each in (x, *others) if each.is_floating_point())
+    return functools.reduce(torch.sub, marks, op(x, *others))  # without abs, -0 - -0 would be 0
 
 
 def _sqrt(op: OpOverload, x: Tensor) -> Any:
@@ -63,7 +67,7 @@ def _avg_pool(op: OpOverload, x: Tensor, *args: Any, **kwargs: Any) -> Any:
 REPAIRS = {
     **long_sums(2048),
     **for_ops("pow.Tensor_Scalar", repairs.root),
-    **for_ops("exp.default maximum.default minimum.default", _keep_nan_of_first),
+    **for_ops("exp.default maximum.default minimum.default", _keep_nan),
     **for_ops("avg_pool2d.default", _avg_pool),
     **for_ops("sqrt.default", _sqrt),
     **for_ops("sin.default cos.default", _without_the_delegate),

@@ -41,6 +41,8 @@ _CONDITIONS: dict[str, Any] = {
         ["aten.mul.Tensor", "aten.div.Tensor"], ("float16, self 0-D", "bfloat16, self 0-D")
     ),
     **{f"aten.{name}": "float64" for name in _ROUNDING_TO_FLOAT32.split()},
+    # The kernel has no float64.
+    "aten.log_softmax.int": "float64",
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
     # With stored weights, XNNPACK takes these, and in float16 it gives an infinity for NaN.

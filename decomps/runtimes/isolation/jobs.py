@@ -11,6 +11,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.export import ExportedProgram
 
 from decomps.core.graphs import op_nodes
+from decomps.ir.editor import GraphEditor
 from metas import registry
 
 JOB, OUTCOME, LOG = "job.pt", "outcome.pt", "log.txt"
@@ -34,7 +35,7 @@ def _load_program(path: Path, namespaces: set[str]) -> ExportedProgram:
         # Loading makes a tuple of the list that `split` gives, and converters tell the two apart.
         if len(op._schema.returns) == 1 and isinstance(node.meta.get("val"), tuple):
             node.meta["val"] = list(node.meta["val"])
-    return program
+    return GraphEditor(program).finish()  # which mends the ranges of derived sizes
 
 
 def write(value: Any, path: Path) -> None:

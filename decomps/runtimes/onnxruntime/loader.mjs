@@ -207,7 +207,7 @@ function feedsFor(ort, name, about, given) {
 
 async function call(name, about, session, state, [feeds, own]) {
   for (const port of about.inputs) if (port.role === "state") feeds[port.name] = state.get(port.name);
-  const results = await session.run(feeds).catch((cause) => {
+  const results = await session.run(feeds, { logSeverityLevel: 4 }).catch((cause) => {
     // A run-time check is an index into a table of one element.
     const number = /idx=(\d+) must be within the inclusive range \[-1,0\]/.exec(cause)?.[1];
     throw new RangeError(`${name} failed: ${about.checks?.[number] ?? cause.message ?? cause}`, { cause });
