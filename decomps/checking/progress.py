@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 
 from decomps.checking.text import printable
@@ -14,6 +15,9 @@ def stage(text: str) -> Iterator[None]:
     print(f"{printable(text)} ... ", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
     try:
-        yield
+        with warnings.catch_warnings():
+            # Torch 2.13 warns of its own code whenever it copies a program, amid our line.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning, "copyreg")
+            yield
     finally:
         print(f"{time.monotonic() - start:.1f} s", file=sys.stderr)

@@ -6,6 +6,7 @@ python run.py FOLDER PROMPT [COUNT]
 import runpy
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -13,7 +14,8 @@ from tokenizers import Tokenizer
 
 def generate(folder: Path, prompt: str, count: int) -> str:
     model = runpy.run_path(str(folder / "loader.py"))["load"](folder)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
     tokens = tokenizer.encode(prompt).ids
     logits = model.prefill([tokens], np.arange(len(tokens)))["logits"]
     for _ in range(count - 1):

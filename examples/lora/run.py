@@ -20,9 +20,9 @@ RATE, WARM_UP, HELD_OUT, SAVE_EVERY = 1e-3, 5, 4, 10
 
 def batches_of(text: Path, folder: Path) -> Any:
     length = json.loads((folder / "step.json").read_bytes())["inputs"][-1]["shape"][1]
-    tokens = (
-        Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text.read_text("utf-8-sig")).ids
-    )
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
+    tokens = tokenizer.encode(text.read_text("utf-8-sig")).ids
     if (count := len(tokens) // length) <= HELD_OUT:
         raise SystemExit(f"{text} has {len(tokens)} tokens, but needs {(HELD_OUT + 1) * length}")
     return np.random.default_rng(0).permutation(

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import runpy
 
 import pytest
 import torch
@@ -45,10 +46,12 @@ def test_lower_writes_a_file_that_the_runtime_runs(name, source):
     assert "No longer checked" not in result.stdout
     ids, centres = torch.randint(9, (2, 3)), torch.randn(3, 4)
     want = torch.export.load(source).module()(ids, 1, centres=centres)["distances"]
-    ports = {"inputs": [{"role": "batch"}] * 2, "outputs": [{"role": "output", "dtype": "float32"}]}
+    outputs = [{"role": "output", "dtype": "float32"}]
+    ports = {"inputs": [{"role": "batch"}] * 2, "outputs": outputs, "sizes": {}}
 
     def from_the_file():
-        loaded = runtime.load({"model": {"program": output.name, **ports}}, output.parent, {})
+        load = runpy.run_path(str(runtime.loader))["load_methods"]
+        loaded = load({"model": {"program": output.name, **ports}}, output.parent, {}, None)
         return loaded["model"](ids.numpy(), centres.numpy())
 
     (got,) = run_isolated(from_the_file, timeout=100, preload=runtime.preload)

@@ -152,11 +152,12 @@ def test_check_runs_the_gradients_there(runtime):
 def test_executorch_keeps_addmm_only_for_the_weights_that_its_delegate_takes():
     class Both(nn.Linear):
         def forward(self, x, other):
-            return self.bias.addmm(x, self.weight.T), self.bias.addmm(x, other.T)
+            return [self.bias.addmm(x, w) for w in (self.weight, self.weight.T, other.T)]
 
-    model, inputs = Both(3, 4), (randn(2, 3), randn(4, 3))
+    model, inputs = Both(3, 3), (randn(2, 3), randn(3, 3))
     lowered = decomps.lower(torch.export.export(model, inputs), target="executorch")
-    assert [node.target for node in lowered.graph.nodes].count(torch.ops.aten.addmm.default) == 1
+    ops, aten = [node.target for node in lowered.graph.nodes], torch.ops.aten
+    assert [ops.count(op.default) for op in (aten.addmm, aten.linear, aten.mm)] == [1, 1, 1]
     assert_close(lowered.module()(*inputs), model(*inputs))
 
 
