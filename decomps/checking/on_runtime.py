@@ -43,8 +43,13 @@ def _has_half_the_digits(got: Tensor, want: Tensor, precision: torch.dtype) -> b
     if got.shape != want.shape or not (want.is_floating_point() and got.is_floating_point()):
         return got.dtype == want.dtype and got.equal(want)
     sizes, tolerance = want.abs()[want.isfinite()], math.sqrt(torch.finfo(precision).eps)
-    floor = tolerance * float(sizes.median()) if sizes.numel() else 0
-    return torch.allclose(got.double(), want.double(), tolerance, floor, equal_nan=True)
+
+    def agrees(sizes: Tensor) -> Tensor:
+        floor = tolerance * float(sizes.median()) if sizes.numel() else 0
+        return torch.isclose(got.double(), want.double(), tolerance, floor, equal_nan=True)
+
+    # The zeros of a cache that is mostly empty say nothing of the scale of its entries.
+    return bool((agrees(sizes) | agrees(sizes[sizes > 0]) & (want != 0)).all())
 
 
 def output_differences(

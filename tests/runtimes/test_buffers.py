@@ -8,6 +8,7 @@ from torch import nn
 from torch.export import export
 
 import decomps
+from decomps.checking.on_runtime import runtime_differences
 from tests.bundle.test_sharing import Holder
 from tests.cli.test_cli import run
 from tests.helpers import exported, needs
@@ -104,3 +105,19 @@ def test_an_onnx_file_has_the_user_s_names_and_no_paths(tmp_path):
     graph = onnx.load(tmp_path / "a.onnx").graph
     assert [each.name for each in (*graph.input, *graph.output)] == ["X", "mask", "logits"]
     assert b".py" not in (tmp_path / "a.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("place", "error", "reruns", "differs"),
+    [(2, 1e-6, False, False), (2, 1e-2, True, True), (50, 1e-4, True, True)],
+)
+def test_a_mostly_empty_cache_has_the_scale_of_its_entries(place, error, reruns, differs):
+    want, roundings = torch.tensor([1.0, -2.0, 1e-5, 3.0, *[0.0] * 96]), []
+    got = want.index_add(0, torch.tensor([place]), torch.tensor([error]))
+
+    def rerun(rounding):
+        roundings.append(rounding)
+        return {"cache": want}
+
+    found = runtime_differences(exported(torch.exp, want), {"cache": got}, {"cache": want}, rerun)
+    assert (bool(roundings), bool(found)) == (reruns, differs)
