@@ -90,6 +90,8 @@ def check(
     program = model if isinstance(model, ExportedProgram) else None
     report = lowering.report
     if program is not None:
+        if inputs is None and kwargs is None and program.example_inputs:
+            inputs, kwargs = program.example_inputs
         if (backend and backend.cpu_only) or loading.lacks_its_device(program):
             program = devices.on_the_cpu(program)
             inputs, kwargs = tree_map_only(Tensor, Tensor.cpu, (inputs, kwargs))

@@ -43,6 +43,9 @@ def to_tensor(array: Array) -> Tensor:
 
 def digest_of(tensor: Tensor) -> str:
     """The same for tensors of the same dtype, shape and bytes."""
+    if hasattr(tensor, "__tensor_flatten__"):  # it wraps others, as torchao's quantised weights do
+        parts = [digest_of(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
     data = as_pairs(tensor.detach().to_dense().cpu()).flatten().contiguous()
     digest = hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode())
     digest.update(data.as_strided(data.shape, [1]).view(torch.uint8).numpy().data)

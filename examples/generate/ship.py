@@ -44,12 +44,30 @@ class Int8(nn.Module):
         return (weight / scales).round().to(torch.int8), scales
 
 
+class Int8Embedding(nn.Module):
+    """It widens only the rows that it looks up."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.levels, self.scales = map(nn.Buffer, Int8().right_inverse(weight))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        levels, scales = (nn.functional.embedding(ids, t) for t in (self.levels, self.scales))
+        return levels.float() * scales
+
+
+def quantise(model: Any) -> None:
+    model.set_input_embeddings(Int8Embedding(model.get_input_embeddings().weight))
+    for layer in list(model.modules()):
+        if getattr(getattr(layer, "weight", None), "ndim", 0) == 2:
+            nn.utils.parametrize.register_parametrization(layer, "weight", Int8())
+
+
 def load_model(name: str, int8: bool) -> Any:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model.eval().requires_grad_(False)
-    layers = [m for m in model.modules() if getattr(getattr(m, "weight", None), "ndim", 0) == 2]
-    for layer in layers if int8 else ():
-        nn.utils.parametrize.register_parametrization(layer, "weight", Int8())
+    if int8:
+        quantise(model)
     return model
 
 

@@ -134,15 +134,31 @@ def test_quantised_weights_stay_small(runtime, tmp_path):
 
 
 @every_runtime
-def test_a_language_model_generates_eager_s_tokens_without_torch(runtime, tmp_path):
+@needs("torchao")
+def test_torchao_s_weights_stay_small(runtime, tmp_path):
+    from torchao.quantization import Int8WeightOnlyConfig, quantize_
+
+    model = nn.Sequential(nn.Linear(512, 512), nn.ReLU()).requires_grad_(False)
+    quantize_(model, Int8WeightOnlyConfig())
+    save({f"rows{n}": export(model, (torch.randn(n, 512),)) for n in (1, 3)}, tmp_path, runtime)
+    assert sum(map(len, contents(tmp_path).values())) < 1.5 * 512 * 512
+    x = torch.randn(3, 512)
+    assert_close(*load(tmp_path).rows3(x.numpy()).values(), model(x))
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@every_runtime
+def test_a_language_model_generates_eager_s_tokens_without_torch(runtime, int8, tmp_path):
     import transformers
 
-    from examples.generate.ship import methods_of
+    from examples.generate.ship import methods_of, quantise
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 200}
     config = transformers.LlamaConfig(num_attention_heads=4, num_key_value_heads=2, **sizes)
-    model = transformers.LlamaForCausalLM(config).eval()
+    model = transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
+    if int8:
+        quantise(model)
     want = model.generate(tensor([[5, 9, 7]]), max_new_tokens=8, eos_token_id=None)[0].tolist()
     save(methods_of(model, 16), tmp_path, runtime)
     barred = ["decomps", "onnx", *["torch"] * (runtime != "executorch")]

@@ -243,3 +243,10 @@ def test_a_branch_is_audited_too():
 
     report = decomps.check(model, torch.rand(5), spoiled(aten.silu.default), backward=False)
     assert (report.ok, report.culprits) == (False, [aten.silu.default])
+
+
+def test_an_exported_program_is_checked_on_its_example():
+    program = torch.export.export(nn.Linear(3, 2), (torch.randn(4, 3),))
+    assert decomps.check(program).ok
+    wrong = {**decomps.table(), aten.addmm.default: lambda bias, x, y: x @ y - bias}
+    assert not decomps.check(program, table=wrong).ok

@@ -244,3 +244,35 @@ class SideBySide(nn.Module):
 def test_torchao_s_layers_run(runtime):
     x = torch.randn(3, 32)
     assert_runs(runtime, export(SideBySide(torchao_layers()), (x,)), [x], rtol=1e-4, atol=1e-5)
+
+
+class Widened(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.levels = nn.Buffer(torch.randint(-128, 128, (24, 24), dtype=torch.int8))
+        self.scales, self.bias = nn.Buffer(torch.randn(24, 1) / 99), nn.Buffer(torch.randn(24))
+
+    def forward(self, x):
+        linear, weight = nn.functional.linear, self.levels.float() * self.scales
+        return (
+            linear(linear(x, weight, self.bias).relu(), weight),
+            linear(x, self.levels.float()).clamp(-50, 90),
+            torch.addmm(self.bias, x[0], weight.T),
+            x @ weight,  # the scales lie along the sum
+            torch.addmm(self.bias, x[0], weight.T, alpha=2),
+            self.levels[0] + 1,
+        )
+
+
+@needs("executorch")
+def test_xnnpack_multiplies_by_int8_weights():
+    from decomps.runtimes.executorch.int8_weights import as_linear_layers
+
+    first, second = torch.randn(2, 5, 24), torch.randn(2, 3, 24)
+    second[1, 0, 0], second[1, 1, 0] = math.nan, math.inf
+    program = export(Widened(), (first,), dynamic_shapes=[{1: Dim("rows", min=2, max=9)}])
+    lowered = assert_runs("executorch", program, (first,), (second,), rtol=1e-4, atol=1e-3)
+    layers = as_linear_layers(lowered).graph.find_nodes(
+        op="call_function", target=pt2e.dequantize_per_channel.default
+    )
+    assert len(layers) >= 4

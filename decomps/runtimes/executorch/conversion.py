@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 
 from decomps.ir import op_name
 from decomps.runtimes import Method, digest_of
+from decomps.runtimes.executorch import int8_weights
 
 _LONE_METHOD = "forward"
 """The name that ExecuTorch's own runners call."""
@@ -58,6 +59,8 @@ def write(methods: Mapping[str, Method], file: Path, partitioners: Sequence[Any]
     """If the program would hold a weight twice, the weights go into a data file beside it."""
     entries = {_LONE_METHOD if len(methods) == 1 else name: m for name, m in methods.items()}
     programs = {name: each.mutating_program() for name, each in entries.items()}
+    if any(isinstance(each, int8_weights.Partitioner) for each in partitioners[:1]):
+        programs = {name: int8_weights.as_linear_layers(each) for name, each in programs.items()}
     may_split = len(methods) > 1 or not entries[_LONE_METHOD].self_contained
     if is_split := may_split and _has_weights_of_two_uses(programs.values()):
         for node, _ in _large_weights(programs.values()):

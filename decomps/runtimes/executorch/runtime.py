@@ -18,7 +18,7 @@ from decomps.runtimes.pt2e import round_ties_as_eager
 from decomps.runtimes.signed_zeros import SUMS, keep_signed_zeros
 
 _DELEGATES = {
-    "xnnpack": "executorch.backends.xnnpack.partition.xnnpack_partitioner:XnnpackPartitioner",
+    "xnnpack": "decomps.runtimes.executorch.int8_weights:Partitioner",
     "vulkan": "executorch.backends.vulkan.partitioner.vulkan_partitioner:VulkanPartitioner",
     "coreml": "executorch.backends.apple.coreml.partition:CoreMLPartitioner",
 }
