@@ -30,6 +30,7 @@ _EXACT = """abs neg sign floor ceil round trunc relu clamp clamp_min clamp_max h
     reflection_pad1d replication_pad2d slice_scatter select_scatter gather index index_select take
     embedding scatter index_fill index_copy arange scalar_tensor _local_scalar_dense"""
 _OPS_THAT_DO_NOT_ROUND = frozenset(_EXACT.split())
+_LINEAR_RESIZES = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
 SMALLEST_SCALE = 0.05
 """An output below this is judged by its absolute error."""
 _SPREADS = 8
@@ -87,6 +88,18 @@ class _Noise(TorchDispatchMode):
             directions *= 0.5 + torch.rand(tensor.shape, generator=self.generator)
         return (tensor.double() * (1 + self.sign * step * directions.double())).to(tensor.dtype)
 
+    def _with_inner_roundings(self, op: Any, args: Any, result: Any) -> Any:
+        """Those within a kernel that no move of its operands or its result brings about."""
+        if op is aten.gelu.default:  # far below 0, it adds 1 to nearly -1
+            error = 8 * torch.finfo(torch.promote_types(result.dtype, torch.float32)).eps * args[0]
+            return result.masked_fill(result.abs() < -error, 0.0 * self.sign)
+        if op._opname in _LINEAR_RESIZES and not any(args[3:]):
+            # Without FMA, a weight of 1e-8 may come out as 0, which makes NaN of an infinity.
+            axes = zip(args[1], args[0].shape[2:], strict=True)
+            scales = [None if new == old else new / old * (1 + 1e-6) for new, old in axes]
+            return result.masked_fill(result.isinf() & op(*args[:3], *scales).isnan(), math.nan)
+        return result
+
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs := kwargs or {}))
         _require_defined(op, args, result)
@@ -105,6 +118,7 @@ class _Noise(TorchDispatchMode):
                 moved = moved[0], _snapped(args[1], moved[1])
             other = op(*moved, **kwargs)
             other = tree_map_only(Tensor, lambda t: self._moved(t, 2), other)  # 1 could cancel
+            other = self._with_inner_roundings(op, args, other)
         else:
             other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
         for own, new in zip(tensors_in(result), tensors_in(other), strict=True):

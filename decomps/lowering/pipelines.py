@@ -163,4 +163,5 @@ def _to_target(
     yield Pass.of(retracing.lift_constants, "lift_new_constants")
     yield cleanup.simplify
     yield Pass.of(retracing.separate_sizes, "separate_merged_sizes")
+    yield retracing.unify_sizes
     yield Pass.of(legality.check_legality, options=options)

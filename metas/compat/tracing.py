@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_map_only
 
 from metas.compat.patching import patched
 
@@ -148,3 +149,17 @@ def drop_ranges_of_expressions(shape_env: Any) -> None:
     """Loading a program notes a range for a size such as 2*s + 1, on which later traces fail."""
     for size in [each for each in getattr(shape_env, "var_to_range", ()) if not each.is_Symbol]:
         del shape_env.var_to_range[size]
+
+
+def with_current_symbols(fake: Any) -> Any:
+    """A fake tensor keeps the symbols that it was made with, after they are replaced by others."""
+    sizes = [each.node for each in fake.shape if isinstance(each, torch.SymInt)]
+    if all(each._expr == each.expr for each in sizes):
+        return fake
+
+    def current(size: torch.SymInt) -> Any:
+        return size.node.shape_env.create_symintnode(size.node.expr, hint=size.node.hint)
+
+    with fake.fake_mode:
+        layout = tree_map_only(torch.SymInt, current, (tuple(fake.shape), fake.stride()))
+        return fake.new_empty_strided(*layout)

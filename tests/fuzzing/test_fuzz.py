@@ -68,6 +68,19 @@ def test_nan_and_infinity_must_be_where_eager_has_them():
     assert difference(program, tensor([math.nan, 3e38]))
 
 
+def test_an_infinity_is_judged_unless_its_weight_is_a_rounding_error():
+    """Eager's own kernels differ on the middle element, with and without FMA."""
+    program = program_of('F.interpolate(a, 5, mode="linear")', a=tensor([[[math.inf]]]))
+    assert difference(program, tensor([[[math.nan] * 3 + [math.inf] * 2]])) is None
+    assert difference(program, tensor([[[math.nan] * 4 + [math.inf]]]))
+
+
+def test_gelu_may_give_zero_only_where_its_sum_cancels():
+    program = program_of('F.gelu(a, approximate="tanh").sign()', a=tensor([-7.0, -6]).double())
+    assert difference(program, tensor([0.0, -1]).double()) is None
+    assert difference(program, tensor([-1.0, 0]).double())
+
+
 def test_a_cast_of_nan_to_an_integer_is_not_judged():
     program = program_of("a.long()", a=tensor([math.nan]))
     with pytest.raises(oracle.Undefined):

@@ -341,3 +341,16 @@ def test_calls_that_a_converter_takes_and_then_fails_on(runtime):
 
     inputs = randn(1, 5), randn(1, 1, 1, 2)
     assert_runs(runtime, exported(function, *inputs), function, inputs)
+
+
+@every_runtime
+def test_a_loop_or_a_branch_over_a_size_that_two_inputs_share(runtime):
+    def function(x, y):
+        def ramp(t):
+            return t + torch.arange(t.shape[1])
+
+        return x.cummin(-1).indices >= y, torch.cond(y.sum() > 0, ramp, torch.neg, (x,))
+
+    calls = [(randn(3, n), sign * torch.rand(3, n)) for n, sign in ((6, 3), (4, -1))]
+    program = exported(function, *calls[0], dynamic=({1: Dim("n", min=2, max=9)},) * 2)
+    assert_runs(runtime, program, function, *calls)

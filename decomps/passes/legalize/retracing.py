@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 from decomps.core.graphs import op_nodes
 from decomps.ir.editor import GraphEditor
 from decomps.ir.splicing import inherit
+from metas.compat.tracing import with_current_symbols
 
 aten = torch.ops.aten
 # Their last argument lists the tensors that each of their bodies gets last.
@@ -82,3 +83,15 @@ def separate_sizes(editor: GraphEditor) -> None:
                 copy.meta["val"] = source.meta["val"]
                 node.replace_input_with(source, copy)
             read.update(n for n in node.all_input_nodes if isinstance(n.meta.get("val"), Tensor))
+
+
+def unify_sizes(editor: GraphEditor) -> None:
+    """Gives sizes of the inputs that were found equal the same symbol.
+
+    Otherwise the trace of a loop or a branch reads such a size from a stride that equals it.
+    """
+    if not any(getattr(n.target, "__name__", None) in _CONTROL_FLOW for n in editor.graph.nodes):
+        return
+    for node in editor.graph.find_nodes(op="placeholder"):
+        if isinstance(value := node.meta.get("val"), Tensor):
+            node.meta["val"] = with_current_symbols(value)
