@@ -46,6 +46,7 @@ _FAMILIES = {
         x.maximum(y) | x.minimum(y) | x.fmax(y) | x.maximum({weight:}) | x.minimum({weight:})
         x.maximum({weight:1,1,1,1}) | x.minimum({weight:1,1}) | x.minimum({weight:last})
         x.clamp(max={number}).relu() | x.maximum({weight:1,1,1,1}).minimum({weight:})
+        F.hardtanh(x + y).relu() | F.relu6((x * y).relu()) | F.hardtanh(F.relu6(x - y))
     """,
     "logic": """
         x > {number} | x <= {number} | x == {number} | x != x | x >= y | x < y | x == y | x != y

@@ -27,6 +27,7 @@ def merged_limits(x):
         x.clamp(min=0).clamp(max=1) + x.clamp(min=-1).clamp(max=0),
         x.maximum(BOUNDS[1]).minimum(BOUNDS[0]),
         (x.clamp(BOUNDS[1], -BOUNDS[1]), x.clamp(2 * BOUNDS[1], BOUNDS[1])),
+        (F.hardtanh(x * 3).relu(), F.hardtanh((x + x).relu().clone()), F.hardtanh(F.relu6(x - 1))),
     )
 
 
@@ -149,6 +150,11 @@ def lone_halves(x):
     return x == 1e-8, x + 0.1 >= 0.1, x < 1e5, x.flip(0), x * 0.5, x / 3, 0**x, x.bfloat16() * 0.5
 
 
+def lone_numbers(x):
+    small = x.bfloat16(), x.half(), x.to(torch.uint8), x.to(torch.int8), x.int()
+    return [(each - 1, each * 2, each + 3, each // 2, 5 - each, each % 2) for each in small]
+
+
 def reflected(x):
     return F.pad(x, (1, 2), "reflect"), F.pad(x, (1, 2, 3, 0), "reflect")
 
@@ -197,6 +203,7 @@ CASES = {
     constant_after_all: lambda: (torch.arange(10).view(2, 5),),
     with_a_vector: lambda: (randn(3, 4, 2), randn(4)),
     lone_halves: lambda: (tensor(0.0).half(),),
+    lone_numbers: lambda: (tensor(3.0),),
     reflected: lambda: (randn(6, 8, 6),),
     sliced: lambda: (randn(3, 6), torch.randint(9, (3, 6))),
     branches: lambda: (randn(3, 4),),
@@ -354,3 +361,18 @@ def test_a_loop_or_a_branch_over_a_size_that_two_inputs_share(runtime):
     calls = [(randn(3, n), sign * torch.rand(3, n)) for n, sign in ((6, 3), (4, -1))]
     program = exported(function, *calls[0], dynamic=({1: Dim("n", min=2, max=9)},) * 2)
     assert_runs(runtime, program, function, *calls)
+
+
+@every_runtime
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_many_16_bit_terms_are_added_in_float32(runtime, dtype):
+    def function(x):
+        image, rows = x.view(2, 2, 15, 25), x.abs()[:, :, None]
+        norms = F.layer_norm(x, [375]), F.batch_norm(image, None, None, training=True)
+        pools = F.avg_pool2d(image.abs() * 9, (15, 25)), F.adaptive_avg_pool2d(image.abs() * 9, 2)
+        return *norms, F.group_norm(image, 1), *pools, F.conv1d(rows, rows / 99)
+
+    x = (30 * randn(4, 375)).to(dtype)
+    (got,) = results_on(runtime, decomps.lower(exported(function, x), target=runtime), [x])
+    for ours, exact in zip(got, function(x.double()), strict=True):
+        assert (ours - exact).abs().max() <= 1.5 * torch.finfo(dtype).eps * exact.abs().max()

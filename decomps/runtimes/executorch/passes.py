@@ -22,6 +22,8 @@ from decomps.ir import (
 
 aten = torch.ops.aten
 _PRODUCTS = (aten.mm.default, aten.matmul.default, aten.linear.default)
+_ARITHMETIC = ("add", "sub", "mul", "div", "floor_divide")
+_FUSED_LIMITS = ("relu", "hardtanh")
 _LINEAR_PARTS = ("linear", "addmm", "mm", "bmm", "permute", "view", "expand")
 
 
@@ -72,6 +74,29 @@ def equalise_ranks(editor: GraphEditor) -> None:
                 for _ in range(result.ndim - value.ndim):
                     widened = editor.insert(node, aten.unsqueeze.default, widened, 0)
                 node.replace_input_with(operand, widened)
+
+
+def unsqueeze_beside_numbers(editor: GraphEditor) -> None:
+    """The converter makes a 0-D tensor of a number, to whose dtype a 0-D operand is promoted."""
+    for node in [each for each in editor.nodes() if op_name(each) in _ARITHMETIC]:
+        x, other = cast(Any, node.args[:2])
+        result = node.meta["val"]
+        is_narrow = isinstance(result, Tensor) and result.dtype not in (torch.float32, torch.int64)
+        if is_narrow and result.ndim == 0 and isinstance(other, int | float):
+            row = editor.insert(node, aten.unsqueeze.default, x, 0)
+            row = editor.insert(node, cast(Any, node.target), row, *node.args[1:], **node.kwargs)
+            editor.replace(node, editor.insert(node, aten.select.int, row, 0, 0))
+
+
+def separate_activations(editor: GraphEditor) -> None:
+    """Makes a clamp of the second of two activations: XNNPACK fuses both, and keeps only that."""
+    for node in [each for each in reversed(editor.nodes()) if op_name(each) in _FUSED_LIMITS]:
+        source = base_of(node.all_input_nodes[0])
+        while op_name(source) in ("clone", "_to_copy"):
+            source = base_of(source.all_input_nodes[0])
+        if op_name(source) in _FUSED_LIMITS:
+            limits = [*named_arguments(node).values()][1:] or [0]
+            editor.replace(node, editor.insert(node, aten.clamp.default, node.args[0], *limits))
 
 
 def double_depthwise_filters(editor: GraphEditor) -> None:

@@ -22,11 +22,13 @@ _DELEGATES = {
     "vulkan": "executorch.backends.vulkan.partitioner.vulkan_partitioner:VulkanPartitioner",
     "coreml": "executorch.backends.apple.coreml.partition:CoreMLPartitioner",
 }
-_WITH_WEIGHTS = """matmul.default mm.default addmm.default convolution.default conv1d.default
-    conv2d.default conv_transpose2d.input"""
 _ROUNDING_TO_FLOAT32 = """remainder.Scalar remainder.Tensor softplus.default group_norm.default
-    native_group_norm.default _native_batch_norm_legit.no_stats adaptive_avg_pool1d.default
-    adaptive_avg_pool2d.default _adaptive_avg_pool2d.default"""
+    native_group_norm.default adaptive_avg_pool1d.default adaptive_avg_pool2d.default
+    _adaptive_avg_pool2d.default"""
+_ADDING_IN_16_BITS = """layer_norm.default native_layer_norm.default avg_pool1d.default
+    avg_pool2d.default convolution.default conv1d.default conv2d.default conv_transpose2d.input
+    convolution_backward.default"""
+_HALVES = ("float16", "bfloat16")
 _CONDITIONS: dict[str, Any] = {
     # The converter fixes a dynamic size at that of the example.
     "aten.split_with_sizes.default": lambda x, sizes, dim: all(
@@ -36,17 +38,16 @@ _CONDITIONS: dict[str, Any] = {
     **dict.fromkeys(
         ["aten.pow.Scalar", "aten.pow.Tensor_Tensor"], ("int64", "int32", "int8", "uint8")
     ),
-    # The converter holds a number in float32, to which a 0-D operand is then promoted.
-    **dict.fromkeys(
-        ["aten.mul.Tensor", "aten.div.Tensor"], ("float16, self 0-D", "bfloat16, self 0-D")
-    ),
     **{f"aten.{name}": "float64" for name in _ROUNDING_TO_FLOAT32.split()},
+    # The kernels add up in the operand's dtype, where eager's do so in float32.
+    **{f"aten.{name}": _HALVES for name in _ADDING_IN_16_BITS.split()},
+    "aten._native_batch_norm_legit.no_stats": ("float64", *_HALVES),
     # The kernel has no float64.
     "aten.log_softmax.int": "float64",
     # If the indices are unused, XNNPACK takes the call, and then refuses it.
     "aten.max.dim": "self 4-D",
     # With stored weights, XNNPACK takes these, and in float16 it gives an infinity for NaN.
-    **dict.fromkeys([f"aten.{name}" for name in _WITH_WEIGHTS.split()], "float16"),
+    **dict.fromkeys(["aten.matmul.default", "aten.mm.default", "aten.addmm.default"], "float16"),
     # XNNPACK takes any call with a stored weight, but converts only those on images.
     "aten.prelu.default": lambda x, weight: x.ndim == 4,
 }
@@ -87,6 +88,8 @@ class ExecuTorch(Runtime):
             passes.split_addmm,
             passes.unshare_matrices,
             passes.equalise_ranks,
+            passes.unsqueeze_beside_numbers,
+            passes.separate_activations,
             passes.forget_linear_origins,
             passes.repeat_for_clone,
         ]

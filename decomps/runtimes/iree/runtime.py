@@ -20,6 +20,8 @@ def _is_plain_convolution(*arguments: Any) -> bool:
 
 _ARITHMETIC = """abs add clamp div eq fmod ge gt hardtanh le lt maximum minimum mul ne neg relu
     remainder scatter_reduce sign sub topk"""
+_AVERAGES = """avg_pool1d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d
+    _adaptive_avg_pool3d"""
 _OVERLOADS = ("default", "Scalar", "Tensor", "Tensor_mode", "two")
 _BYTES = ["int8", "uint8"]
 _CONDITIONS: dict[str, Any] = {
@@ -28,6 +30,8 @@ _CONDITIONS: dict[str, Any] = {
     # Of a number, the remainder is inexact, and the power is right only for a positive base.
     "aten.remainder.Scalar": [*_BYTES, "float32", "float16", "bfloat16"],
     "aten.pow.Scalar": lambda base, _: isinstance(base, int | float) and base > 0,
+    # The kernels add up in the operand's dtype, where eager's do so in float32.
+    **{f"aten.{name}.default": ["float16", "bfloat16"] for name in _AVERAGES.split()},
     # The compiler infers wrong shapes for a wider margin.
     **{
         f"aten.reflection_pad{n}d.default": lambda _, padding: all(
