@@ -93,6 +93,11 @@ class _Noise(TorchDispatchMode):
         if op is aten.gelu.default:  # far below 0, it adds 1 to nearly -1
             error = 8 * torch.finfo(torch.promote_types(result.dtype, torch.float32)).eps * args[0]
             return result.masked_fill(result.abs() < -error, 0.0 * self.sign)
+        if op._opname == "sum" and args[0].dtype == result.dtype and result.itemsize > 2:
+            # In another order, the terms of one sign overflow before the others can cancel them.
+            part = op((args[0] * self.sign).relu(), *args[1:])
+            has_finite_terms = op(args[0] * 0, *args[1:]).isfinite()
+            return result.masked_fill(part.isinf() & has_finite_terms, math.inf * self.sign)
         if op._opname in _LINEAR_RESIZES and not any(args[3:]):
             # Without FMA, a weight of 1e-8 may come out as 0, which makes NaN of an infinity.
             axes = zip(args[1], args[0].shape[2:], strict=True)

@@ -81,6 +81,13 @@ def test_gelu_may_give_zero_only_where_its_sum_cancels():
     assert difference(program, tensor([-1.0, 0]).double())
 
 
+def test_a_sum_may_overflow_only_to_a_sign_that_some_order_gives():
+    rows = tensor([[-3e38, 3e38, -3e38, 3e38, -3e38], [-3e38, 3e38, -3e38, 1, -3e38]])
+    program = program_of("a.sum(1) > 0", a=rows)
+    assert difference(program, tensor([True, False])) is None
+    assert difference(program, tensor([False, True]))
+
+
 def test_a_cast_of_nan_to_an_integer_is_not_judged():
     program = program_of("a.long()", a=tensor([math.nan]))
     with pytest.raises(oracle.Undefined):
