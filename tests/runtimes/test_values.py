@@ -376,3 +376,15 @@ def test_many_16_bit_terms_are_added_in_float32(runtime, dtype):
     (got,) = results_on(runtime, decomps.lower(exported(function, x), target=runtime), [x])
     for ours, exact in zip(got, function(x.double()), strict=True):
         assert (ours - exact).abs().max() <= 1.5 * torch.finfo(dtype).eps * exact.abs().max()
+
+
+@every_runtime
+def test_a_running_product_stays_in_range_where_a_stretch_of_it_does_not(runtime):
+    def function(x):
+        return x.cumprod(1)
+
+    x = tensor(
+        [[1e-30, 1e30, 1e30, 1e-30, 2], [0, 3e38, 3e38, 1, 1], [1e30, 1e-30, 1e-30, 1e30, 2]]
+    )
+    program = exported(function, x, dynamic=({1: Dim("n", min=2, max=9)},))
+    assert_runs(runtime, program, function, [x], [randn(3, 7)])

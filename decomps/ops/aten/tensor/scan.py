@@ -12,19 +12,52 @@ from decomps.blocks.loops import State
 from decomps.blocks.precision import for_accumulation
 from decomps.blocks.scans import scan
 from decomps.core.registry import decomposition
-from metas.checks import INEXACT, NON_COMPLEX
+from metas.checks import HALVES, INEXACT, NON_COMPLEX
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
-@decomposition("aten.cumsum.default", upcast=False, fixed={"combine": torch.add})
-@decomposition("aten.cumprod.default", upcast=False, fixed={"combine": torch.mul})
-def accumulate(
-    self: Tensor, dim: int, *, combine: Binary, dtype: torch.dtype | None = None
-) -> Tensor:
-    """The running sum or product. Integers accumulate in int64."""
-    values = for_accumulation(self, dtype)
+def _running(combine: Binary, values: Tensor, dim: int) -> Tensor:
     return scan(lambda earlier, later: [combine(*earlier, *later)], [values], dim)[0]
+
+
+@decomposition("aten.cumsum.default", upcast=False)
+def cumsum(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    """Integers accumulate in int64."""
+    return _running(torch.add, for_accumulation(self, dtype), dim)
+
+
+def _scaled(x: Tensor, base: float, exponent: Tensor) -> Tensor:
+    """`x * base**exponent`, exactly, for a power of two and a whole exponent from -2 to 2."""
+    one = torch.ones_like(exponent)
+    for done in (0, 1):
+        x = x * one.masked_fill(exponent > done, base).masked_fill(exponent < -done, 1 / base)
+    return x
+
+
+@decomposition("aten.cumprod.default", upcast=False)
+def cumprod(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    """A scan multiplies stretches of terms, which may overflow where no running product does.
+
+    So the terms are scaled by powers of two that keep the running products in range.
+    """
+    values = for_accumulation(self, dtype)
+    if values.dtype not in INEXACT or values.ndim == 0:
+        return _running(torch.mul, values, dim)
+    sizes = values.detach().abs()
+    bits = sizes.masked_fill(~((sizes > 0) & (sizes < math.inf)), 1).log().cumsum(dim) / math.log(2)
+    step = 800 if bits.dtype == torch.float64 else 100  # two steps span the whole range
+    exponents = (bits / step + 0.5).floor()
+    before = pad(exponents, dim, 1, 0).narrow(dim, 0, values.shape[dim])
+    products = _running(torch.mul, _scaled(values, 2.0**step, before - exponents), dim)
+    # The kernel's product is a double, or a float for 16 bits. Once out of that range, it stays.
+    least, most = (-150, 129) if (dtype or self.dtype) in HALVES else (-1075, 1025)
+    underflows = (bits < least) & (products.abs() < math.inf)
+    is_zero = underflows.cumsum(dim, dtype=bits.dtype) > 0
+    overflows = (bits > most) & (products != 0) & ~is_zero
+    is_infinite = overflows.cumsum(dim, dtype=bits.dtype) > 0
+    limits = torch.ones_like(bits).masked_fill(is_zero, 0).masked_fill(is_infinite, math.inf)
+    return _scaled(products * limits, 2.0**step, exponents)
 
 
 @decomposition("aten.cummax.default", upcast=False, dtypes=NON_COMPLEX, fixed={"beats": torch.ge})
