@@ -70,12 +70,13 @@ def _require_no_overflow(own: Tensor, wide: Tensor) -> None:
 class _Noise(TorchDispatchMode):
     """Moves the operands and results of each op that rounds. `sign` mirrors all the moves.
 
-    With a `sign` of 0, each op computes in float64 instead, and flushes what is subnormal.
+    With a `sign` of 0, each op computes in float64 instead; with seed 0, it flushes subnormals.
     """
 
     def __init__(self, seed: int, sign: int) -> None:
         super().__init__()
         self.generator, self.sign = torch.Generator().manual_seed(seed), sign
+        self.keeps_subnormals = bool(seed or sign)
 
     def _moved(self, tensor: Tensor, steps: int = 1) -> Tensor:
         if tensor.dtype in (torch.int32, torch.int64):  # a float32 holds 24 bits of it
@@ -125,12 +126,15 @@ class _Noise(TorchDispatchMode):
             other = tree_map_only(Tensor, lambda t: self._moved(t, 2), other)  # 1 could cancel
             other = self._with_inner_roundings(op, args, other)
         else:
-            other = op(*tree_map_only(Tensor, _widened, args), **kwargs)
+            # Eager's cosh overflows early in float32, for an integer too.
+            widen = Tensor.double if torch.Tag.pointwise in op.tags else _widened
+            other = op(*tree_map_only(Tensor, widen, args), **kwargs)
         for own, new in zip(tensors_in(result), tensors_in(other), strict=True):
             _require_no_overflow(own, new)
             if own.shape == new.shape and own.is_floating_point():
                 own.copy_(torch.where((new == 0) & (own == 0), own, new))
-                own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | bool(self.sign) | own.isnan())
+                if not self.keeps_subnormals:
+                    own.mul_((own.abs() >= torch.finfo(own.dtype).tiny) | own.isnan())
         return result
 
 
@@ -200,7 +204,7 @@ def expectations(program: Program, call: Values, seeds: int) -> list[Expected] |
     if (values := eager(program, call)) is None:
         return None
     runs = []
-    for seed, sign in ((0, 0), *itertools.product(range(seeds), (1, -1))):
+    for seed, sign in ((0, 0), (1, 0), *itertools.product(range(seeds), (1, -1))):
         try:
             # The fused kernel may take a query of NaN for one that is masked, and give it 0.
             with _Noise(seed, sign), sdpa_kernel(SDPBackend.MATH):

@@ -88,6 +88,14 @@ def test_a_sum_may_overflow_only_to_a_sign_that_some_order_gives():
     assert difference(program, tensor([False, True]))
 
 
+def test_a_result_that_is_more_exact_than_eager_s_is_right():
+    program = program_of("a.cosh()", a=torch.full((32,), 89))
+    assert difference(program, torch.full((32,), math.cosh(89))) is None
+    program = program_of("F.softplus(a).sign()", a=tensor([-103.1] * 32 + [-200]))
+    assert difference(program, tensor([1.0] * 32 + [0])) is None
+    assert difference(program, torch.ones(33))
+
+
 def test_a_cast_of_nan_to_an_integer_is_not_judged():
     program = program_of("a.long()", a=tensor([math.nan]))
     with pytest.raises(oracle.Undefined):

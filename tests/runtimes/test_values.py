@@ -388,3 +388,22 @@ def test_a_running_product_stays_in_range_where_a_stretch_of_it_does_not(runtime
     )
     program = exported(function, x, dynamic=({1: Dim("n", min=2, max=9)},))
     assert_runs(runtime, program, function, [x], [randn(3, 7)])
+
+
+@needs("onnxruntime")
+def test_a_float64_beyond_the_range_of_float32_is_finite():
+    def function(x):
+        return x.isinf(), x.isfinite(), x.logsumexp(1), x.nan_to_num(posinf=1), x.bool()
+
+    x = tensor([[1e302, 1e39], [-1e39, -inf], [inf, 1e-300]], dtype=torch.float64)
+    assert_runs("onnxruntime", exported(function, x), function, [x])
+
+
+@every_runtime
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_resize_that_samples_on_a_pixel_reads_eager_s_neighbours(runtime, mode):
+    def function(x):
+        return F.interpolate(x, (2, 2), mode=mode)
+
+    x = torch.ones(14, 1, 4, 14).masked_fill(torch.eye(14, dtype=torch.bool)[:, None, None], nan)
+    assert_runs(runtime, exported(function, x), function, [x])

@@ -1,6 +1,7 @@
 """The runtime `onnxruntime`."""
 
 import functools
+import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,11 +33,26 @@ def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> boo
     return not projects and not (train and dropout and num_layers > 1)
 
 
+def _resized(x: Tensor, size: Any, factors: Any) -> list[tuple[Any, Any]]:
+    """The old and the new size of each axis."""
+    sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
+    return list(zip(x.shape[2:], sizes, strict=True))
+
+
+def _samples_between_pixels(x: Tensor, size: Any, _align_corners: bool, factors: Any) -> bool:
+    """A ratio of odd numbers samples on a pixel, where the kernel may round to another neighbour.
+
+    Its weight is 0, but its NaN or infinity shows.
+    """
+    static = (each for each in _resized(x, size, factors) if all(type(n) is int for n in each))
+    return not any(old != new and old * new // math.gcd(old, new) ** 2 % 2 for old, new in static)
+
+
 def _is_plain_resize(x: Tensor, size: Any, align_corners: bool, factors: Any) -> bool:
     """At aligned corners, or where a size stays or is 1, infinities spread unlike eager's."""
-    sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    pairs = [*zip(x.shape[2:], sizes, strict=True), *((n, 1) for n in x.shape[2:])]
-    return not align_corners and not any(same_sizes([old], [new]) for old, new in pairs)
+    pairs = [*_resized(x, size, factors), *((n, 1) for n in x.shape[2:])]
+    is_plain = not align_corners and not any(same_sizes([old], [new]) for old, new in pairs)
+    return is_plain and _samples_between_pixels(x, size, align_corners, factors)
 
 
 def _has_static_windows(x: Tensor, size: Any) -> bool:
@@ -66,6 +82,8 @@ _CONDITIONS: dict[str, Any] = {
     ),
     # The exporter writes their constants in float32.
     **{f"aten.{name}.default": "float64" for name in _WITH_CONSTANTS.split()},
+    # The exporter casts to float32 first, where 1e39 is infinite.
+    "aten.isinf.default": "float64",
     # Its eps is a float32, and its default weight comes from `Expand`.
     "aten.layer_norm.default": ["bfloat16", "float64"],
     # The kernel computes in float64, where 0 has negative powers.
@@ -76,6 +94,7 @@ _CONDITIONS: dict[str, Any] = {
     "aten.adaptive_avg_pool1d.default": _has_static_windows,
     "aten._adaptive_avg_pool2d.default": _has_static_windows,
     "aten.upsample_bilinear2d.vec": _is_plain_resize,
+    "aten.upsample_bicubic2d.vec": _samples_between_pixels,
     # The kernel crops first, and fails if that leaves nothing to copy.
     "aten.replication_pad2d.default": lambda _, padding: min(padding) >= 0,
     # The exporter transposes twice and scatters, which is far slower than joining slices.
