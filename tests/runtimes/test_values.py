@@ -407,3 +407,5 @@ def test_a_resize_that_samples_on_a_pixel_reads_eager_s_neighbours(runtime, mode
 
     x = torch.ones(14, 1, 4, 14).masked_fill(torch.eye(14, dtype=torch.bool)[:, None, None], nan)
     assert_runs(runtime, exported(function, x), function, [x])
+    program = exported(function, randn(14, 1, 4, 8), dynamic=({3: Dim("n", min=4, max=16)},))
+    assert_runs(runtime, program, function, [x])

@@ -1,9 +1,9 @@
 """The runtime `onnxruntime`."""
 
 import functools
-import math
 import tempfile
 from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -33,24 +33,22 @@ def _is_plain_layer(_input: Tensor, hx: Any, _params: Any, *options: Any) -> boo
     return not projects and not (train and dropout and num_layers > 1)
 
 
-def _resized(x: Tensor, size: Any, factors: Any) -> list[tuple[Any, Any]]:
-    """The old and the new size of each axis."""
-    sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    return list(zip(x.shape[2:], sizes, strict=True))
-
-
 def _samples_between_pixels(x: Tensor, size: Any, _align_corners: bool, factors: Any) -> bool:
     """A ratio of odd numbers samples on a pixel, where the kernel may round to another neighbour.
 
-    Its weight is 0, but its NaN or infinity shows.
+    Its weight is 0, but its NaN or infinity shows. A dynamic size may come to such a ratio.
     """
-    static = (each for each in _resized(x, size, factors) if all(type(n) is int for n in each))
-    return not any(old != new and old * new // math.gcd(old, new) ** 2 % 2 for old, new in static)
+    if size and not all(isinstance(n, int) for n in (*size, *x.shape[2:])):
+        return False
+    ratios = factors or [new / old for new, old in zip(size, x.shape[2:], strict=True)]
+    fractions = (Fraction(each).limit_denominator() for each in ratios)
+    return not any(each.numerator * each.denominator % 2 for each in fractions)
 
 
 def _is_plain_resize(x: Tensor, size: Any, align_corners: bool, factors: Any) -> bool:
     """At aligned corners, or where a size stays or is 1, infinities spread unlike eager's."""
-    pairs = [*_resized(x, size, factors), *((n, 1) for n in x.shape[2:])]
+    sizes = size or [torch.sym_int(n * f) for n, f in zip(x.shape[2:], factors, strict=True)]
+    pairs = [*zip(x.shape[2:], sizes, strict=True), *((n, 1) for n in x.shape[2:])]
     is_plain = not align_corners and not any(same_sizes([old], [new]) for old, new in pairs)
     return is_plain and _samples_between_pixels(x, size, align_corners, factors)
 
